@@ -1,0 +1,286 @@
+"""Halves a kernel's blocks until they fit in shared memory."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import contextlib
+import itertools
+import math
+import numbers
+from typing import Any, TypeVar
+import unittest
+
+from jax_smem_util import callbacks
+from jax_smem_util import decorators
+from jax_smem_util import devices
+from jax_smem_util import errors
+from jax_smem_util import outcomes
+from jax_smem_util import paths
+
+T = TypeVar("T")
+Blocks = dict[str, int]
+_DEFAULT_FLOOR = 16  # The smallest dimension of a Triton dot.
+
+
+class NoFitError(ValueError):
+  """No candidate fits.
+
+  Attributes:
+    need: The smallest need of any candidate, and the limit.
+  """
+
+  def __init__(self, message: str, need: outcomes.Need | None = None):
+    super().__init__(message)
+    self.need = need
+
+
+def check_size(name: str, size: Any) -> int:
+  """Returns `size` as an int, if it is a positive integer."""
+  if isinstance(size, bool) or not isinstance(size, (int, numbers.Integral)):
+    raise TypeError(f"{name} must be a positive integer, got {size!r}.")
+  if size < 1:
+    raise ValueError(f"{name} must be a positive integer, got {size}.")
+  return int(size)
+
+
+def format_blocks(blocks: Mapping[str, int]) -> str:
+  return ", ".join(f"{name}={size}" for name, size in blocks.items())
+
+
+def _resolve(option: str, name: str, names: Collection[str]) -> str:
+  """Finds the block that `name` spells in full or by its last part."""
+  found = [name] if name in names else [
+      full for full in names if paths.leaf(full) == name]
+  if len(found) != 1:
+    raise ValueError(
+        f"{option} names {name!r}, which is not exactly one of the blocks"
+        f" {list(names)}.")
+  return found[0]
+
+
+class _Rules:
+  """Which blocks may be halved, how far, and what they then need."""
+
+  def __init__(
+      self,
+      names: Sequence[str],
+      estimate: callbacks.Estimates | None,
+      floor: int | Mapping[str, int],
+      scale: Mapping[str, str] | None,
+      valid: Callable[..., bool] | None,
+  ):
+    if not names:
+      raise ValueError("blocks is empty. Name at least one block to halve.")
+    self.names = list(dict.fromkeys(names))
+    self.leader_of = {
+        _resolve("scale", follower, names): _resolve("scale", leader, names)
+        for follower, leader in (scale or {}).items()}
+    if both := set(self.leader_of) & set(self.leader_of.values()):
+      raise ValueError(
+          f"In scale, {sorted(both)} both follow and lead. Make each follower"
+          " follow a block that follows none.")
+    if not isinstance(floor, Mapping):
+      floor = dict.fromkeys(names, floor)
+    self.floors = dict.fromkeys(names, _DEFAULT_FLOOR) | {
+        _resolve("floor", name, names): check_size("floor", size)
+        for name, size in floor.items()}
+    self.estimator = None if estimate is None else callbacks.Estimator(estimate)
+    self.valid = None if valid is None else callbacks.Callback("valid", valid)
+
+  def read(self, values: Mapping[str, Any]) -> Blocks:
+    """Finds the blocks in `values`. A follower may be None: unused."""
+    sizes = {name: paths.get(values, name) for name in self.names}
+    return {name: check_size(name, size) for name, size in sizes.items()
+            if size is not None or name not in self.leader_of}
+
+  def check(self, names: Collection[str]) -> None:
+    for callback in self.estimator.callbacks if self.estimator else ():
+      callback.check(names)
+    if self.valid:
+      self.valid.check(names)
+
+  def candidates(self, start: Blocks) -> list[Blocks]:
+    """Lists every way to halve `start`: largest product, then squarest."""
+    ladders = {name: [size] for name, size in start.items()}
+    for name, ladder in ladders.items():
+      while ladder[-1] % 2 == 0 and ladder[-1] // 2 >= self.floors[name]:
+        ladder.append(ladder[-1] // 2)
+    leaders = [name for name in start if name not in self.leader_of]
+
+    def halve(counts: Sequence[int]) -> Blocks:
+      times = dict(zip(leaders, counts))
+      return {
+          name: ladder[min(times[self.leader_of.get(name, name)],
+                           len(ladder) - 1)]
+          for name, ladder in ladders.items()}
+
+    def rank(blocks: Blocks) -> tuple[float, ...]:
+      sizes = [blocks[name] for name in leaders]
+      return (-math.prod(sizes), max(sizes) / min(sizes), sum(sizes),
+              -math.prod(blocks.values()))
+
+    counts = itertools.product(*(range(len(ladders[n])) for n in leaders))
+    return sorted(map(halve, counts), key=rank)
+
+
+class _Search:
+  """One walk through the candidates, which remembers those that failed."""
+
+  def __init__(
+      self, rules: _Rules, values: Mapping[str, Any], device: devices.Device
+  ):
+    self._rules, self._values, self._device = rules, values, device
+    self.start = rules.read(values)
+    self.failures: list[tuple[outcomes.Need, Blocks]] = []
+
+  def __iter__(self) -> Iterator[Blocks]:
+    """Yields the candidates that may fit, best first, then raises NoFitError."""
+    rules = self._rules
+    # Need is not monotonic in block size, so no candidate can be passed over.
+    for blocks in rules.candidates(self.start):
+      values = paths.flatten(self._values, blocks) | {"device": self._device}
+      # The blocks as given are the test's own business, valid or not.
+      if rules.valid and blocks != self.start and not rules.valid(values):
+        continue
+      if rules.estimator and self._device.smem_limit:
+        need = rules.estimator(values)
+        if not need.fits:
+          self.failures.append((need, blocks))
+          continue
+      yield blocks
+    need, blocks = min(
+        reversed(self.failures), key=lambda f: f[0].requested or math.inf)
+    detail = f" (smallest need, with {format_blocks(blocks)})"
+    raise NoFitError(need.explain(self._device, detail), need)
+
+
+def fit_blocks(
+    blocks: Mapping[str, int],
+    estimate: callbacks.Estimates,
+    *,
+    device: devices.DeviceLike = None,
+    floor: int | Mapping[str, int] = _DEFAULT_FLOOR,
+    scale: Mapping[str, str] | None = None,
+    valid: Callable[..., bool] | None = None,
+    **fixed: Any,
+) -> dict[str, int]:
+  """Returns the largest halvings of `blocks` that fit on `device`.
+
+  `fixed` holds further arguments for `estimate` and `valid`. The other options
+  are those of `adjust_blocks_for_smem`.
+
+  Raises:
+    NoFitError: If nothing fits.
+  """
+  if not isinstance(blocks, Mapping):
+    raise TypeError(f"blocks must map names to sizes, got {blocks!r}.")
+  if estimate is None:
+    raise TypeError("fit_blocks runs nothing, so it needs an estimate function.")
+  if twice := blocks.keys() & fixed.keys():
+    raise TypeError(f"{sorted(twice)} cannot be both a block and fixed.")
+  rules = _Rules(list(blocks), estimate, floor, scale, valid)
+  rules.check([*blocks, *fixed, "device"])
+  target = devices.get_device(device)
+  search = _Search(rules, {**fixed, **blocks}, target)
+  if not target.is_gpu:
+    return dict(blocks)
+  target.known_limit()
+  return {**blocks, **next(iter(search))}
+
+
+@decorators.needs_parentheses
+def adjust_blocks_for_smem(
+    blocks: str | Sequence[str],
+    *,
+    estimate: callbacks.Estimates | None = None,
+    floor: int | Mapping[str, int] = _DEFAULT_FLOOR,
+    scale: Mapping[str, str] | None = None,
+    valid: Callable[..., bool] | None = None,
+) -> Callable[[T], T]:
+  """Runs a test with the largest blocks that fit, or skips it if none do.
+
+  Blocks that fit stay as they are, and so does everything off GPUs. A real
+  overflow reruns the body with the next candidate; no other failure does.
+
+  Args:
+    blocks: The test's arguments that may be halved. A dotted name reaches into
+      a dict, a dataclass or a tuple of pairs.
+    estimate: A function, or several of which the largest counts, that returns
+      bytes. It gets the blocks, test arguments and `device` that it names.
+    floor: The smallest size, for all blocks or by name.
+    scale: Maps a follower to its leader; it is halved as often as the leader.
+    valid: Called like `estimate`; false rules a candidate out.
+  """
+  names = [blocks] if isinstance(blocks, str) else blocks
+  if not isinstance(names, Sequence) or not all(
+      isinstance(name, str) for name in names):
+    raise TypeError(f"blocks must be names of arguments, got {blocks!r}.")
+
+  def rules_for(arguments: Collection[str]) -> _Rules:
+    # A follower need not be listed. A bare one that is no argument of the test
+    # sits in the same container as its leader.
+    followers = []
+    for name, leader in (scale or {}).items():
+      if name not in map(paths.leaf, names):
+        home = _resolve("scale", leader, [*names, *(scale or {})])
+        is_bare = "." not in name and name not in arguments
+        followers.append(paths.sibling(home, name) if is_bare else name)
+    return _Rules([*names, *followers], estimate, floor, scale, valid)
+
+  def make_plan(test: decorators.Test) -> decorators.Plan:
+    parameters = decorators.Parameters(test)
+    rules = rules_for(parameters.names or ())
+    if parameters.names is not None:
+      for name in rules.names:
+        paths.get(dict.fromkeys(parameters.names), paths.root(name))
+      if not any("." in name for name in rules.names):
+        rules.check([*parameters.names, "device"])
+    return lambda args, kwargs: _attempts(test, parameters, rules, args, kwargs)
+
+  rules_for(())  # Bad options fail here, before there is a test.
+  return lambda test: decorators.wrap_tests(test, make_plan, reads_args=True)
+
+
+def _attempts(
+    test: decorators.Test,
+    parameters: decorators.Parameters,
+    rules: _Rules,
+    args: decorators.Args,
+    kwargs: decorators.Kwargs,
+) -> Iterator[decorators.Attempt]:
+  device = devices.get_device()
+  values = parameters.read(args, kwargs)
+  search = _Search(rules, values, device)
+  if not device.is_gpu:
+    yield contextlib.nullcontext(), args, kwargs
+    return
+
+  def announce_shrink(blocks: Blocks) -> str:
+    need, _ = search.failures[0]
+    reason = (f"shrunk {format_blocks(search.start)} to"
+              f" {format_blocks(blocks)}: {need.explain(device)}")
+    outcomes.announce(outcomes.Outcome(
+        device, reason, need, test, search.start, blocks,
+        values | paths.replace(values, blocks)))
+    return reason
+
+  @contextlib.contextmanager
+  def attempt(blocks: Blocks) -> Iterator[None]:
+    try:
+      yield
+    except unittest.SkipTest:
+      raise
+    except Exception as error:
+      if overflow := errors.parse_smem_error(error):
+        search.failures.append((outcomes.Need.of(overflow, device), blocks))
+        return
+      if search.failures:
+        error.add_note(announce_shrink(blocks))
+      raise
+    if search.failures:
+      announce_shrink(blocks)
+
+  try:
+    for blocks in search:
+      changes = paths.replace(values, blocks) if search.failures else {}
+      yield attempt(blocks), *parameters.replace(args, kwargs, changes)
+  except NoFitError as error:
+    outcomes.skip(outcomes.Outcome(device, str(error), error.need, test))

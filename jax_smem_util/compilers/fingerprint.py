@@ -1,0 +1,103 @@
+"""A digest of a traced kernel that is the same in every process.
+
+A printed jaxpr will not do: it leaves out index maps and parameters, and rounds
+constants. Lowered code would, but lowering costs more than tracing.
+"""
+
+from collections.abc import Mapping
+import dataclasses
+import enum
+import hashlib
+from typing import Any
+import weakref
+
+import jax
+from jax._src import core
+from jax._src import linear_util
+import numpy as np
+
+
+class _Opaque(Exception):
+  """A value, such as a Python function, whose content cannot be read."""
+
+
+def fingerprint(value: Any) -> str | None:
+  """Returns a digest of `value`, or None if it cannot be told from others."""
+  try:
+    return _digest(_describe(value))
+  except _Opaque:
+    return None
+
+
+def _digest(text: str) -> str:
+  return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _describe(value: Any) -> str:
+  if value is None or isinstance(value, (str, int, float, enum.Enum, type)):
+    return repr(value)
+  if isinstance(value, core.DebugInfo):
+    return "names"
+  if isinstance(value, (tuple, list)):
+    return f"({','.join(map(_describe, value))})"
+  if isinstance(value, core.ShapedArray):
+    return f"{value.dtype.name}{value.shape}{value.weak_type}{value.memory_space}"
+  if isinstance(value, core.Jaxpr):
+    return _describe_jaxpr(value) + _describe(getattr(value, "consts", ()))
+  if type(value).__name__ == "ClosedJaxpr":  # Newer releases have only Jaxpr.
+    return _describe((value.jaxpr, value.consts))
+  if isinstance(value, linear_util.WrappedFun):
+    return "rule"  # For derivatives, which are taken before lowering.
+  if isinstance(value, (jax.sharding.Mesh, jax.sharding.AbstractMesh)):
+    return repr(value.shape_tuple)
+  if isinstance(value, Mapping):
+    return _describe(list(value.items()))
+  if isinstance(value, (set, frozenset)):
+    return str(sorted(map(_describe, value)))
+  if isinstance(value, jax.tree_util.PyTreeDef):
+    return _describe((value.node_data(), value.children()))
+  if isinstance(value, core.Tracer):  # Its value arrives as an operand.
+    return _describe(value.aval)
+  if hasattr(value, "__array__"):
+    array = np.asarray(value)
+    return f"{array.dtype}{array.shape}{_digest(array.tobytes().hex())}"
+  name = type(value).__qualname__
+  if dataclasses.is_dataclass(value):
+    return name + _describe(
+        [getattr(value, field.name) for field in dataclasses.fields(value)])
+  if isinstance(value, core.AbstractValue):  # A ref, with its layout.
+    slots = [slot for cls in type(value).__mro__
+             for slot in getattr(cls, "__slots__", ()) if "__" not in slot]
+    return name + _describe(
+        [[getattr(value, slot) for slot in slots], getattr(value, "__dict__", 0)])
+  if callable(value) or " at 0x" in (text := repr(value)):
+    raise _Opaque
+  return name + text
+
+
+_jaxprs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+def _describe_jaxpr(jaxpr: Any) -> str:
+  if known := _jaxprs.get(jaxpr):
+    return known
+  numbers: dict[Any, int] = {}
+
+  def atom(var: Any) -> str:
+    if isinstance(var, core.Literal):
+      return _describe((var.val, var.aval))
+    if var in numbers:
+      return f"%{numbers[var]}"
+    numbers[var] = len(numbers)
+    return _describe(var.aval)
+
+  def atoms(*groups: Any) -> str:
+    return ";".join(",".join(map(atom, group)) for group in groups)
+
+  lines = [atoms(jaxpr.constvars, jaxpr.invars)]
+  for eqn in jaxpr.eqns:
+    lines.append(f"{eqn.primitive.name} {atoms(eqn.invars, eqn.outvars)}"
+                 f" {_describe(sorted(eqn.params.items()))}")
+  lines.append(atoms(jaxpr.outvars))
+  _jaxprs[jaxpr] = digest = _digest("\n".join(lines))
+  return digest

@@ -1,0 +1,71 @@
+"""One kernel's need on one device: from a cache, or else from its compiler."""
+
+import jax
+import jaxlib.version
+
+from jax_smem_util import compilers
+from jax_smem_util import devices
+from jax_smem_util import errors
+from jax_smem_util.compilers import cache
+from jax_smem_util.compilers import fingerprint
+from jax_smem_util.compilers import mosaic
+from jax_smem_util.compilers import tracing
+from jax_smem_util.compilers import triton
+from jax_smem_util.compilers import xla
+
+_CACHE_FORMAT = 1  # Raise it when a change here could change a stored figure.
+# Settings that change how a traced kernel is lowered.
+_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
+             "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")
+
+
+def need(call: tracing.Call, device: devices.Device) -> compilers.Figure:
+  """Returns what the kernel needs on `device`.
+
+  Raises:
+    MissingCompilerError: If there is no compiler for `device`.
+    KernelError: If `device` cannot run the kernel for another cause.
+  """
+  compiler = xla.get(device)
+  key = fingerprint.fingerprint((
+      _CACHE_FORMAT, jax.__version__, jaxlib.version.__version__,
+      compiler.identity, device.arch, device.smem_limit,
+      [getattr(jax.config, name, None) for name in _SETTINGS],
+      call.primitive.name, call.avals, call.mesh.shape_tuple,
+      sorted(call.params_for_gpu.items())))
+  if key and (stored := cache.load(key)):
+    return compilers.Figure(*stored)
+  compiler.start()
+  try:
+    result = _compile(call, device)
+  except compilers.KernelError as error:
+    raise compilers.KernelError(
+        f"{device.kind} cannot run the kernel {call.name}: {error}"
+    ) from error.__cause__
+  if key:
+    cache.store(key, result)
+  return result
+
+
+def _compile(call: tracing.Call, device: devices.Device) -> compilers.Figure:
+  try:
+    module = tracing.lower(call, device)
+  except Exception as error:
+    # Mosaic GPU stops at this machine's own limit, but names the need.
+    overflow = errors.parse_smem_error(error)
+    if overflow is None or overflow.requested is None:
+      raise compilers.KernelError(str(error)) from error
+    return mosaic.figure(overflow.requested, call.primitives_used(), device)
+  for op in tracing.operations(module):
+    if op.name == "stablehlo.custom_call":
+      target = op.attributes["call_target_name"].value
+      if target == triton.CUSTOM_CALL:
+        return triton.need(op, device)
+      if target == mosaic.CUSTOM_CALL:
+        return mosaic.need(op, device)
+      if "triton" in target or "mosaic" in target:
+        raise compilers.MissingCompilerError(
+            f"JAX {jax.__version__} compiles kernels through {target}, which"
+            " jax_smem_util cannot measure. Install another release of JAX.")
+  # A kernel with no output and no effect is never launched.
+  return compilers.Figure(0, "")

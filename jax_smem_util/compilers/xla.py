@@ -1,0 +1,150 @@
+"""Finds XLA's GPU plugins, and runs each in a worker process."""
+
+import atexit
+import contextlib
+import functools
+import importlib.util
+import os
+import pathlib
+import pickle
+import re
+import runpy
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import IO, Any
+
+import jaxlib.version
+
+from jax_smem_util import compilers
+from jax_smem_util import devices
+from jax_smem_util.compilers import rocm
+
+# Before 0.10.2 the ROCm plugin crashes on an overflow instead of reporting it.
+_OLDEST = {"cuda": (0, 8, 0), "rocm": (0, 10, 2)}
+_PACKAGES = {"cuda": "jax-cuda13-plugin", "rocm": "jax-rocm7-pjrt"}
+
+
+def _release(version: str) -> tuple[int, ...]:
+  return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+class Compiler:
+  """One platform's plugin. Thread-safe; its worker starts on first use."""
+
+  def __init__(self, platform: str, plugin: pathlib.Path, version: str):
+    self._platform, self._plugin = platform, plugin
+    # Everything on the compiler's side that a figure depends on.
+    self.identity = (plugin.parent.name, version, plugin.stat().st_size,
+                     os.environ.get("XLA_FLAGS"))
+    self._forget_worker()
+    atexit.register(self._stop)
+    os.register_at_fork(after_in_child=self._forget_worker)
+
+  def start(self) -> None:
+    """Starts the worker without waiting, so that it loads while JAX lowers."""
+    with self._lock:
+      if self._worker and self._worker.poll() is None:
+        return
+      self._stop()
+      environment = os.environ | {
+          "PYTHONPATH": os.pathsep.join(sys.path),
+          "TF_CPP_MIN_LOG_LEVEL": "3",
+          "OPENBLAS_NUM_THREADS": "1",  # NumPy is imported but never used.
+      }
+      if self._platform == "rocm":
+        environment["LD_LIBRARY_PATH"] = rocm.library_path(self._plugin)
+      script = pathlib.Path(__file__).with_name("worker.py")
+      self._log = tempfile.TemporaryFile("a+b", buffering=0)
+      self._worker = subprocess.Popen(
+          [sys.executable, "-P", script, self._platform, self._plugin],
+          stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log,
+          env=environment)
+
+  def compile(self, target_config: str, module: str) -> tuple[str, str]:
+    """Returns the compiler's error ("" for none) and what it printed."""
+    with self._lock:
+      self.start()
+      try:
+        self._ready = self._ready or bool(self._receive())
+        self._log.truncate(0)
+        pickle.dump((target_config, module), self._worker.stdin)
+        self._worker.stdin.flush()
+        return self._receive(), self._read_log()
+      except (EOFError, OSError, pickle.UnpicklingError):
+        status, log, was_ready = self._worker.wait(), self._read_log(), self._ready
+        self._stop()
+        if was_ready:
+          raise compilers.KernelError(
+              f"the compiler crashed with status {status}\n{log}") from None
+        raise compilers.MissingCompilerError(
+            f"{self._plugin} does not load with jaxlib"
+            f" {jaxlib.version.__version__}:\n{log}") from None
+      except BaseException:
+        self._stop()  # Or the next kernel would get this one's answer.
+        raise
+
+  def _receive(self) -> str:
+    return pickle.load(self._worker.stdout)
+
+  def _read_log(self) -> str:
+    self._log.seek(0)
+    return self._log.read(2000).decode(errors="replace").strip()
+
+  def _stop(self) -> None:
+    if self._worker:
+      # Leaving closes the pipes, which fails if a request is still unsent.
+      with contextlib.suppress(OSError), self._log, self._worker:
+        self._worker.kill()
+    self._worker, self._ready = None, False
+
+  def _forget_worker(self) -> None:
+    self._lock = threading.RLock()
+    self._worker: Any = None
+    self._log: IO[bytes]
+    self._ready = False
+
+
+_lock = threading.Lock()
+
+
+def get(device: devices.Device) -> Compiler:
+  """Returns the compiler for `device`, or raises MissingCompilerError."""
+  if not (device.arch and device.smem_limit):
+    raise compilers.MissingCompilerError(
+        f"There is no compiler for {device.kind}, which is not a GPU of known"
+        " architecture and limit. Name one, as in 'L4' or 'sm_89'.")
+  with _lock:
+    return _find(device.platform)
+
+
+def is_installed(device: devices.Device) -> bool:
+  try:
+    return bool(get(device))
+  except compilers.MissingCompilerError:
+    return False
+
+
+@functools.cache
+def _find(platform: str) -> Compiler:
+  wanted = jaxlib.version.__version__
+  advice = (f"Install the [{platform}] extra of jax_smem_util, or"
+            f" {_PACKAGES[platform]} at jaxlib's version.")
+  if _release(wanted) < _OLDEST[platform]:
+    oldest = ".".join(map(str, _OLDEST[platform]))
+    raise compilers.MissingCompilerError(
+        f"Measuring for {platform} needs JAX {oldest} or later, not {wanted}."
+        f" {advice}")
+  spec = importlib.util.find_spec("jax_plugins")
+  found = []
+  for folder in spec and spec.submodule_search_locations or ():
+    for plugin in sorted(pathlib.Path(folder).glob(f"xla_{platform}*/*.so")):
+      version = runpy.run_path(str(plugin.with_name("version.py")))["__version__"]
+      if _release(version) == _release(wanted):
+        return Compiler(platform, plugin, version)
+      found.append(f"{plugin.parent.name} {version}")
+  others = f" (found only {', '.join(found)})" if found else ""
+  raise compilers.MissingCompilerError(
+      f"XLA's {platform} compiler for jaxlib {wanted} is not installed{others}."
+      f" {advice}")

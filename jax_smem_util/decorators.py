@@ -1,0 +1,122 @@
+"""Wraps a test of any shape: plain, async, parameterized or a whole class."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+import functools
+import inspect
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+Test = Callable[..., Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+# Maps one call of a test to the attempts to make: a context and arguments for
+# each. The next attempt is made only if a context swallows an exception.
+Attempt = tuple[AbstractContextManager[Any], Args, Kwargs]
+Plan = Callable[[Args, Kwargs], Iterable[Attempt]]
+
+
+def needs_parentheses(factory: T) -> T:
+  """Rejects `@factory` where `@factory(...)` was meant."""
+  function = cast(Test, factory)
+
+  @functools.wraps(function)
+  def checked(*args: Any, **kwargs: Any) -> Any:
+    if args and callable(args[0]):
+      name = function.__name__
+      raise TypeError(
+          f"{name} was given {args[0]!r} as its first argument. Add"
+          f" parentheses: @{name}(...), not @{name}.")
+    return function(*args, **kwargs)
+
+  return cast(T, checked)
+
+
+def wrap_tests(
+    target: Any, make_plan: Callable[[Test], Plan], *, reads_args: bool = False
+) -> Any:
+  """Makes each test in `target` follow the plan `make_plan(test)`."""
+  wrap = functools.partial(
+      wrap_tests, make_plan=make_plan, reads_args=reads_args)
+  if isinstance(target, type):
+    if reads_args:
+      raise TypeError(
+          "This decorator reads a test's arguments. Put it on the test methods"
+          f" of {target.__name__}, not on the class.")
+    return _wrap_class(target, wrap)
+  if isinstance(target, (staticmethod, classmethod)):
+    return type(target)(wrap(target.__func__))
+  if hasattr(target, "testcases"):  # Above absl's @parameterized.
+    target.test_method = wrap(target.test_method)
+    return target
+  if hasattr(target, "hypothesis"):  # Above @given.
+    target.hypothesis.inner_test = wrap(target.hypothesis.inner_test)
+    return target
+  if not callable(target):
+    raise TypeError(f"Expected a test function or class, got {target!r}.")
+  return _wrap_function(target, make_plan(target))
+
+
+def _wrap_class(cls: type, wrap: Callable[[Any], Any]) -> type:
+  for name in dir(cls):
+    if name.startswith("test") and inspect.isroutine(getattr(cls, name)):
+      test = inspect.getattr_static(cls, name)
+      if hasattr(test, "hypothesis") and name not in vars(cls):
+        raise TypeError(
+            f"{cls.__name__} shares the hypothesis test {name} with its base"
+            " class. Put the decorator on that test instead.")
+      setattr(cls, name, wrap(test))
+  return cls
+
+
+def _wrap_function(test: Test, plan: Plan) -> Test:
+  @functools.wraps(test)
+  def wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    for context, new_args, new_kwargs in plan(args, kwargs):
+      with context:
+        return test(*new_args, **new_kwargs)
+
+  @functools.wraps(test)
+  async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    for context, new_args, new_kwargs in plan(args, kwargs):
+      with context:
+        return await test(*new_args, **new_kwargs)
+
+  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
+
+
+class TestContext(AbstractContextManager[Any]):
+  """A reusable context manager that also decorates tests."""
+
+  def __call__(self, target: T) -> T:
+    return wrap_tests(
+        target, lambda _: lambda args, kwargs: ((self, args, kwargs),))
+
+
+class Parameters:
+  """Reads and replaces a test's arguments by name, however they were passed."""
+
+  def __init__(self, test: Test):
+    params = inspect.signature(test).parameters.values()
+    self._positional = [
+        p.name for p in params if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    self._defaults = {
+        p.name: p.default for p in params if p.default is not p.empty}
+    # None if the test takes **kwargs, so that any name may turn up.
+    self.names = (None if any(p.kind is p.VAR_KEYWORD for p in params)
+                  else [p.name for p in params])
+
+  def read(self, args: Args, kwargs: Kwargs) -> Kwargs:
+    values = self._defaults | dict(zip(self._positional, args)) | kwargs
+    values.pop("self", None)
+    return values
+
+  def replace(
+      self, args: Args, kwargs: Kwargs, changes: Kwargs
+  ) -> tuple[Args, Kwargs]:
+    rest = dict(changes)
+    head = [rest.pop(name, arg) for name, arg in zip(self._positional, args)]
+    return (*head, *args[len(head):]), kwargs | rest

@@ -1,0 +1,33 @@
+"""Builds jax_smem_util."""
+
+import pathlib
+
+import setuptools
+
+setuptools.setup(
+    name="jax_smem_util",
+    version="0.1.0",
+    description="Pallas GPU tests that fit, shrink or skip on smaller GPUs.",
+    long_description=pathlib.Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[
+        "jax_smem_util",
+        "jax_smem_util.compilers",
+        "jax_smem_util.core_tests",
+    ],
+    # The upstream patch carries the core's tests, so a wheel must have them.
+    package_dir={"jax_smem_util.core_tests": "tests/core"},
+    package_data={"jax_smem_util": ["py.typed"]},
+    install_requires=["absl-py", "jax>=0.8.0", "jaxlib>=0.8.0", "numpy"],
+    # JAX's own extras pin each plugin to jaxlib's version, which ours cannot.
+    extras_require={
+        "cuda": ["jax[cuda13-local]", "jax-cuda13-plugin", "jax-cuda13-pjrt"],
+        "rocm": ["jax[rocm7-local]>=0.10.2", "jax-rocm7-pjrt>=0.10.2"],
+        "test": ["hypothesis", "pytest>=8", "pytest-xdist"],
+    },
+    entry_points={
+        "pytest11": ["jax_smem_util.pytest_plugin = jax_smem_util.pytest_plugin"]
+    },
+)
