@@ -48,7 +48,7 @@ def wrap_tests(
   if isinstance(target, (staticmethod, classmethod)):
     return type(target)(wrap(target.__func__))
   if hasattr(target, "testcases"):  # Above absl's @parameterized.
-    target.test_method = wrap(target.test_method)
+    target._test_method = wrap(target._test_method)
     return target
   if hasattr(target, "hypothesis"):  # Above @given.
     target.hypothesis.inner_test = wrap(target.hypothesis.inner_test)

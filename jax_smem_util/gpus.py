@@ -93,8 +93,8 @@ PRODUCTS: dict[str, str] = {
 # "Quadro" is no mere brand: a Quadro RTX 6000 is not an RTX 6000 Ada.
 _BRANDS = (r"^(?:nvidia|geforce|tesla|grid|jetson|agx|amd|instinct|radeon"
            r"|\(tm\)|\(r\)|[\W_])+")
-# What may follow a model's name with no space between.
-_MODEL_END = r"(?![a-z])|ti|super|xt|gre|nvl|sxm|pcie|blackwell|generation"
+# What may follow a model's name with no space between: "A100" is no "A10".
+_MODEL_END = r"(?![a-z\d])|ti|super|xt|gre|nvl|sxm|pcie|blackwell|gen|\d+gb"
 
 
 def parse_arch(text: str) -> str | None:
@@ -109,9 +109,7 @@ def parse_arch(text: str) -> str | None:
 def find_product(name: str) -> str | None:
   """Returns the key of PRODUCTS that `name` spells, whatever trails it."""
   text = re.sub(_BRANDS, "", name.lower())
-  # Whole runs of digits or letters only, so that "A100" never reads as "A10".
-  ends = [run.end() for run in re.finditer(r"[a-z]+|\d+", text)]
-  for end in reversed(ends):
+  for end in range(len(text), 0, -1):  # The longest first: "L40S", not "L40".
     product = _spellings().get(_squash(text[:end]))
     if product and re.match(_MODEL_END, text[end:]):
       other_vendor = "nvidia" if product.startswith("AMD") else "amd"

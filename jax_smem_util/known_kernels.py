@@ -1,9 +1,11 @@
 """The five kernels that `estimate` models, as functions to measure.
 
 Each takes its estimate's arguments and returns a function and its arguments.
+`out_dtype` is the type that a result is stored as; the accumulator's by default.
 """
 
 from collections.abc import Callable
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -30,7 +32,9 @@ def measure(
 ) -> measurement.Measurement:
   """Measures what `estimate.<kernel>(device=device, **arguments)` estimates."""
   fn, args = PROGRAMS[kernel](**arguments)
-  return measurement.measure(fn, *args, device=device)
+  result = measurement.measure(fn, *args, device=device)
+  # The last one, since a backward pass comes after its forward pass.
+  return dataclasses.replace(result, kernels=result.kernels[-1:])
 
 
 def _triton_call(kernel: Any, out: _Array, **options: Any) -> Any:
@@ -59,33 +63,35 @@ def _jax_op(name: str) -> Any:
 
 def dot(
     m: int, n: int, k: int, dtype: Any, trans_lhs: bool = False,
-    trans_rhs: bool = False,
+    trans_rhs: bool = False, out_dtype: Any = None,
 ) -> Program:
+  total = _accumulator(dtype)
+
   def dot_kernel(x_ref: Any, y_ref: Any, out_ref: Any) -> None:
     x, y = x_ref[...], y_ref[...]
     out_ref[...] = jnp.dot(
         x.T if trans_lhs else x, y.T if trans_rhs else y,
-        preferred_element_type=out_ref.dtype)
+        preferred_element_type=total).astype(out_ref.dtype)
 
-  return _triton_call(dot_kernel, _Array((m, n), _accumulator(dtype))), (
+  return _triton_call(dot_kernel, _Array((m, n), out_dtype or total)), (
       _Array((k, m) if trans_lhs else (m, k), dtype),
       _Array((n, k) if trans_rhs else (k, n), dtype))
 
 
 def matmul(
     block_m: int, block_n: int, block_k: int, dtype: Any, num_warps: int = 4,
-    num_stages: int | None = None,
+    num_stages: int | None = None, out_dtype: Any = None,
 ) -> Program:
-  out = _Array((block_m, block_n), _accumulator(dtype))
+  out = _Array((block_m, block_n), out_dtype or _accumulator(dtype))
 
   def matmul_kernel(x_ref: Any, y_ref: Any, out_ref: Any) -> None:
     def step(i: Any, total: Any) -> Any:
       ks = pl.ds(i * block_k, block_k)
       return total + jnp.dot(
-          x_ref[:, ks], y_ref[ks, :], preferred_element_type=out.dtype)
+          x_ref[:, ks], y_ref[ks, :], preferred_element_type=total.dtype)
 
-    out_ref[...] = jax.lax.fori_loop(
-        0, _STEPS, step, jnp.zeros(out.shape, out.dtype))
+    zeros = jnp.zeros(out.shape, _accumulator(dtype))
+    out_ref[...] = jax.lax.fori_loop(0, _STEPS, step, zeros).astype(out.dtype)
 
   fn = _triton_call(
       matmul_kernel, out, num_warps=num_warps, num_stages=num_stages)
@@ -121,6 +127,8 @@ def attention_backward(
     block_q_dkv: int, block_kv_dkv: int, block_q_dq: int, block_kv_dq: int,
     head_dim: int, dtype: Any, causal: bool = False, segment_ids: bool = False,
 ) -> Program:
+  if not jnp.issubdtype(dtype, jnp.floating):
+    raise ValueError(f"{dtype} has no gradients. Give a floating-point dtype.")
   blocks = (16, 16, block_q_dkv, block_kv_dkv, block_q_dq, block_kv_dq)
   mha, args = _mha(blocks, block_q_dq, block_kv_dkv, head_dim, dtype,
                    segment_ids, causal=causal)

@@ -1,0 +1,127 @@
+"""Compares `measure` with the profiler's figure for each real launch.
+
+Needs a Hopper GPU. Run from the repository's root, with PYTHONPATH=tests.
+Exits with 1 on any difference.
+"""
+
+import argparse
+from collections.abc import Iterator
+import functools
+import pathlib
+import random
+import re
+import sys
+import tempfile
+
+import jax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas.ops.gpu import attention_mgpu
+from jax.experimental.pallas.ops.gpu import layer_norm
+from jax.experimental.pallas.ops.gpu import rms_norm
+from jax.experimental.pallas.ops.gpu import softmax
+import jax.numpy as jnp
+import kernels
+import sweep
+
+import jax_smem_util as jsu
+from jax_smem_util import known_kernels
+
+Array = jax.ShapeDtypeStruct
+
+
+def pipeline(rows: int, steps: int) -> known_kernels.Program:
+  def pipeline_kernel(x_ref, out_ref):
+    def step(_, x_smem, out_smem):
+      out_smem[...] = x_smem[...] + 1
+
+    spec = pl.BlockSpec((rows, 128), lambda i: (i, 0))
+    plgpu.emit_pipeline(step, grid=(8,), in_specs=[spec], out_specs=[spec],
+                        max_concurrent_steps=steps)(x_ref, out_ref)
+
+  x = Array((8 * rows, 128), jnp.float32)
+  return kernels.mosaic_call(pipeline_kernel, x), (x,)
+
+
+def programs() -> Iterator[tuple[str, known_kernels.Program]]:
+  rng = random.Random(0)
+  for kernel in sweep.SPACES:
+    for _ in range(30):
+      case, hidden = sweep.draw(kernel, rng)
+      yield "triton", known_kernels.PROGRAMS[kernel](**case, **hidden)
+  for size in (64, 128):
+    for function in (jnp.exp, jnp.transpose, jnp.sum, lambda x: x.max(0),
+                     lambda x: jnp.cumsum(x, 0), lambda x: x - x.mean(1)):
+      yield "triton", kernels.mapped(function, (size, size))
+  for width in (256, 4096):
+    x, w = Array((2, 16, width), jnp.float32), Array((width,), jnp.float32)
+    yield "triton", (softmax.softmax, (x,))
+    for norm in (layer_norm.layer_norm, rms_norm.rms_norm):
+      yield "triton", (jax.grad(lambda *a, f=norm: f(*a).sum(), (0, 1)),
+                       (x, w, w))
+  for rows in (1, 7, 64, 200, 256):
+    yield "mosaic", kernels.mosaic_scratch(rows)
+    yield "mosaic", kernels.mosaic_copy(rows)
+  for size in (64, 128, 256):
+    yield "mosaic", kernels.mosaic_wgmma(size)
+    for steps in (1, 2, 4):
+      yield "mosaic", pipeline(size // 8, steps)
+  for head_dim in (64, 128):
+    for block_kv in (64, 128):
+      config = attention_mgpu.TuningConfig(
+          block_q=64, block_kv=block_kv, max_concurrent_steps=2)
+      x = Array((1, 1024, 2, head_dim), jnp.float16)
+      yield "mosaic", (
+          functools.partial(attention_mgpu.attention, config=config), (x, x, x))
+
+
+def launches(fn, args) -> list[tuple[str, int]]:
+  """Runs `fn`, and returns the name and shared memory of each GPU launch."""
+  arrays = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), args)
+  compiled = jax.jit(fn).lower(*arrays).compile(
+      {"xla_gpu_enable_command_buffer": ""})
+  with tempfile.TemporaryDirectory() as folder:
+    with jax.profiler.trace(folder):
+      jax.block_until_ready(compiled(*arrays))
+    [file] = pathlib.Path(folder).rglob("*.xplane.pb")
+    profile = jax.profiler.ProfileData.from_file(str(file))
+  found = []
+  for plane in profile.planes:
+    for event in (e for line in plane.lines for e in line.events):
+      details = str(dict(event.stats).get("kernel_details", ""))
+      if sizes := re.findall(r"(?:static|dynamic)_shared:(\d+)", details):
+        found.append((event.name, sum(map(int, sizes))))
+  return found
+
+
+def main() -> int:
+  parser = argparse.ArgumentParser(description=__doc__)
+  parser.add_argument("--shard", type=int, default=0)
+  parser.add_argument("--shards", type=int, default=1)
+  args = parser.parse_args()
+  letters = lambda name: re.sub(r"[\W_]", "", name)
+  wrong = 0
+  for backend, (fn, arrays) in list(programs())[args.shard::args.shards]:
+    measured = jsu.measure(fn, *arrays)
+    try:
+      real = launches(fn, arrays)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+      if not (overflow := jsu.parse_smem_error(error)):
+        raise
+      sizes = [kernel.bytes for kernel in measured.kernels]
+      same = not measured.fits and overflow.requested in sizes
+      print("equal" if same else "DIFFERENT", backend, "overflow", sizes,
+            overflow.requested, flush=True)
+      wrong += not same
+      continue
+    for kernel in measured.kernels:
+      sizes = [n for name, n in real if letters(kernel.name) in letters(name)]
+      same = sizes and set(sizes) == {kernel.bytes}
+      print("equal" if same else "DIFFERENT", backend, kernel.name,
+            kernel.bytes, sizes or real, flush=True)
+      wrong += not same
+  return int(wrong > 0)
+
+
+if __name__ == "__main__":
+  sys.exit(main())

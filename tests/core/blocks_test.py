@@ -1,0 +1,207 @@
+"""Tests of the search for blocks that fit, and of its decorator."""
+
+import asyncio
+import collections
+import dataclasses
+import functools
+import itertools
+import random
+import unittest
+
+from absl.testing import absltest
+from absl.testing import parameterized
+
+import jax_smem_util as jsu
+
+GPU = jsu.Device("Small GPU", "cuda", "sm_89", 4096)
+OVERFLOW = "Shared memory size limit exceeded: requested {}, available: 4096"
+Pair = collections.namedtuple("Pair", "a b")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Sizes:
+  a: int
+  b: int
+  c: int | None = None
+
+
+def area(a, b):
+  return a * b
+
+
+def fit(blocks, estimate=area, **options):
+  return jsu.fit_blocks(blocks, estimate, device=GPU, **options)
+
+
+class FitBlocksTest(parameterized.TestCase):
+
+  def test_fitting_blocks_stay(self):
+    self.assertEqual(fit({"a": 512, "b": 8}), {"a": 512, "b": 8})
+    self.assertEqual(fit({"a": 64, "b": 64}, valid=lambda: False)["a"], 64)
+
+  def test_nothing_changes_off_gpus(self):
+    self.assertEqual(jsu.fit_blocks({"a": 999}, lambda: 1 / 0, device="cpu"),
+                     {"a": 999})
+
+  def test_largest_then_squarest_whatever_the_needs(self):
+    rng = random.Random(0)
+    pairs = list(itertools.product((16, 32, 64, 128, 256), repeat=2))
+    rank = lambda a, b: (a * b, -max(a, b))
+    for _ in range(200):
+      fitting = rng.sample(pairs, 3)
+      found = fit({"a": 256, "b": 256},
+                  lambda a, b, ok: 4096 + ((a, b) not in ok), ok=fitting)
+      self.assertIn((found["a"], found["b"]), fitting)
+      self.assertEqual(rank(**found), max(rank(*pair) for pair in fitting))
+
+  def test_floors(self):
+    self.assertEqual(fit({"a": 256, "b": 256}, floor={"a": 256}),
+                     {"a": 256, "b": 16})
+    self.assertEqual(fit({"a": 8192, "b": 3}, floor=1), {"a": 1024, "b": 3})
+
+  def test_follower_is_halved_as_often_down_to_its_floor(self):
+    self.assertEqual(
+        fit({"a": 256, "b": 512, "c": 32}, lambda a: 64 * a,
+            scale={"b": "a", "c": "a"}),
+        {"a": 64, "b": 128, "c": 16})
+
+  def test_valid_rules_candidates_out(self):
+    self.assertEqual(fit({"a": 128, "b": 128}, valid=lambda a, b: a < b),
+                     {"a": 32, "b": 128})
+
+  def test_partial_keeps_what_it_binds(self):
+    estimate = functools.partial(lambda a, factor: a * factor, factor=64)
+    self.assertEqual(fit({"a": 128}, estimate, factor=1), {"a": 64})
+
+  def test_no_fit_names_the_smallest_need(self):
+    with self.assertRaisesRegex(
+        jsu.NoFitError, "needs 5000 B.*Small GPU has 4096 B.*a=32"):
+      fit({"a": 64}, lambda a: 5000 if a == 32 else 6000)
+
+  def test_unknown_limit_is_not_guessed(self):
+    with self.assertRaisesRegex(ValueError, "no known shared memory limit"):
+      jsu.fit_blocks({"a": 1, "b": 1}, area,
+                     device=jsu.Device("New", "cuda", None, None))
+
+  @parameterized.parameters(
+      ({"a": 0, "b": 1}, {}, "a must be a positive integer"),
+      ({"a": 1, "b": 1.5}, {}, "b must be a positive integer"),
+      ({}, {}, "blocks is empty"),
+      ({"a": 1}, {}, r"needs \['b'\]"),
+      ({"a": 1, "b": 1}, {"floor": -1}, "floor must be a positive"),
+      ({"a": 1, "b": 1}, {"floor": {"c": 1}}, "floor names 'c'"),
+      ({"a": 1, "b": 1}, {"scale": {"a": "c"}}, "scale names 'c'"),
+      ({"a": 1, "b": 1}, {"scale": {"a": "b", "b": "a"}}, "follow and lead"),
+  )
+  def test_bad_input(self, blocks, options, message):
+    with self.assertRaisesRegex((TypeError, ValueError), message):
+      fit(blocks, **options)
+
+
+class DecoratorTest(parameterized.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.enter_context(jsu.simulate_device(GPU))
+
+  def test_positional_keyword_and_default_arguments(self):
+    adjust = jsu.adjust_blocks_for_smem(("a", "b"), estimate=area)
+    test = adjust(lambda other, a, b=128: (other, a, b))
+    with self.assertLogs(level="WARNING") as logs:
+      self.assertEqual(test("x", 128), ("x", 64, 64))
+    self.assertIn("shrunk a=128, b=128 to a=64, b=64", logs.output[0])
+    self.assertEqual(test(a=128, b=128, other="x"), ("x", 64, 64))
+    self.assertEqual(adjust(lambda **kw: kw)(a=512, b=16), {"a": 256, "b": 16})
+    with jsu.simulate_device("cpu"):
+      self.assertEqual(test("x", 128), ("x", 128, 128))
+
+  @parameterized.parameters(
+      lambda a, b: {"a": a, "b": b}, lambda a, b: Sizes(a, b),
+      lambda a, b: (("a", a), ("b", b)), lambda a, b: Pair(a, b),
+      lambda a, b: collections.OrderedDict(a=a, b=b))
+  def test_dotted_name_gets_a_copy_of_the_same_type(self, make):
+    test = jsu.adjust_blocks_for_smem("sizes.a", estimate=area)(
+        lambda sizes: sizes)
+    given = make(128, 128)
+    self.assertEqual(test(given), make(32, 128))
+    self.assertIs(type(test(given)), type(given))
+    self.assertEqual(given, make(128, 128))
+
+  def test_followers_need_not_be_listed_or_set(self):
+    test = jsu.adjust_blocks_for_smem(
+        "sizes.a", estimate=lambda sizes: sizes.a * 64,
+        scale={"b": "a", "sizes.c": "sizes.a"})(lambda sizes: sizes)
+    self.assertEqual(test(Sizes(128, 64)), Sizes(64, 32, None))
+
+  def test_name_that_two_blocks_share_is_not_guessed(self):
+    test = jsu.adjust_blocks_for_smem(("x.a", "y.a"), estimate=lambda a: a)(
+        lambda x, y: None)
+    with self.assertRaisesRegex(TypeError, r"needs \['a'\]"):
+      test({"a": 16}, {"a": 32})
+
+  @parameterized.parameters([None], [lambda a: 1])
+  def test_overflow_reruns_the_body(self, estimate):
+    tried = []
+
+    @jsu.adjust_blocks_for_smem("a", estimate=estimate)
+    async def test(a):
+      tried.append(a)
+      if a > 32:
+        raise RuntimeError(OVERFLOW.format(a * 128))
+
+    asyncio.run(test(128))
+    self.assertEqual(tried, [128, 64, 32])
+
+  @parameterized.parameters(
+      RuntimeError("RESOURCE_EXHAUSTED: Out of memory"),
+      AssertionError(OVERFLOW.format(5000)), unittest.SkipTest("own"))
+  def test_other_failures_are_never_retried(self, error):
+    tried = []
+
+    @jsu.adjust_blocks_for_smem("a")
+    def test(a):
+      tried.append(a)
+      raise RuntimeError(OVERFLOW.format(5000)) if a == 128 else error
+
+    with self.assertRaises(type(error)) as caught:
+      test(128)
+    self.assertIs(caught.exception, error)
+    self.assertEqual(tried, [128, 64])
+
+  def test_skips_if_nothing_fits(self):
+    @jsu.adjust_blocks_for_smem("a", floor=32)
+    def test(a):
+      raise RuntimeError(OVERFLOW.format(a * 1000))
+
+    with self.assertRaises(unittest.SkipTest) as caught:
+      test(128)
+    self.assertEqual(
+        str(caught.exception), "needs 32000 B of shared memory; Small GPU has"
+        " 4096 B (smallest need, with a=32)")
+    with jsu.simulate_device("cpu"), self.assertRaises(RuntimeError):
+      test(128)
+
+  @jsu.adjust_blocks_for_smem(("a", "b"), estimate=area)
+  @parameterized.parameters((128, 128), (64, 256))
+  def test_above_parameterized(self, a, b):
+    self.assertEqual((a, b), (64, 64))
+
+  def test_bad_input_fails_when_applied(self):
+    with self.assertRaisesRegex(ValueError, "Unknown block 'c'.*'a', 'b'"):
+      jsu.adjust_blocks_for_smem("c")(area)
+    with self.assertRaisesRegex(TypeError, r"needs \['c'\]"):
+      jsu.adjust_blocks_for_smem("a", valid=lambda c: c)(area)
+    with self.assertRaisesRegex(ValueError, "floor must be a positive"):
+      jsu.adjust_blocks_for_smem("a", floor=0)
+    with self.assertRaisesRegex(TypeError, "parentheses"):
+      jsu.adjust_blocks_for_smem(area)
+
+  def test_unknown_field_fails_even_off_gpus(self):
+    test = jsu.adjust_blocks_for_smem("sizes.z")(lambda sizes: None)
+    with jsu.simulate_device("cpu"):
+      with self.assertRaisesRegex(ValueError, "Unknown block 'sizes.z'"):
+        test(Sizes(1, 1))
+
+
+if __name__ == "__main__":
+  absltest.main()

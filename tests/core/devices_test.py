@@ -1,0 +1,156 @@
+"""Tests of device names, real devices' attributes and simulate_device."""
+
+import concurrent.futures
+import os
+import types
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+
+import jax_smem_util as jsu
+from jax_smem_util import gpus
+
+
+def fake_gpu(kind, **attributes):
+  return types.SimpleNamespace(device_kind=kind, platform="gpu", **attributes)
+
+
+class NameTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ("Tesla V100-SXM2-16GB", "sm_70", 98304),
+      ("t4", "sm_75", 65536),
+      ("Quadro RTX 6000", "sm_75", 65536),
+      ("NVIDIA GeForce GTX 1660 SUPER", "sm_75", 65536),
+      ("NVIDIA A100-SXM4-80GB", "sm_80", 166912),
+      ("NVIDIA A100 80GB PCIe MIG 1g.10gb", "sm_80", 166912),
+      ("a10080gb", "sm_80", 166912),
+      ("A10", "sm_86", 101376),
+      ("NVIDIA A10-24Q", "sm_86", 101376),
+      ("RTX A1000 Laptop GPU", "sm_86", 101376),
+      ("a6000", "sm_86", 101376),
+      ("rtx3080ti", "sm_86", 101376),
+      (" l4 ", "sm_89", 101376),
+      ("RTX 6000 Ada", "sm_89", 101376),
+      ("NVIDIA RTX 4000 SFF Ada Generation", "sm_89", 101376),
+      ("4090", "sm_89", 101376),
+      ("H 100", "sm_90", 232448),
+      ("NVIDIA GH200 480GB", "sm_90", 232448),
+      ("GB200", "sm_100", 232448),
+      ("B300", "sm_103", 232448),
+      ("Jetson AGX Thor", "sm_110", 232448),
+      ("rtx_pro_6000", "sm_120", 101376),
+      ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "sm_120", 101376),
+      ("GB10", "sm_121", 101376),
+      ("mi-100", "gfx908", 65536),
+      ("AMD Instinct MI250X/MI250", "gfx90a", 65536),
+      ("AMD Instinct MI300X VF", "gfx942", 65536),
+      ("MI355X", "gfx950", 163840),
+      ("Radeon RX 7900XTX", "gfx1100", 65536),
+      ("AMD Radeon(TM) AI PRO R9700", "gfx1201", 65536),
+      ("8.9", "sm_89", 101376),
+      ("12.0", "sm_120", 101376),
+      ("SM 90a", "sm_90", 232448),
+      ("gfx90a:sramecc+:xnack-", "gfx90a", 65536),
+  )
+  def test_name(self, name, arch, limit):
+    device = jsu.get_device(name)
+    platform = "rocm" if "gfx" in arch else "cuda"
+    self.assertEqual((device.platform, device.arch, device.smem_limit),
+                     (platform, arch, limit))
+
+  def test_no_product_is_taken_for_another(self):
+    for kind in gpus.PRODUCTS:
+      for name in (kind, kind.upper(), kind.lower().replace(" ", "")):
+        self.assertEqual(jsu.get_device(name).kind, kind)
+
+  def test_a_drivers_full_name_is_kept(self):
+    kind = "NVIDIA H100 80GB HBM3"
+    self.assertEqual(jsu.get_device(kind).kind, kind)
+
+  @parameterized.parameters(
+      "", "A10O", "H1000", "L400", "RTX 6000", "sm_99", "gfx9999", "AMD A10",
+      "AMD Radeon(TM) Graphics")
+  def test_unknown_name_is_not_guessed(self, name):
+    with self.assertRaisesRegex(ValueError, "Unknown device"):
+      jsu.get_device(name)
+
+  def test_unknown_name_lists_near_ones(self):
+    with self.assertRaisesRegex(ValueError, "Near names: .*MI250"):
+      jsu.get_device("MI205")
+
+  def test_other_types_are_rejected(self):
+    with self.assertRaisesRegex(TypeError, "such as 'L4'"):
+      jsu.get_device(8.9)
+    with self.assertRaisesRegex(ValueError, "smem_limit must be"):
+      jsu.Device("mine", "cuda", "sm_89", 0)
+
+
+class RealDeviceTest(absltest.TestCase):
+
+  def test_attributes_beat_the_name_and_the_table(self):
+    gpu = fake_gpu("NVIDIA L4", compute_capability="9.0",
+                   shared_memory_per_block_optin=1000)
+    self.assertEqual(
+        jsu.get_device(gpu), jsu.Device("NVIDIA L4", "cuda", "sm_90", 1000))
+
+  def test_table_is_the_fallback(self):
+    gpu = fake_gpu("AMD Radeon(TM) Graphics", compute_capability="gfx950",
+                   shared_memory_per_block_optin=0)
+    self.assertEqual(jsu.get_device(gpu).smem_limit, 163840)
+    self.assertEqual(jsu.get_device(fake_gpu("NVIDIA L4")).arch, "sm_89")
+
+  def test_new_gpu_has_its_own_limit_or_none(self):
+    new = fake_gpu("NVIDIA Z1", compute_capability="15.0")
+    self.assertIsNone(jsu.get_device(new).smem_limit)
+    new.shared_memory_per_block_optin = 300000
+    self.assertEqual(jsu.get_device(new).smem_limit, 300000)
+
+  def test_cpu(self):
+    self.assertEqual(jsu.get_device(jax.devices("cpu")[0]),
+                     jsu.Device("cpu", "cpu", None, None))
+
+  @mock.patch.dict(os.environ, JAX_SMEM_DEVICE="")
+  def test_jaxs_default_device_counts(self):
+    with mock.patch.object(jax, "devices", lambda _: [fake_gpu("NVIDIA L4")]):
+      self.assertEqual(jsu.get_device().kind, "NVIDIA L4")
+    cpu = jax.devices("cpu")[0]
+    with jax.default_device(cpu), mock.patch.object(jax, "devices", None):
+      self.assertEqual(jsu.get_device().kind, "cpu")
+
+
+class SimulationTest(absltest.TestCase):
+
+  def test_nests_and_unwinds(self):
+    before = jsu.get_device()
+    with jsu.simulate_device("L4") as outer:
+      with self.assertRaises(KeyError), jsu.simulate_device("MI250"):
+        self.assertEqual(jsu.get_device().arch, "gfx90a")
+        raise KeyError
+      self.assertEqual(jsu.get_device(), outer)
+    self.assertEqual(jsu.get_device(), before)
+
+  @jsu.simulate_device("MI100")
+  def test_is_for_this_thread_only(self):
+    self.assertEqual(jsu.get_device().arch, "gfx908")
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+      self.assertNotEqual(pool.submit(jsu.get_device).result().arch, "gfx908")
+
+  def test_variable(self):
+    with mock.patch.dict(os.environ, JAX_SMEM_DEVICE="mi250"):
+      self.assertEqual(jsu.get_device().kind, "AMD Instinct MI250")
+      with jsu.simulate_device("L4"):
+        self.assertEqual(jsu.get_device().kind, "NVIDIA L4")
+    with mock.patch.dict(os.environ, JAX_SMEM_DEVICE="nope"):
+      with self.assertRaisesRegex(ValueError, "JAX_SMEM_DEVICE: Unknown"):
+        jsu.get_device()
+
+  def test_unknown_name_fails_when_applied(self):
+    with self.assertRaisesRegex(ValueError, "Unknown device"):
+      jsu.simulate_device("nope")
+
+
+if __name__ == "__main__":
+  absltest.main()

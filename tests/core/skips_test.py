@@ -1,0 +1,235 @@
+"""Tests of the skip decorators, on every shape of test."""
+
+import re
+import unittest
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import hypothesis
+from hypothesis import strategies
+import jax
+
+import jax_smem_util as jsu
+from jax_smem_util import skips
+
+TRITON = RuntimeError(
+    "Shared memory size limit exceeded: requested 200000, available: 101376")
+MOSAIC = ValueError(
+    "Mosaic GPU kernel exceeds available shared memory: smem_bytes=200000 >"
+    " max_smem_bytes=101376")
+
+
+def run(case_class):
+  """Returns how many tests passed, failed and were skipped."""
+  result = unittest.TestResult()
+  unittest.defaultTestLoader.loadTestsFromTestCase(case_class).run(result)
+  failed, skipped = len(result.errors + result.failures), len(result.skipped)
+  return result.testsRun - failed - skipped, failed, skipped
+
+
+def fail_with(error):
+  if error:
+    raise error
+
+
+class OnAnL4(parameterized.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.enter_context(jsu.simulate_device("L4"))
+
+  def outcome(self, decorator, error=None):
+    """Returns the reason for a skip, or else the error that came through."""
+    try:
+      return decorator(lambda: fail_with(error))()
+    except unittest.SkipTest as skip:
+      return str(skip)
+    except Exception as other:
+      return other
+
+
+class PatternTest(OnAnL4):
+
+  def test_strings_are_literal(self):
+    self.assertEqual(skips.pattern_search(["x", "a(", "b"], "b a("), "a(")
+    self.assertIsNone(skips.pattern_search("a.c", "abc"))
+
+  def test_compiled_patterns_are_searched(self):
+    only_l4 = re.compile(r"L4\b")
+    self.assertIs(skips.pattern_search(only_l4, "NVIDIA L4"), only_l4)
+    self.assertIsNone(skips.pattern_search(only_l4, "NVIDIA L40S"))
+
+  def test_device_patterns_match_kind_or_architecture(self):
+    matches = map(jsu.device_kind_matches, ("L4", ["x", "sm_89"], None, "H100"))
+    self.assertEqual(list(matches), [True, True, True, False])
+
+  @parameterized.parameters(
+      ("", ValueError), ([], ValueError), (("L4", " "), ValueError),
+      (re.compile(""), ValueError), (4, TypeError), (b"L4", TypeError))
+  def test_bad_patterns_fail_when_applied(self, patterns, error):
+    with self.assertRaisesRegex(error, "device_patterns"):
+      jsu.skip_if_device_kind_matches(patterns)
+    with self.assertRaisesRegex(error, "error_patterns"):
+      jsu.skip_if_errors(error_patterns=patterns)
+
+  @parameterized.parameters(
+      "skip_if_device_kind_matches", "skip_if_errors", "skip_if_smem_exceeded",
+      "skip_if_triton_exceeds_shared_memory",
+      "skip_if_mosaic_gpu_exceeds_shared_memory")
+  def test_missing_parentheses(self, name):
+    with self.assertRaisesRegex(TypeError, rf"parentheses: @{name}\(...\)"):
+      getattr(skips, name)(lambda self: None)
+
+
+class SkipTest(OnAnL4):
+
+  def test_by_kind(self):
+    skip = jsu.skip_if_device_kind_matches
+    self.assertEqual(self.outcome(skip("L4", reason="why"), KeyError()), "why")
+    self.assertIn("NVIDIA L4", self.outcome(skip("sm_89")))
+    self.assertIsNone(self.outcome(skip("H100")))
+
+  def test_device_is_looked_up_when_the_test_runs(self):
+    with mock.patch.object(jax, "devices", None), jsu.simulate_device("H100"):
+      test = jsu.skip_if_device_kind_matches("L4")(lambda: "ran")
+      self.assertEqual(test(), "ran")
+    self.assertRaises(unittest.SkipTest, test)
+
+  def test_error_and_device_must_both_match(self):
+    def skip(devices):
+      return jsu.skip_if_errors(
+          error_patterns=["x", "boom"], device_patterns=devices,
+          reason=lambda error, device: f"{error} on {device}")
+
+    boom, other = OSError("a boom"), OSError("other")
+    self.assertEqual(self.outcome(skip(["H100", "L4"]), boom), "boom on L4")
+    self.assertIs(self.outcome(skip("H100"), boom), boom)
+    self.assertIs(self.outcome(skip("L4"), other), other)
+
+  def test_each_back_end_has_its_own_skip(self):
+    reason = "needs 200000 B of shared memory; NVIDIA L4 has 101376 B"
+    for skip, triton, mosaic in (
+        (jsu.skip_if_triton_exceeds_shared_memory("L4"), reason, MOSAIC),
+        (jsu.skip_if_mosaic_gpu_exceeds_shared_memory(), TRITON, reason),
+        (jsu.skip_if_smem_exceeded(), reason, reason),
+        (jsu.skip_if_smem_exceeded("H100"), TRITON, MOSAIC)):
+      self.assertEqual(self.outcome(skip, TRITON), triton)
+      self.assertEqual(self.outcome(skip, MOSAIC), mosaic)
+
+  def test_assertions_and_own_skips_are_untouched(self):
+    skip = jsu.skip_if_errors(error_patterns="boom", reason="ours")
+    failure = AssertionError("boom")
+    self.assertIs(self.outcome(skip, failure), failure)
+    self.assertEqual(self.outcome(skip, unittest.SkipTest("boom")), "boom")
+
+  def test_estimate_skips_before_the_body(self):
+    @jsu.skip_if_smem_exceeded(estimate=[
+        lambda size: size, lambda device: device.smem_limit])
+    def test(other, size=1):
+      return "ran"
+
+    self.assertEqual(test(0), "ran")
+    self.assertEqual(test(0, 101376), "ran")
+    with self.assertRaisesRegex(unittest.SkipTest, r"101377 B.*\[estimated\]"):
+      test(0, size=101377)
+    with jsu.simulate_device("cpu"):
+      self.assertEqual(test(0, 10**9), "ran")
+
+  def test_bad_estimates(self):
+    with self.assertRaisesRegex(TypeError, r"needs \['size'\]"):
+      jsu.skip_if_smem_exceeded(estimate=lambda size: size)(lambda other: None)
+    with self.assertRaisesRegex(TypeError, "must return bytes"):
+      jsu.skip_if_smem_exceeded(estimate=lambda: None)(lambda: None)()
+    with self.assertRaisesRegex(TypeError, "not on the class"):
+      jsu.skip_if_smem_exceeded(estimate=lambda: 0)(type("Case", (), {}))
+
+
+class ShapeOfTestTest(OnAnL4):
+
+  def test_above_and_below_parameterized(self):
+    cases = lambda: parameterized.parameters([None], [TRITON], [KeyError()])
+
+    class Case(parameterized.TestCase):
+
+      @jsu.skip_if_smem_exceeded()
+      @cases()
+      def test_above(self, error):
+        fail_with(error)
+
+      @cases()
+      @jsu.skip_if_smem_exceeded()
+      def test_below(self, error):
+        fail_with(error)
+
+    self.assertEqual(run(Case), (2, 2, 2))
+
+  def test_on_a_class(self):
+    class Base(parameterized.TestCase):
+
+      @parameterized.parameters([None], [TRITON], [KeyError()])
+      def test(self, error):
+        fail_with(error)
+
+    @jsu.skip_if_smem_exceeded()
+    class Case(Base):
+
+      def test_own(self):
+        raise TRITON
+
+    self.assertEqual(run(Case), (1, 1, 2))
+    self.assertEqual(run(Base), (1, 2, 0))
+
+  def test_async(self):
+    class Case(unittest.IsolatedAsyncioTestCase):
+
+      @jsu.skip_if_smem_exceeded()
+      async def test_fails(self):
+        raise KeyError
+
+      @jsu.skip_if_smem_exceeded()
+      async def test_overflows(self):
+        raise TRITON
+
+    self.assertEqual(run(Case), (0, 1, 1))
+
+  def test_context_manager_skips_one_subtest(self):
+    ran = []
+
+    class Case(unittest.TestCase):
+
+      def test(self):
+        for error in (TRITON, None):
+          with self.subTest(), jsu.skip_if_smem_exceeded():
+            fail_with(error)
+            ran.append(error)
+
+    self.assertEqual(run(Case)[1:], (0, 1))
+    self.assertEqual(ran, [None])
+
+  @parameterized.parameters(True, False)
+  def test_hypothesis_loses_only_the_example(self, below):
+    def body(size):
+      if size in (0, 10):
+        raise TRITON
+      assert size != 7, "planted bug"
+
+    given = hypothesis.given(strategies.integers(0, 10))
+    skip = jsu.skip_if_smem_exceeded()
+    test = given(skip(body)) if below else skip(given(body))
+    test = hypothesis.settings(derandomize=True, deadline=None)(test)
+    with self.assertRaisesRegex(BaseException, "planted bug"):
+      test()
+
+  def test_attributes_are_kept(self):
+    def test():
+      """Words."""
+
+    test.thread_unsafe = True
+    wrapped = jsu.skip_if_smem_exceeded()(test)
+    self.assertEqual((wrapped.__name__, wrapped.__doc__, wrapped.thread_unsafe),
+                     ("test", "Words.", True))
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,90 @@
+"""Real Pallas kernels for the tests. Each function returns (fn, args)."""
+
+import inspect
+
+import jax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import triton as pltriton
+import jax.numpy as jnp
+import numpy as np
+
+Array = jax.ShapeDtypeStruct
+
+
+def triton_call(kernel, out, *, stages=None, warps=None, **options):
+  if "backend" in inspect.signature(pl.pallas_call).parameters:
+    options["backend"] = "triton"
+  params = pltriton.CompilerParams(num_stages=stages, num_warps=warps)
+  return pl.pallas_call(kernel, out, compiler_params=params, **options)
+
+
+def matmul(block_k, *, size=128, stages=3, **options):
+  """On an L4 this needs (stages - 1) * 4 * size * block_k bytes, if large."""
+  def matmul_kernel(x_ref, y_ref, out_ref):
+    def step(i, total):
+      ks = pl.ds(i * block_k, block_k)
+      return total + jnp.dot(
+          x_ref[:, ks], y_ref[ks, :], preferred_element_type=jnp.float32)
+
+    zeros = jnp.zeros((size, size), jnp.float32)
+    out_ref[...] = jax.lax.fori_loop(0, 1024 // block_k, step, zeros)
+
+  rng = np.random.default_rng(0)
+  args = [rng.integers(-1, 2, shape).astype(np.float16)
+          for shape in ((size, 1024), (1024, size))]
+  out = Array((size, size), jnp.float32)
+  return triton_call(matmul_kernel, out, stages=stages, **options), args
+
+
+def mapped(function, shape, dtype=jnp.float32, **options):
+  """Applies `function` to one tile."""
+  def mapped_kernel(x_ref, out_ref):
+    out_ref[...] = function(x_ref[...])
+
+  x = np.ones(shape, dtype)
+  out = jax.eval_shape(function, x)
+  return triton_call(mapped_kernel, Array(out.shape, out.dtype), **options), [x]
+
+
+def mosaic_call(kernel, out, scratch=()):
+  if "out_type" in inspect.signature(plgpu.kernel).parameters:
+    return plgpu.kernel(kernel, out_type=out, scratch_types=scratch)
+  return plgpu.kernel(kernel, out_shape=out, scratch_shapes=scratch)
+
+
+def mosaic_scratch(rows):
+  """Needs 512 bytes a row, if `rows` is even."""
+  def scratch_kernel(x_ref, out_ref, smem):
+    smem[rows - 1] = x_ref[...]
+    out_ref[...] = smem[rows - 1] + 1
+
+  x = np.arange(128, dtype=np.float32)
+  scratch = [plgpu.SMEM((rows, 128), jnp.float32)]
+  return mosaic_call(scratch_kernel, Array(x.shape, x.dtype), scratch), [x]
+
+
+def mosaic_copy(rows):
+  """An asynchronous copy, which the interpreter cannot run."""
+  def copy_kernel(x_ref, out_ref, smem, barrier):
+    plgpu.copy_gmem_to_smem(x_ref, smem, barrier)
+    plgpu.barrier_wait(barrier)
+    out_ref[...] = smem[0]
+
+  x = np.ones((rows, 128), np.float32)
+  scratch = [plgpu.SMEM(x.shape, jnp.float32), plgpu.Barrier()]
+  return mosaic_call(copy_kernel, Array((128,), jnp.float32), scratch), [x]
+
+
+def mosaic_wgmma(k):
+  """A matrix product that only Hopper has the instruction for."""
+  def wgmma_kernel(x_ref, out_ref, lhs, rhs, acc):
+    plgpu.wgmma(acc, lhs, rhs)
+    out_ref[...] = acc[...]
+
+  transforms = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
+  scratch = [plgpu.SMEM((64, k), jnp.float16, transforms=transforms),
+             plgpu.SMEM((k, 64), jnp.float16, transforms=transforms),
+             plgpu.ACC((64, 64), jnp.float32)]
+  fn = mosaic_call(wgmma_kernel, Array((64, 64), jnp.float32), scratch)
+  return fn, [np.ones(128, np.float32)]

@@ -1,0 +1,181 @@
+"""Tests of real kernels under a simulated device."""
+
+import concurrent.futures
+import threading
+import unittest
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import jax.numpy as jnp
+import kernels
+import numpy as np
+import support
+
+import jax_smem_util as jsu
+
+OVERFLOW = ("^RESOURCE_EXHAUSTED: Shared memory size limit exceeded: requested"
+            " 131072, available: {}")
+ON_CPU = jax.default_backend() == "cpu"
+
+
+def check(fn, args):
+  np.testing.assert_array_equal(fn(*args), np.matmul(*args, dtype=np.float32))
+
+
+class SimulationTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.require_compiler("L4")
+
+  def overflows(self, limit=101376):
+    return self.assertRaisesRegex(
+        jax.errors.JaxRuntimeError, OVERFLOW.format(limit))
+
+  @parameterized.parameters(("L4", 101376), ("MI250", 65536))
+  def test_triton_overflows_or_runs(self, device, limit):
+    self.require_compiler(device)
+    with jsu.simulate_device(device):
+      with self.overflows(limit):
+        check(*kernels.matmul(128))
+      check(*kernels.matmul(64))
+
+  def test_mosaic_overflows(self):
+    fn, args = kernels.mosaic_scratch(256)
+    with jsu.simulate_device("RTX PRO 6000"), self.assertRaisesRegex(
+        ValueError, "^Mosaic GPU kernel exceeds available shared memory:"
+        " smem_bytes=131072 > max_smem_bytes=101376$"):
+      fn(*args)
+
+  def test_mosaic_gives_right_values_or_says_why_not(self):
+    fn, [x] = kernels.mosaic_scratch(256)
+    with jsu.simulate_device("H100"):
+      if ON_CPU and jax.__version_info__ < (0, 10):
+        self.assertRaisesRegex(unittest.SkipTest, "core_map", fn, x)
+      else:
+        np.testing.assert_array_equal(fn(x), x + 1)
+
+  @absltest.skipUnless(ON_CPU, "a GPU would run the kernel")
+  def test_uninterpretable_kernel_is_checked_then_skipped(self):
+    fn, args = kernels.mosaic_copy(256)
+    with jsu.simulate_device("H100"), self.assertRaisesRegex(
+        unittest.SkipTest, "copy_kernel fits NVIDIA H100, but cannot be interp"):
+      fn(*args)
+    with jsu.simulate_device("RTX PRO 6000"), self.assertRaises(ValueError):
+      fn(*args)
+
+  def test_broken_kernel_fails_and_is_not_skipped(self):
+    fn, args = kernels.mapped(jnp.exp, (100,))
+    with jsu.simulate_device("L4"), jsu.skip_if_smem_exceeded():
+      self.assertRaisesRegex(ValueError, "power of 2", fn, *args)
+    fn, args = kernels.mosaic_wgmma(64)
+    with jsu.simulate_device("B200"), jsu.skip_if_smem_exceeded():
+      self.assertRaisesRegex(jax.errors.JaxRuntimeError, "wgmma", fn, *args)
+
+  def test_blocks_shrink_with_no_estimate(self):
+    @jsu.simulate_device("L4")
+    @jsu.adjust_blocks_for_smem("block_k")
+    def test(block_k):
+      check(*kernels.matmul(block_k))
+      return block_k
+
+    self.assertEqual(test(256), 64)
+
+  def test_jit_cache_neither_hides_nor_leaks(self):
+    fn, args = kernels.matmul(128, interpret=ON_CPU)
+    fn = jax.jit(jax.checkpoint(fn))
+    for _ in range(2):
+      check(fn, args)
+      with jsu.simulate_device("A100"):
+        check(fn, args)
+        with jsu.simulate_device("L4"), self.overflows():
+          check(fn, args)
+
+  def test_under_shard_map_and_measure(self):
+    fn, args = kernels.matmul(128)
+    whole = jax.sharding.PartitionSpec()
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("i",))
+    fn = jax.jit(jax.shard_map(
+        fn, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False))
+    with jsu.simulate_device("L4"):
+      with self.overflows():
+        fn(*args)
+      self.assertEqual(jsu.measure(fn, *args).bytes, 131072)
+      self.assertEqual(jsu.measure(fn, *args, device="H100").bytes, 196608)
+
+  def test_threads_keep_their_own_devices(self):
+    fn, args = kernels.matmul(128)
+    fn, together = jax.jit(fn), threading.Barrier(4)
+
+    def fits(device):
+      with jsu.simulate_device(device):
+        together.wait(60)
+        try:
+          check(fn, args)
+        except jax.errors.JaxRuntimeError:
+          return False
+      return True
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+      self.assertEqual(list(pool.map(fits, ["L4", "A100"] * 2)),
+                       [False, True] * 2)
+
+  def test_variable_reaches_every_thread_past_the_persistent_cache(self):
+    script = """
+        import concurrent.futures, kernels, jax_smem_util
+        fn, args = kernels.matmul(128, interpret=True)
+        concurrent.futures.ThreadPoolExecutor().submit(fn, *args).result()
+        """
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(self.folder / "xla"),
+             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    self.script(script, **cache)
+    self.assertNotEmpty(list((self.folder / "xla").iterdir()))
+    result = self.script(script, status=1, JAX_SMEM_DEVICE="L4", **cache)
+    self.assertIn("requested 131072, available: 101376", result.stderr)
+
+
+class IdleTest(support.TestCase):
+
+  def test_import_and_decorators_start_nothing(self):
+    self.script("""
+        import sys, jax_smem_util as jsu
+        for decorator in (
+            jsu.skip_if_device_kind_matches("L4"), jsu.simulate_device("L4"),
+            jsu.skip_if_errors(error_patterns="x"),
+            jsu.skip_if_smem_exceeded(estimate=lambda a: a),
+            jsu.adjust_blocks_for_smem("a", estimate=lambda a: a)):
+          decorator(lambda a: None)
+        loaded = {"jax", "jaxlib", "pytest", "hypothesis"} & sys.modules.keys()
+        assert not loaded, loaded
+        """)
+
+  def test_measuring_patches_nothing(self):
+    self.require_compiler("L4")
+    self.script("""
+        import kernels, jax_smem_util as jsu
+        from jax._src.interpreters import mlir
+        before = dict(mlir._lowerings)
+        same = lambda: all(mlir._lowerings[p] is r for p, r in before.items())
+        fn, args = kernels.matmul(64)
+        jsu.measure(fn, *args, device="L4")
+        assert same()
+        with jsu.simulate_device("L4"):
+          assert not same()
+        """)
+
+  def test_without_a_compiler_the_user_is_told_once(self):
+    result = self.script("""
+        import kernels, jax_smem_util as jsu
+        fn, args = kernels.matmul(128)
+        for device in ("L4", "A10"):
+          with jsu.simulate_device(device):
+            assert jsu.estimate.dot(m=128, n=128, k=128, dtype="f16") == 65536
+            assert fn(*args).shape == (128, 128)
+        """, PYTHONPATH=self.hide_compilers())
+    self.assertEqual(result.stderr.count("kernels unchecked"), 1)
+    self.assertIn("Install the [cuda] extra", result.stderr)
+
+
+if __name__ == "__main__":
+  absltest.main()

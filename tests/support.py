@@ -1,0 +1,68 @@
+"""Helpers that the outer layer's tests share."""
+
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+from absl.testing import parameterized
+
+import jax_smem_util as jsu
+from jax_smem_util import simulation
+
+ROOT = pathlib.Path(__file__).parent.parent
+
+
+class TestCase(parameterized.TestCase):
+  """Gives each test a folder, and runs Python in it."""
+
+  def setUp(self):
+    super().setUp()
+    self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+
+  def require_compiler(self, device):
+    if cause := simulation.why_unchecked(jsu.get_device(device)):
+      self.skipTest(cause)
+
+  def write(self, name, text):
+    path = self.folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text))
+    return path
+
+  def python(self, *args, status=0, **variables):
+    """Runs a new process on the CPU, free of this one's test runner."""
+    inherited = {
+        name: value for name, value in os.environ.items()
+        if not name.startswith(
+            ("TEST", "PYTEST", "XML_", "JAX_SMEM_DEVICE", "JAX_SMEM_REPORT"))}
+    path = [pathlib.Path(jsu.__file__).parent.parent, ROOT / "tests",
+            *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    result = subprocess.run(
+        [sys.executable, *map(str, args)], cwd=self.folder, text=True,
+        capture_output=True, timeout=600, env=inherited | {
+            "JAX_PLATFORMS": "cpu",
+            "PYTHONPATH": os.pathsep.join(map(str, path))} | variables)
+    self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+    return result
+
+  def script(self, text, **options):
+    return self.python(self.write("script.py", text), **options)
+
+  def pytest(self, *args, **options):
+    return self.python(
+        "-m", "pytest", "-p", "jax_smem_util.pytest_plugin", "-q", *args,
+        **options)
+
+  def read_record(self, name="record.jsonl"):
+    lines = (self.folder / name).read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+  def hide_compilers(self):
+    """Returns a PYTHONPATH under which JAX's GPU plugins cannot be found."""
+    self.write("hidden/jax_plugins/__init__.py", "")
+    return os.pathsep.join([str(self.folder / "hidden"), *sys.path,
+                            str(pathlib.Path(jsu.__file__).parent.parent)])
