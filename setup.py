@@ -4,6 +4,8 @@ import pathlib
 
 import setuptools
 
+PLUGIN = "jax_smem_util.pytest_plugin"
+
 setuptools.setup(
     name="jax_smem_util",
     version="0.1.0",
@@ -27,7 +29,6 @@ setuptools.setup(
         "rocm": ["jax[rocm7-local]>=0.10.2", "jax-rocm7-pjrt>=0.10.2"],
         "test": ["hypothesis", "pytest>=8", "pytest-xdist"],
     },
-    entry_points={
-        "pytest11": ["jax_smem_util.pytest_plugin = jax_smem_util.pytest_plugin"]
-    },
+    # Named as its module, so that `pytest -p` does not load it twice.
+    entry_points={"pytest11": [f"{PLUGIN} = {PLUGIN}"]},
 )

@@ -1,4 +1,4 @@
-"""A kernel that no formula covers, with blocks fitted by the compiler itself."""
+"""A kernel that no formula covers, with blocks fitted by the compiler."""
 
 import functools
 

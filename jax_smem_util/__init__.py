@@ -1,4 +1,4 @@
-"""Pallas GPU tests that pass, shrink or skip on GPUs with less shared memory."""
+"""Pallas tests that pass, shrink or skip on GPUs with less shared memory."""
 
 from jax_smem_util import estimate
 from jax_smem_util import record as _record

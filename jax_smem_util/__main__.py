@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import pathlib
+import re
 import runpy
 import sys
 import textwrap
@@ -23,7 +24,8 @@ from jax_smem_util import upstream
 def _devices(args: argparse.Namespace) -> int:
   table = [["arch", "bytes a block", "products"]]
   for arch, limit in gpus.LIMITS.items():
-    names = [kind.removeprefix("NVIDIA ").removeprefix("AMD ").replace(" ", "\0")
+    # A NUL stands for each space that a line must not break at.
+    names = [re.sub("^(NVIDIA|AMD) ", "", kind).replace(" ", "\0")
              for kind, its_arch in gpus.PRODUCTS.items() if its_arch == arch]
     for i, line in enumerate(textwrap.wrap(", ".join(names), 56) or [""]):
       head = ["", ""] if i else [arch, str(limit)]
@@ -58,7 +60,7 @@ def _report(args: argparse.Namespace) -> int:
   for problem in summary.problems:
     print(f"warning: {problem}", file=sys.stderr)
   if args.max_lost is not None and summary.lost > args.max_lost:
-    print(f"error: {summary.lost} skipped, more than --max-lost={args.max_lost}",
+    print(f"error: {summary.lost} skipped, but --max-lost={args.max_lost}",
           file=sys.stderr)
     return 1
   return 2 if missing else 0
@@ -141,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
   add = command("upstream-patch", _upstream_patch,
                 "Print a patch that adds the core to a JAX tree.")
   add("tree", type=pathlib.Path, metavar="JAX_CHECKOUT")
-  add("--skips-only", action="store_true", help="leave out blocks and estimates")
+  add("--skips-only", action="store_true", help="leave out the blocks")
   return parser
 
 

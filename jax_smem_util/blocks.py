@@ -132,7 +132,7 @@ class _Search:
     self.failures: list[tuple[outcomes.Need, Blocks]] = []
 
   def __iter__(self) -> Iterator[Blocks]:
-    """Yields the candidates that may fit, best first, then raises NoFitError."""
+    """Yields those that may fit, best first, then raises NoFitError."""
     rules = self._rules
     # Need is not monotonic in block size, so no candidate can be passed over.
     for blocks in rules.candidates(self.start):
@@ -173,7 +173,7 @@ def fit_blocks(
   if not isinstance(blocks, Mapping):
     raise TypeError(f"blocks must map names to sizes, got {blocks!r}.")
   if estimate is None:
-    raise TypeError("fit_blocks runs nothing, so it needs an estimate function.")
+    raise TypeError("fit_blocks runs nothing, so it needs an estimate.")
   if twice := blocks.keys() & fixed.keys():
     raise TypeError(f"{sorted(twice)} cannot be both a block and fixed.")
   rules = _Rules(list(blocks), estimate, floor, scale, valid)

@@ -15,11 +15,12 @@ Estimates = Callable[..., Any] | Sequence[Callable[..., Any]]
 class Callback:
   """A function whose signature picks its arguments."""
 
-  def __init__(self, role: str, function: Callable[..., Any]):
+  def __init__(self, role: str, function: Any):
     if not callable(function):
       raise TypeError(f"{role} must be a function, got {function!r}.")
     self._function = function
-    self.label = f"The {role} function {getattr(function, '__name__', function)}"
+    name = getattr(function, "__name__", function)
+    self.label = f"The {role} function {name}"
     params = inspect.signature(function).parameters.values()
     self._takes_all = any(p.kind is p.VAR_KEYWORD for p in params)
     self._params = {
@@ -65,6 +66,6 @@ class Estimator:
             f" {result!r}.")
       if not 0 <= float(size) < math.inf:
         raise ValueError(f"{callback.label} returned {size} bytes.")
-      needs.append((math.ceil(size), getattr(result, "exact", False)))
+      needs.append((math.ceil(float(size)), getattr(result, "exact", False)))
     requested, exact = max(needs)
     return outcomes.Need(requested, values["device"].smem_limit, exact)

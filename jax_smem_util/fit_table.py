@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterable
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -80,7 +81,9 @@ def _fill_measured(
     fn: Any, args: list[Any], kwargs: dict[str, Any], row: Row,
     gpu: devices.Device,
 ) -> None:
-  result = measurement.measure(lambda a, k: fn(*a, **k), args, kwargs, device=gpu)
+  # Passed whole, in case one of the function's keywords is `device`.
+  result = measurement.measure(
+      lambda args, kwargs: fn(*args, **kwargs), args, kwargs, device=gpu)
   row.need, row.exact, row.fits = result.bytes, result.exact, result.fits
 
 
@@ -89,26 +92,21 @@ def _fill_known(
     gpu: devices.Device,
 ) -> None:
   need: Any = getattr(estimate, kernel)
-  row.need = need(device=gpu, **kwargs)
+  size = need(device=gpu, **kwargs)  # Also checks the sizes.
   if not estimate_only:
     from jax_smem_util import known_kernels
 
-    estimated, row.need = row.need, None
-    try:
-      row.need = known_kernels.measure(kernel, gpu, **kwargs).bytes
-    except compilers.MissingCompilerError:
-      row.need = estimated
-    else:
+    with contextlib.suppress(compilers.MissingCompilerError):
+      size = known_kernels.measure(kernel, gpu, **kwargs).bytes
       need, row.exact = functools.partial(known_kernels.measure, kernel), True
-  row.fits = row.need is not None and row.need <= row.limit
+  row.need, row.fits = size, size <= row.limit
   names, options = _KNOWN[kernel]
   fixed = {name: value for name, value in kwargs.items() if name not in names}
-  try:
+  with contextlib.suppress(blocks.NoFitError):
     row.largest_blocks = blocks.fit_blocks(
         {name: kwargs[name] for name in names},
-        functools.partial(_need_if_runnable, need), device=gpu, **options, **fixed)
-  except blocks.NoFitError:
-    pass
+        functools.partial(_need_if_runnable, need), device=gpu, **options,
+        **fixed)
 
 
 def _need_if_runnable(need: Any, **arguments: Any) -> Any:
@@ -128,8 +126,8 @@ def _check_known(kernel: str, args: list[Any], kwargs: dict[str, Any]) -> None:
     problem = (f"does not take {', '.join(unknown)}" if unknown
                else f"needs {', '.join(missing)}")
     raise ValueError(
-        f"{kernel} {problem}. Give NAME=VALUE for each of {', '.join(required)},"
-        f" and optionally {', '.join(n for n in params if n not in required)}.")
+        f"{kernel} {problem}. Its arguments, each given as NAME=VALUE, are"
+        f" {', '.join(params)}.")
   kwargs["dtype"] = estimate.as_dtype(kwargs["dtype"])
   for name, value in kwargs.items():
     if params[name].default is False and value not in (True, False):

@@ -17,8 +17,8 @@ LIMITS: dict[str, int] = {
         (227, "sm_90 sm_100 sm_103 sm_110"),
         (64, "gfx906 gfx908 gfx90a gfx942"),
         (160, "gfx950"),
-        (64, "gfx1010 gfx1012 gfx1030 gfx1031 gfx1032 gfx1034 gfx1100 gfx1101"
-             " gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201"),
+        (64, "gfx1010 gfx1012 gfx1030 gfx1031 gfx1032 gfx1034 gfx1100 gfx1101"),
+        (64, "gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201"),
     )
     for arch in archs.split()
 }

@@ -1,7 +1,7 @@
 """The five kernels that `estimate` models, as functions to measure.
 
 Each takes its estimate's arguments and returns a function and its arguments.
-`out_dtype` is the type that a result is stored as; the accumulator's by default.
+`out_dtype` is the type that a result is stored as, if not the accumulator's.
 """
 
 from collections.abc import Callable
@@ -37,12 +37,12 @@ def measure(
   return dataclasses.replace(result, kernels=result.kernels[-1:])
 
 
-def _triton_call(kernel: Any, out: _Array, **options: Any) -> Any:
+def _triton_call(kernel: Any, out: jax.ShapeDtypeStruct, **options: Any) -> Any:
   # Old releases pick the back end by this argument alone.
   has_backend = "backend" in inspect.signature(pl.pallas_call).parameters
   backend: dict[str, Any] = {"backend": "triton"} if has_backend else {}
-  return pl.pallas_call(
-      kernel, out, compiler_params=pltriton.CompilerParams(**options), **backend)
+  params = pltriton.CompilerParams(**options)
+  return pl.pallas_call(kernel, out, compiler_params=params, **backend)
 
 
 def _accumulator(dtype: Any) -> Any:

@@ -84,7 +84,8 @@ class Dot:
     """Picks the unit as Triton would."""
     size = dtype.itemsize
     if not arch.startswith("gfx"):
-      return cls(arch, _nvidia_unit(arch, m, k, size, warps), m, n, k, size, warps)
+      unit = _nvidia_unit(arch, m, k, size, warps)
+      return cls(arch, unit, m, n, k, size, warps)
     has_mfma = arch.startswith("gfx9") and arch != "gfx906"
     has_wmma = arch.startswith(("gfx11", "gfx12")) and size < 4
     too_small = min(m, n, k) < 16 or (

@@ -67,8 +67,8 @@ class Report:
       for case, same in _group(shrunk, "case").items():
         first, *others = sorted(_group(same, "test"))
         if case and len({str(e["before"]) for e in same}) > 1:
-          duplicates += [
-              ("duplicate", test, f"now the same as {first}") for test in others]
+          detail = f"now the same as {first}"
+          duplicates += [("duplicate", test, detail) for test in others]
       title = (f"{device}: {len(_group(skipped, 'test'))} skipped,"
                f" {len(_group(shrunk, 'test'))} shrunk")
       if duplicates:
@@ -88,7 +88,7 @@ def _parse(line: str) -> Entry:
     raise ValueError("not a JSON object")
   if entry.get("version", 1) != record.FORMAT_VERSION:
     raise ValueError(
-        f"format version {entry['version']!r} is unknown; upgrade jax_smem_util")
+        f"format version {entry['version']!r} needs a newer jax_smem_util")
   if entry.get("outcome") not in ("skipped", "shrunk"):
     raise ValueError("'outcome' must be 'skipped' or 'shrunk'")
   types: dict[str, Any] = {"test": str, "device": str, "case": str | None}

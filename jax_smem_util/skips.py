@@ -49,7 +49,10 @@ def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
   A string is a literal substring. A compiled `re.Pattern` is searched for.
   """
   for pattern in _check_patterns("patterns", patterns):
-    if pattern in string if isinstance(pattern, str) else pattern.search(string):
+    if isinstance(pattern, str):
+      if pattern in string:
+        return pattern
+    elif pattern.search(string):
       return pattern
   return None
 

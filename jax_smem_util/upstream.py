@@ -50,7 +50,7 @@ def make_patch(tree: pathlib.Path, *, skips_only: bool = False) -> str:
   if (tree / "tests").is_dir() and (tree / "jax" / "BUILD").exists():
     tests = {f"smem_util_{m}_test": source for m in new
              if (source := _core_tests() / f"{m}_test.py").exists()}
-    files |= {f"tests/{name}.py": port_test(source, exported)
+    files |= {f"tests/{name}.py": _port_test(source, exported)
               for name, source in tests.items()}
     if (build := read("tests/BUILD")) is not None:
       files["tests/BUILD"] = build + "".join(map(_test_target, tests))
@@ -68,7 +68,7 @@ def _public_names(modules: tuple[str, ...]) -> dict[str, str]:
   names = {"estimate": "from jax._src.smem_util import estimate"}
   names = names if "estimate" in modules else {}
   init = (_HERE / "__init__.py").read_text()
-  for module, name in re.findall(r"from jax_smem_util\.(\w+) import (\w+)", init):
+  for module, name in re.findall(r"jax_smem_util\.(\w+) import (\w+)", init):
     # The outer layer's simulate_device builds on the core's.
     module = "devices" if name == "simulate_device" else module
     if module in modules:
@@ -78,8 +78,8 @@ def _public_names(modules: tuple[str, ...]) -> dict[str, str]:
 
 def _init(public: dict[str, str]) -> str:
   imports = sorted(f"{line} as {name}\n" for name, line in public.items())
-  return (_licence() + '"""Test helpers for GPUs with little shared memory."""\n\n'
-          + "".join(imports))
+  docstring = '"""Test helpers for GPUs with little shared memory."""\n\n'
+  return _licence() + docstring + "".join(imports)
 
 
 def _add_exports(source: str, names: list[str]) -> tuple[str, list[str]]:
@@ -122,7 +122,7 @@ def _port(source: pathlib.Path) -> str:
       "from jax_smem_util import", "from jax._src.smem_util import")
 
 
-def port_test(source: pathlib.Path, exported: list[str]) -> str:
+def _port_test(source: pathlib.Path, exported: list[str]) -> str:
   """Rewrites one of the core's tests to go through JAX's test_util."""
   text = re.sub(
       r"\bjsu\.(\w+)",
@@ -138,10 +138,10 @@ def port_test(source: pathlib.Path, exported: list[str]) -> str:
 def _add_sources(build: str) -> str:
   glob = ' + glob(["smem_util/*.py"])'
   patched, count = re.subn(
-      r'(name = "test_util",\s+srcs = \[[^\]]*\])(?: \+ glob\(\["smem_util.*\))?',
-      rf"\1{glob}", build)
+      r'name = "test_util",\s+srcs = \[[^\]]*\]', rf"\g<0>{glob}",
+      build.replace(glob, ""))
   if count != 1:
-    raise ValueError("jax/_src/BUILD has no test_util target to add sources to.")
+    raise ValueError("jax/_src/BUILD has no test_util target to add files to.")
   return patched
 
 

@@ -80,7 +80,8 @@ class CommandTest(support.TestCase):
         """)
     out = self.python(
         "-m", "jax_smem_util", "fit", "mine:matmul", "f16[128,1024]",
-        "y=float16[1024, 128]", "block_k=64", "--device=L4", "--device=T4").stdout
+        "y=float16[1024, 128]", "block_k=64", "--device=L4", "--device=T4",
+    ).stdout
     self.assertRegex(out, r"NVIDIA L4 +65536 .* yes +exact")
     self.assertIn("Tesla T4 cannot run the kernel matmul_kernel", out)
 

@@ -214,23 +214,23 @@ assert state() == before
     self.assertNotIn("Traceback", result.stderr)
 
   def test_crash_is_an_error_and_the_next_kernel_is_fine(self):
-    compiler = xla.get(jsu.get_device("L4"))
     measure(kernels.matmul(16))
-    receive = compiler._receive
+    worker = xla.get(jsu.get_device("L4")).start()
+    receive = worker.receive
 
     def crash():
-      compiler._worker.send_signal(signal.SIGKILL)
+      worker.process.send_signal(signal.SIGKILL)
       return receive()
 
-    with mock.patch.object(compiler, "_receive", crash):
+    with mock.patch.object(worker, "receive", crash):
       with self.assertRaisesRegex(jsu.KernelError, "crashed with status -9"):
         measure(kernels.matmul(32))
     self.assertEqual(measure(kernels.matmul(64)).bytes, 65536)
 
   def test_interrupt_leaves_no_stale_answer(self):
-    compiler = xla.get(jsu.get_device("L4"))
     measure(kernels.matmul(16))
-    with mock.patch.object(compiler, "_receive", side_effect=KeyboardInterrupt):
+    worker = xla.get(jsu.get_device("L4")).start()
+    with mock.patch.object(worker, "receive", side_effect=KeyboardInterrupt):
       self.assertRaises(KeyboardInterrupt, measure, kernels.matmul(128))
     self.assertEqual(measure(kernels.matmul(64)).bytes, 65536)
 

@@ -55,7 +55,8 @@ class RecordTest(support.TestCase):
     self.suite = self.write("suite_test.py", SUITE)
 
   def test_entries(self):
-    self.python(self.suite, JAX_SMEM_DEVICE="L4", JAX_SMEM_REPORT="record.jsonl")
+    self.python(
+        self.suite, JAX_SMEM_DEVICE="L4", JAX_SMEM_REPORT="record.jsonl")
     skip, first, second, third = self.read_record()
     self.assertEqual(skip, {
         "version": 1, "test": "suite_test.Suite.test_overflows",
@@ -125,7 +126,7 @@ class RunnerTest(support.TestCase):
         import pytest, jax_smem_util as jsu
 
         @pytest.mark.parametrize("block", [128])
-        @jsu.adjust_blocks_for_smem("block", estimate=lambda block: block * 1024)
+        @jsu.adjust_blocks_for_smem("block", estimate=lambda block: block << 10)
         def test_shrinks(tmp_path, block):
           assert tmp_path.is_dir() and block == 64
 

@@ -60,7 +60,7 @@ class SimulationTest(support.TestCase):
   def test_uninterpretable_kernel_is_checked_then_skipped(self):
     fn, args = kernels.mosaic_copy(256)
     with jsu.simulate_device("H100"), self.assertRaisesRegex(
-        unittest.SkipTest, "copy_kernel fits NVIDIA H100, but cannot be interp"):
+        unittest.SkipTest, "copy_kernel fits NVIDIA H100, but cannot be"):
       fn(*args)
     with jsu.simulate_device("RTX PRO 6000"), self.assertRaises(ValueError):
       fn(*args)

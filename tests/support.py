@@ -21,7 +21,8 @@ class TestCase(parameterized.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+    folder = self.enter_context(tempfile.TemporaryDirectory())
+    self.folder = pathlib.Path(folder)
 
   def require_compiler(self, device):
     if cause := simulation.why_unchecked(jsu.get_device(device)):

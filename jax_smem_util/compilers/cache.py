@@ -15,20 +15,20 @@ CACHE_VARIABLE = "JAX_SMEM_CACHE_DIR"
 
 
 def writable_folder(name: str) -> pathlib.Path:
-  """Returns a folder in the cache, or in a temporary one if that is read-only."""
+  """Returns a folder in the cache, or a temporary one if that is read-only."""
   with contextlib.suppress(OSError):
     (folder := _root() / name).mkdir(parents=True, exist_ok=True)
     if os.access(folder, os.W_OK):
       return folder
-  (folder := _temporary_root() / name).mkdir(exist_ok=True)
+  (folder := _temporary_root() / name).mkdir(parents=True, exist_ok=True)
   return folder
 
 
 def load(key: str) -> Any:
   """Returns what was stored under `key`, or None."""
-  for folder in (lambda: _root() / "kernels", lambda: writable_folder("kernels")):
+  for folder in (_root() / "kernels", writable_folder("kernels")):
     with contextlib.suppress(OSError, ValueError):
-      checksum, text = (folder() / key).read_text().split(" ", 1)
+      checksum, text = (folder / key).read_text().split(" ", 1)
       if checksum == _checksum(key, text):
         return json.loads(text)
   return None

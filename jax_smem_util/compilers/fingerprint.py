@@ -17,15 +17,11 @@ from jax._src import linear_util
 import numpy as np
 
 
-class _Opaque(Exception):
-  """A value, such as a Python function, whose content cannot be read."""
-
-
 def fingerprint(value: Any) -> str | None:
   """Returns a digest of `value`, or None if it cannot be told from others."""
   try:
     return _digest(_describe(value))
-  except _Opaque:
+  except (TypeError, AttributeError, RecursionError):
     return None
 
 
@@ -41,7 +37,10 @@ def _describe(value: Any) -> str:
   if isinstance(value, (tuple, list)):
     return f"({','.join(map(_describe, value))})"
   if isinstance(value, core.ShapedArray):
-    return f"{value.dtype.name}{value.shape}{value.weak_type}{value.memory_space}"
+    dtype = _describe(value.dtype)
+    return f"{dtype}{value.shape}{value.weak_type}{value.memory_space}"
+  if isinstance(value, np.dtype):
+    return value.type.__name__
   if isinstance(value, core.Jaxpr):
     return _describe_jaxpr(value) + _describe(getattr(value, "consts", ()))
   if type(value).__name__ == "ClosedJaxpr":  # Newer releases have only Jaxpr.
@@ -68,10 +67,10 @@ def _describe(value: Any) -> str:
   if isinstance(value, core.AbstractValue):  # A ref, with its layout.
     slots = [slot for cls in type(value).__mro__
              for slot in getattr(cls, "__slots__", ()) if "__" not in slot]
-    return name + _describe(
-        [[getattr(value, slot) for slot in slots], getattr(value, "__dict__", 0)])
+    fields = [getattr(value, slot) for slot in slots]
+    return name + _describe((fields, getattr(value, "__dict__", None)))
   if callable(value) or " at 0x" in (text := repr(value)):
-    raise _Opaque
+    raise TypeError(f"What a {name} holds cannot be read.")
   return name + text
 
 

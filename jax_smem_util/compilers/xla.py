@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from typing import IO, Any
+from typing import Any
 
 import jaxlib.version
 
@@ -30,6 +30,44 @@ def _release(version: str) -> tuple[int, ...]:
   return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
+class _Worker:
+  """A running worker.py."""
+
+  def __init__(self, platform: str, plugin: pathlib.Path):
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "OPENBLAS_NUM_THREADS": "1",  # NumPy is imported but never used.
+    }
+    if platform == "rocm":
+      environment["LD_LIBRARY_PATH"] = rocm.library_path(plugin)
+    script = pathlib.Path(__file__).with_name("worker.py")
+    self._log = tempfile.TemporaryFile("a+b", buffering=0)
+    self.process: Any = subprocess.Popen(
+        [sys.executable, "-P", script, platform, plugin], env=environment,
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+    self.is_ready = False
+
+  def ask(self, *request: str) -> str:
+    self.is_ready = self.is_ready or self.receive() == "ready"
+    self._log.truncate(0)
+    pickle.dump(request, self.process.stdin)
+    self.process.stdin.flush()
+    return self.receive()
+
+  def receive(self) -> str:
+    return pickle.load(self.process.stdout)
+
+  def log(self) -> str:
+    self._log.seek(0)
+    return self._log.read(2000).decode(errors="replace").strip()
+
+  def stop(self) -> None:
+    # Leaving closes the pipes, which fails if a request is still unsent.
+    with contextlib.suppress(OSError), self._log, self.process:
+      self.process.kill()
+
+
 class Compiler:
   """One platform's plugin. Thread-safe; its worker starts on first use."""
 
@@ -38,44 +76,28 @@ class Compiler:
     # Everything on the compiler's side that a figure depends on.
     self.identity = (plugin.parent.name, version, plugin.stat().st_size,
                      os.environ.get("XLA_FLAGS"))
-    self._forget_worker()
+    self._lock = threading.RLock()
+    self._worker: _Worker | None = None
     atexit.register(self._stop)
-    os.register_at_fork(after_in_child=self._forget_worker)
+    os.register_at_fork(after_in_child=self._disown)
 
-  def start(self) -> None:
+  def start(self) -> _Worker:
     """Starts the worker without waiting, so that it loads while JAX lowers."""
     with self._lock:
-      if self._worker and self._worker.poll() is None:
-        return
-      self._stop()
-      environment = os.environ | {
-          "PYTHONPATH": os.pathsep.join(sys.path),
-          "TF_CPP_MIN_LOG_LEVEL": "3",
-          "OPENBLAS_NUM_THREADS": "1",  # NumPy is imported but never used.
-      }
-      if self._platform == "rocm":
-        environment["LD_LIBRARY_PATH"] = rocm.library_path(self._plugin)
-      script = pathlib.Path(__file__).with_name("worker.py")
-      self._log = tempfile.TemporaryFile("a+b", buffering=0)
-      self._worker = subprocess.Popen(
-          [sys.executable, "-P", script, self._platform, self._plugin],
-          stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log,
-          env=environment)
+      if not self._worker or self._worker.process.poll() is not None:
+        self._stop()
+        self._worker = _Worker(self._platform, self._plugin)
+      return self._worker
 
   def compile(self, target_config: str, module: str) -> tuple[str, str]:
     """Returns the compiler's error ("" for none) and what it printed."""
     with self._lock:
-      self.start()
+      worker = self.start()
       try:
-        self._ready = self._ready or bool(self._receive())
-        self._log.truncate(0)
-        pickle.dump((target_config, module), self._worker.stdin)
-        self._worker.stdin.flush()
-        return self._receive(), self._read_log()
-      except (EOFError, OSError, pickle.UnpicklingError):
-        status, log, was_ready = self._worker.wait(), self._read_log(), self._ready
-        self._stop()
-        if was_ready:
+        return worker.ask(target_config, module), worker.log()
+      except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        status, log = worker.process.wait(), worker.log()
+        if worker.is_ready:
           raise compilers.KernelError(
               f"the compiler crashed with status {status}\n{log}") from None
         raise compilers.MissingCompilerError(
@@ -85,25 +107,17 @@ class Compiler:
         self._stop()  # Or the next kernel would get this one's answer.
         raise
 
-  def _receive(self) -> str:
-    return pickle.load(self._worker.stdout)
-
-  def _read_log(self) -> str:
-    self._log.seek(0)
-    return self._log.read(2000).decode(errors="replace").strip()
-
   def _stop(self) -> None:
     if self._worker:
-      # Leaving closes the pipes, which fails if a request is still unsent.
-      with contextlib.suppress(OSError), self._log, self._worker:
-        self._worker.kill()
-    self._worker, self._ready = None, False
+      self._worker.stop()
+    self._worker = None
 
-  def _forget_worker(self) -> None:
+  def _disown(self) -> None:
+    """Leaves the worker to the process that this one was forked from."""
     self._lock = threading.RLock()
-    self._worker: Any = None
-    self._log: IO[bytes]
-    self._ready = False
+    if self._worker:
+      self._worker.process.returncode = 0  # So that it is not killed.
+    self._stop()
 
 
 _lock = threading.Lock()
@@ -140,7 +154,7 @@ def _find(platform: str) -> Compiler:
   found = []
   for folder in spec and spec.submodule_search_locations or ():
     for plugin in sorted(pathlib.Path(folder).glob(f"xla_{platform}*/*.so")):
-      version = runpy.run_path(str(plugin.with_name("version.py")))["__version__"]
+      version = runpy.run_path(f"{plugin.parent}/version.py")["__version__"]
       if _release(version) == _release(wanted):
         return Compiler(platform, plugin, version)
       found.append(f"{plugin.parent.name} {version}")

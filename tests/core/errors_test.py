@@ -63,7 +63,8 @@ class ParseTest(parameterized.TestCase):
 
   def test_cycle_of_causes_ends(self):
     first, second = KeyError(), KeyError()
-    self.assertIsNone(jsu.parse_smem_error(caused(first, caused(second, first))))
+    cycle = caused(first, caused(second, first))
+    self.assertIsNone(jsu.parse_smem_error(cycle))
 
   def test_group_needs_every_leaf(self):
     overflow = RuntimeError(XLA)

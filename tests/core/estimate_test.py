@@ -68,8 +68,8 @@ class EstimateTest(parameterized.TestCase):
   def test_spellings_of_a_type(self):
     spellings = (jnp.float16, np.dtype("<f2"), "half", "f16", "FP16", "bf16",
                  jnp.bfloat16)
-    self.assertEqual({estimate("dot", dtype=dtype, k=256) for dtype in spellings},
-                     {2 * 64 * 256 * 2})
+    needs = {estimate("dot", dtype=dtype, k=256) for dtype in spellings}
+    self.assertEqual(needs, {2 * 64 * 256 * 2})
 
   @parameterized.parameters(
       ({"dtype": "float17"}, "Unknown dtype 'float17'"),

@@ -1,0 +1,64 @@
+"""One test source, run as several GPUs would run it."""
+
+_LIBRARY = Label("//:jax_smem_util")
+_RUNNER = Label("//:jax_smem_util/__main__.py")
+
+def smem_multiplatform_test(
+        name,
+        srcs,
+        devices,
+        main = None,
+        args = [],
+        deps = [],
+        env = {},
+        tags = [],
+        **kwargs):
+    """Makes a py_test for each simulated device, and one for real hardware.
+
+    `name_l4` runs as an L4 would, on any machine, whether or not its source
+    imports jax_smem_util. `name_gpu` runs on the real GPU; leave it out with
+    `--test_tag_filters=-requires-gpu`. `name` is a suite of them all.
+
+    Args:
+      name: The suite's name, and the start of each target's.
+      srcs: The test's sources.
+      devices: The GPUs to simulate, such as ["L4", "MI250"].
+      main: The source to run. Defaults to the only one, or else to `name`.py.
+      args: The test's own arguments.
+      deps: Its dependencies, besides jax_smem_util.
+      env: Its environment variables.
+      tags: Tags for every target.
+      **kwargs: Passed on to each py_test, `shard_count` for one.
+    """
+    if type(devices) != "list" or not all(devices):
+        fail('devices must be a list of names, like ["L4"]; got %r.' % devices)
+    if "JAX_SMEM_DEVICE" in env:
+        fail("Name simulated devices in `devices`, not in `env`.")
+    main = main or (srcs[0] if len(srcs) == 1 else name + ".py")
+    if not [dep for dep in deps if Label("@//" + native.package_name()).relative(dep) == _LIBRARY]:
+        deps = deps + [_LIBRARY]
+
+    tests = {name + "_gpu": None}
+    for device in devices:
+        suffix = "".join([c if c.isalnum() else "_" for c in device.lower().elems()])
+        if name + "_" + suffix in tests:
+            fail("devices has %r twice, or two names too much alike." % device)
+        tests[name + "_" + suffix] = device
+
+    for test, device in tests.items():
+        native.py_test(
+            name = test,
+            srcs = srcs + [_RUNNER],
+            main = _RUNNER,
+            args = ["run", "$(rootpath %s)" % main] + args,
+            deps = deps,
+            env = dict(env, JAX_SMEM_DEVICE = device or ""),
+            tags = tags + ([] if device else ["requires-gpu"]),
+            **kwargs
+        )
+    native.test_suite(
+        name = name,
+        tags = ["manual"],
+        tests = tests.keys(),
+        visibility = kwargs.get("visibility"),
+    )

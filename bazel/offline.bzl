@@ -1,0 +1,41 @@
+"""Lets a workspace of Python alone build with no network.
+
+Bazel 6 downloads its Java, C++ and coverage tools just to resolve toolchains,
+though py_library and py_test are built in and use none of them. Do not call
+this from a workspace that needs the real ones.
+"""
+
+def _forward(*rules):
+    return "".join([
+        "def {0}(**kwargs):\n    native.{0}(**kwargs)\n".format(rule)
+        for rule in rules
+    ])
+
+_REPOSITORIES = {
+    "remote_coverage_tools": {
+        "BUILD": "\n".join([
+            'filegroup(name = "%s", visibility = ["//visibility:public"])' % name
+            for name in ("coverage_report_generator", "lcov_merger")
+        ]),
+    },
+    "rules_cc": {
+        "cc/BUILD": "",
+        "cc/defs.bzl": _forward("cc_binary", "cc_library", "cc_toolchain", "cc_toolchain_suite"),
+    },
+    "rules_java": {
+        "java/BUILD": "",
+        "java/defs.bzl": _forward("java_binary", "java_import", "java_library", "java_runtime", "java_toolchain"),
+    },
+}
+
+def _files_impl(ctx):
+    for path, text in ctx.attr.files.items():
+        ctx.file(path, text, executable = False)
+
+_files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
+
+# buildifier: disable=unnamed-macro
+def no_downloads():
+    """Defines the repositories that Bazel would otherwise download."""
+    for name, files in _REPOSITORIES.items():
+        _files(name = name, files = files)
