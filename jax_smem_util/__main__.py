@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import json
 import os
 import pathlib
@@ -165,4 +166,6 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+  if isinstance(sys.stdout, io.TextIOWrapper):  # For an ASCII terminal.
+    sys.stdout.reconfigure(errors="backslashreplace")
   sys.exit(main())

@@ -96,8 +96,11 @@ def _fill_known(
   if not estimate_only:
     from jax_smem_util import known_kernels
 
-    with contextlib.suppress(compilers.MissingCompilerError):
+    try:
       size = known_kernels.measure(kernel, gpu, **kwargs).bytes
+    except compilers.MissingCompilerError as error:
+      print(f"  Estimating instead. {error}", file=sys.stderr)
+    else:
       need, row.exact = functools.partial(known_kernels.measure, kernel), True
   row.need, row.fits = size, size <= row.limit
   names, options = _KNOWN[kernel]

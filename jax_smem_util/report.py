@@ -88,7 +88,8 @@ def _parse(line: str) -> Entry:
     raise ValueError("not a JSON object")
   if entry.get("version", 1) != record.FORMAT_VERSION:
     raise ValueError(
-        f"format version {entry['version']!r} needs a newer jax_smem_util")
+        f"format version {entry['version']!r} is not the number"
+        f" {record.FORMAT_VERSION}; a newer jax_smem_util may read it")
   if entry.get("outcome") not in ("skipped", "shrunk"):
     raise ValueError("'outcome' must be 'skipped' or 'shrunk'")
   types: dict[str, Any] = {"test": str, "device": str, "case": str | None}

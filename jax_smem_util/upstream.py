@@ -128,6 +128,9 @@ def _port_test(source: pathlib.Path, exported: list[str]) -> str:
       r"\bjsu\.(\w+)",
       lambda m: f"{'jtu' if m[1] in exported else 'smem_util'}.{m[1]}",
       _port(source))
+  # Some patch the environment or the logs, which JAX's threads share.
+  text = re.sub(
+      r"(?m)^class \w+Test\(", r"@jtu.thread_unsafe_test_class()\n\g<0>", text)
   imports = "from jax._src import test_util as jtu"
   if re.search(r"(?<!\.)\bsmem_util\.", text):
     imports = f"from jax._src import smem_util\n{imports}"

@@ -13,7 +13,7 @@ from absl.testing import parameterized
 import jax_smem_util as jsu
 from jax_smem_util import simulation
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).resolve().parent.parent
 
 
 class TestCase(parameterized.TestCase):
