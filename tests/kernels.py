@@ -64,6 +64,15 @@ def mosaic_scratch(rows):
   return mosaic_call(scratch_kernel, Array(x.shape, x.dtype), scratch), [x]
 
 
+def mosaic_in_place():
+  def update(ref):
+    @pl.core_map(plgpu.Mesh())
+    def in_place_kernel():
+      ref[...] += 1
+
+  return jax.jit(pl.run_state(update)), [np.arange(128, dtype=np.float32)]
+
+
 def mosaic_copy(rows):
   """An asynchronous copy, which the interpreter cannot run."""
   def copy_kernel(x_ref, out_ref, smem, barrier):

@@ -248,6 +248,9 @@ class MissingCompilerTest(support.TestCase):
     with mock.patch("jaxlib.version.__version__", "0.9.1"):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "0.10.2 or later"):
         find("rocm")
+    with mock.patch("jaxlib.version.__version__", "0.9.2"):
+      with self.assertRaisesRegex(jsu.MissingCompilerError, "another release"):
+        find("cuda")
     with mock.patch("jaxlib.version.__version__", "9.9.9"):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "jaxlib 9.9.9"):
         find("cuda")

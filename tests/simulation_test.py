@@ -48,11 +48,14 @@ class SimulationTest(support.TestCase):
         " smem_bytes=131072 > max_smem_bytes=101376$"):
       fn(*args)
 
-  def test_mosaic_gives_right_values_or_says_why_not(self):
-    fn, [x] = kernels.mosaic_scratch(256)
+  @parameterized.parameters(
+      (lambda: kernels.mosaic_scratch(256), (0, 10, 1)),
+      (kernels.mosaic_in_place, (0, 11, 2)))
+  def test_mosaic_gives_right_values_or_says_why_not(self, program, since):
+    fn, [x] = program()
     with jsu.simulate_device("H100"):
-      if ON_CPU and jax.__version_info__ < (0, 10):
-        self.assertRaisesRegex(unittest.SkipTest, "core_map", fn, x)
+      if ON_CPU and jax.__version_info__ < since:
+        self.assertRaisesRegex(unittest.SkipTest, "would be lost", fn, x)
       else:
         np.testing.assert_array_equal(fn(x), x + 1)
 

@@ -3,12 +3,13 @@
 Importing this module patches JAX.
 """
 
+import contextlib
 import functools
+import importlib
 from typing import Any
 
 import jax
 from jax._src.interpreters import mlir
-import jax.experimental.pallas  # Registers the rules that are wrapped below.
 
 from jax_smem_util import compilers
 from jax_smem_util import devices
@@ -48,8 +49,8 @@ def _lower(
   if params["interpret"] or (not on_cpu and _real_gpu_can_run(call, device)):
     return rule(ctx, *operands, **params)
   try:
-    if params.get("mesh"):  # JAX's interpreter would drop the kernel's writes.
-      raise NotImplementedError("core_map in this release of JAX")
+    if _interpreter_drops_writes(params):
+      raise NotImplementedError("before JAX 0.11.2, its writes would be lost")
     return rule(ctx, *operands, **params | {"interpret": True})
   except Exception as error:
     # Only if a compiler accepted the kernel is any failure the interpreter's.
@@ -66,6 +67,13 @@ def _is_for_tpu(params: dict[str, Any]) -> bool:
   return "pallas.mosaic." in " ".join(
       str(type(params.get(name)))
       for name in ("interpret", "compiler_params", "mesh"))
+
+
+def _interpreter_drops_writes(params: dict[str, Any]) -> bool:
+  """Whether this is a core_map that writes in place, on a JAX that errs."""
+  has_mesh = params.get("mesh") or params.get("meshes")
+  return bool(has_mesh and params["input_output_aliases"]
+              and jax.__version_info__ < (0, 11, 2))
 
 
 def _check(call: tracing.Call, device: devices.Device) -> None:
@@ -97,6 +105,9 @@ def _real_gpu_can_run(call: tracing.Call, device: devices.Device) -> bool:
 
 def _patch() -> None:
   backends.stay_quiet()
+  importlib.import_module("jax.experimental.pallas")  # Registers the rules.
+  with contextlib.suppress(ModuleNotFoundError):  # Some releases load it late.
+    importlib.import_module("jax._src.pallas.mpmd")
   # A core_map becomes a pallas_call before it is lowered.
   for primitive, entry in list(mlir._lowerings.items()):
     if primitive.name in ("pallas_call", "mpmd_map"):

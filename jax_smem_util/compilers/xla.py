@@ -21,8 +21,9 @@ from jax_smem_util import compilers
 from jax_smem_util import devices
 from jax_smem_util.compilers import rocm
 
-# Before 0.10.2 the ROCm plugin crashes on an overflow instead of reporting it.
+# Older ROCm plugins, and this one CUDA plugin, crash on an overflow.
 _OLDEST = {"cuda": (0, 8, 0), "rocm": (0, 10, 2)}
+_CRASHES = (0, 9, 2)
 _PACKAGES = {"cuda": "jax-cuda13-plugin", "rocm": "jax-rocm7-pjrt"}
 
 
@@ -150,6 +151,10 @@ def _find(platform: str) -> Compiler:
     raise compilers.MissingCompilerError(
         f"Measuring for {platform} needs JAX {oldest} or later, not {wanted}."
         f" {advice}")
+  if _release(wanted) == _CRASHES:
+    raise compilers.MissingCompilerError(
+        f"The compiler of JAX {wanted} crashes on an overflow instead of"
+        " reporting it. Install another release of JAX.")
   spec = importlib.util.find_spec("jax_plugins")
   found = []
   for folder in spec and spec.submodule_search_locations or ():
