@@ -57,15 +57,12 @@ def compile_in_process(fn: Callable, args: tuple) -> None:
   config = triton._target_config(jsu.get_device("L4"), 1)
   gpus = topologies.get_topology_desc(
       platform="cuda", target_config=config, topology="1x1x1").devices
-  sharding = jax.sharding.NamedSharding(
-      jax.sharding.Mesh(np.array(gpus), ("x",)), jax.sharding.PartitionSpec())
-  args = jax.tree.map(lambda a: a.update(sharding=sharding), args)
-  mesh = jax.sharding.AbstractMesh(
-      (1,), ("x",),
-      abstract_device=jax.sharding.AbstractDevice("NVIDIA L4", None, "cuda"))
+  on_gpu = jax.sharding.SingleDeviceSharding(gpus[0])
+  l4 = jax.sharding.AbstractDevice("NVIDIA L4", None, "cuda")
   try:
-    with jax.sharding.use_abstract_mesh(mesh):
-      jax.jit(fn).lower(*args).compile()
+    with jax.sharding.use_abstract_mesh(
+        jax.sharding.AbstractMesh((), (), abstract_device=l4)):
+      jax.jit(fn, out_shardings=on_gpu).lower(*args).compile()
   except jax.errors.JaxRuntimeError as error:
     if not jsu.parse_smem_error(error):
       raise
@@ -92,7 +89,7 @@ def in_new_processes(name: str, cache: str | None = None) -> np.ndarray:
   return np.median(times, axis=0)
 
 
-def decorator_ratio() -> float:
+def decorator_ratio(skip: Callable) -> float:
   def by_hand() -> None:
     kind = jax.devices()[0].device_kind
     try:
@@ -102,7 +99,7 @@ def decorator_ratio() -> float:
         raise unittest.SkipTest(kind) from error
       raise
 
-  return each(jsu.skip_if_smem_exceeded("RTX")(lambda: None)) / each(by_hand)
+  return each(skip("RTX")(lambda: None)) / each(by_hand)
 
 
 def estimate_ratio() -> float:
@@ -160,7 +157,9 @@ def main() -> None:
     os.environ["JAX_SMEM_CACHE_DIR"] = cache
     row("import / importing jax and absltest",
         statistics.median(float(python("-c", IMPORTS)) for _ in range(7)))
-    row("skip decorator / try with a device look-up", decorator_ratio())
+    for skip in (jsu.skip_if_smem_exceeded, jsu.skip_if_device_kind_matches):
+      row(f"`{skip.__name__}` / a try that looks up the device",
+          decorator_ratio(skip))
     row("estimate / compiling", estimate_ratio())
     cold = in_new_processes("measure") / in_new_processes("compile")
     row("a process's first measurement / compiling in process", cold[0])

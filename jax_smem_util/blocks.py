@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import contextlib
+import functools
 import itertools
 import math
 import numbers
@@ -92,8 +93,8 @@ class _Rules:
             if size is not None or name not in self.leader_of}
 
   def check(self, names: Collection[str]) -> None:
-    for callback in self.estimator.callbacks if self.estimator else ():
-      callback.check(names)
+    if self.estimator:
+      self.estimator.check(names)
     if self.valid:
       self.valid.check(names)
 
@@ -225,7 +226,7 @@ def adjust_blocks_for_smem(
         followers.append(paths.sibling(home, name) if is_bare else name)
     return _Rules([*names, *followers], estimate, floor, scale, valid)
 
-  def make_plan(test: decorators.Test) -> decorators.Plan:
+  def wrap(test: decorators.Test) -> decorators.Test:
     parameters = decorators.Parameters(test)
     rules = rules_for(parameters.names or ())
     if parameters.names is not None:
@@ -233,10 +234,11 @@ def adjust_blocks_for_smem(
         paths.get(dict.fromkeys(parameters.names), paths.root(name))
       if not any("." in name for name in rules.names):
         rules.check([*parameters.names, "device"])
-    return lambda args, kwargs: _attempts(test, parameters, rules, args, kwargs)
+    return decorators.attempt(
+        test, functools.partial(_attempts, test, parameters, rules))
 
   rules_for(())  # Bad options fail here, before there is a test.
-  return lambda test: decorators.wrap_tests(test, make_plan, reads_args=True)
+  return lambda test: decorators.wrap_tests(test, wrap, reads_args=True)
 
 
 def _attempts(

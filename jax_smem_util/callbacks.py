@@ -53,11 +53,15 @@ class Estimator:
     functions = estimate if isinstance(estimate, (list, tuple)) else [estimate]
     if not functions:
       raise ValueError("estimate is empty. Give at least one function.")
-    self.callbacks = [Callback("estimate", f) for f in functions]
+    self._callbacks = [Callback("estimate", f) for f in functions]
+
+  def check(self, names: Collection[str]) -> None:
+    for callback in self._callbacks:
+      callback.check(names)
 
   def __call__(self, values: Mapping[str, Any]) -> outcomes.Need:
     needs = []
-    for callback in self.callbacks:
+    for callback in self._callbacks:
       result = callback(values)
       size = getattr(result, "bytes", result)
       if isinstance(size, bool) or not isinstance(size, numbers.Real):

@@ -11,10 +11,8 @@ Test = Callable[..., Any]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-# Maps one call of a test to the attempts to make: a context and arguments for
-# each. The next attempt is made only if a context swallows an exception.
+# A context to run a test in, and the arguments to give it.
 Attempt = tuple[AbstractContextManager[Any], Args, Kwargs]
-Plan = Callable[[Args, Kwargs], Iterable[Attempt]]
 
 
 def needs_parentheses(factory: T) -> T:
@@ -34,11 +32,10 @@ def needs_parentheses(factory: T) -> T:
 
 
 def wrap_tests(
-    target: Any, make_plan: Callable[[Test], Plan], *, reads_args: bool = False
+    target: Any, wrap_one: Callable[[Test], Test], *, reads_args: bool = False
 ) -> Any:
-  """Makes each test in `target` follow the plan `make_plan(test)`."""
-  wrap = functools.partial(
-      wrap_tests, make_plan=make_plan, reads_args=reads_args)
+  """Replaces each test function in `target` with `wrap_one(test)`."""
+  wrap = functools.partial(wrap_tests, wrap_one=wrap_one, reads_args=reads_args)
   if isinstance(target, type):
     if reads_args:
       raise TypeError(
@@ -55,7 +52,7 @@ def wrap_tests(
     return target
   if not callable(target):
     raise TypeError(f"Expected a test function or class, got {target!r}.")
-  return _wrap_function(target, make_plan(target))
+  return wrap_one(target)
 
 
 def _wrap_class(cls: type, wrap: Callable[[Any], Any]) -> type:
@@ -70,7 +67,41 @@ def _wrap_class(cls: type, wrap: Callable[[Any], Any]) -> type:
   return cls
 
 
-def _wrap_function(test: Test, plan: Plan) -> Test:
+def guard(
+    test: Test,
+    before: Callable[[Args, Kwargs], None] | None = None,
+    on_error: Callable[[Exception], None] = lambda error: None,
+) -> Test:
+  """Adds two chances to skip a test, which cost next to nothing if unused."""
+  @functools.wraps(test)
+  def wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if before:
+      before(args, kwargs)
+    try:
+      return test(*args, **kwargs)
+    except Exception as error:
+      on_error(error)
+      raise
+
+  @functools.wraps(test)
+  async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if before:
+      before(args, kwargs)
+    try:
+      return await test(*args, **kwargs)
+    except Exception as error:
+      on_error(error)
+      raise
+
+  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
+
+
+def attempt(
+    test: Test, plan: Callable[[Args, Kwargs], Iterable[Attempt]]
+) -> Test:
+  """Runs a test as `plan` says, again each time a context swallows an error."""
   @functools.wraps(test)
   def wrapper(*args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
@@ -86,14 +117,6 @@ def _wrap_function(test: Test, plan: Plan) -> Test:
         return await test(*new_args, **new_kwargs)
 
   return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
-
-
-class TestContext(AbstractContextManager[Any]):
-  """A reusable context manager that also decorates tests."""
-
-  def __call__(self, target: T) -> T:
-    return wrap_tests(
-        target, lambda _: lambda args, kwargs: ((self, args, kwargs),))
 
 
 class Parameters:

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import os
 import threading
-from typing import Any
+from typing import Any, TypeVar
 
 from jax_smem_util import decorators
 from jax_smem_util import gpus
 
+T = TypeVar("T")
 DEVICE_VARIABLE = "JAX_SMEM_DEVICE"
 
 
@@ -142,11 +143,15 @@ def process_device() -> Device | None:
   return None
 
 
-class Simulation(decorators.TestContext):
+class Simulation:
   """The context that `simulate_device` returns."""
 
   def __init__(self, device: DeviceLike):
     self._device = None if device is None else get_device(device)
+
+  def __call__(self, target: T) -> T:
+    return decorators.wrap_tests(target, lambda test: decorators.attempt(
+        test, lambda args, kwargs: [(self, args, kwargs)]))
 
   def __enter__(self) -> Device:
     _simulated.devices.append(get_device(self._device))

@@ -68,10 +68,10 @@ def measure(
     from jax_smem_util.compilers import tracing
     from jax_smem_util.compilers import xla
 
-  backends.start_quietly()
-  target = devices.get_device(device)
-  target.known_limit()
-  xla.get(target)  # A missing compiler is an error even if there is no kernel.
-  calls = tracing.find_calls(fn, args, kwargs, target)
-  found = [Kernel(c.name, kernels.need(c, target).bytes) for c in calls]
+  with backends.quiet():
+    target = devices.get_device(device)
+    target.known_limit()
+    xla.get(target)  # A missing compiler is an error even with no kernel.
+    calls = tracing.find_calls(fn, args, kwargs, target)
+    found = [Kernel(c.name, kernels.need(c, target).bytes) for c in calls]
   return Measurement(tuple(found), target, exact=True)

@@ -5,7 +5,7 @@ when the test runs.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-import contextlib
+import functools
 import re
 from typing import Any, TypeVar
 
@@ -48,7 +48,11 @@ def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
 
   A string is a literal substring. A compiled `re.Pattern` is searched for.
   """
-  for pattern in _check_patterns("patterns", patterns):
+  return _search(_check_patterns("patterns", patterns), string)
+
+
+def _search(patterns: Iterable[Pattern], string: str) -> Pattern | None:
+  for pattern in patterns:
     if isinstance(pattern, str):
       if pattern in string:
         return pattern
@@ -58,12 +62,12 @@ def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
 
 
 def _match_device(
-    patterns: Patterns | None, device: devices.Device
+    patterns: tuple[Pattern, ...] | None, device: devices.Device
 ) -> Pattern | None:
   if patterns is None:
     return device.kind
-  return (pattern_search(patterns, device.kind)
-          or pattern_search(patterns, device.arch or device.kind))
+  return _search(patterns, device.kind) or (
+      _search(patterns, device.arch) if device.arch else None)
 
 
 def _check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
@@ -86,21 +90,20 @@ def skip_if_device_kind_matches(
   patterns = _check_device_patterns(device_patterns)
   _check_reason(reason)
 
-  def make_plan(test: decorators.Test) -> decorators.Plan:
-    def plan(args: Any, kwargs: Any) -> list[decorators.Attempt]:
+  def wrap(test: decorators.Test) -> decorators.Test:
+    def before(args: Any, kwargs: Any) -> None:
       device = devices.get_device()
-      if _match_device(patterns, device) is not None:
+      if _match_device(patterns, device):
         why = reason or f"not supported on {device.kind}"
         outcomes.skip(
             outcomes.Outcome(device, why, test=test), every_example=True)
-      return [(contextlib.nullcontext(), args, kwargs)]
 
-    return plan
+    return decorators.guard(test, before)
 
-  return lambda target: decorators.wrap_tests(target, make_plan)
+  return lambda target: decorators.wrap_tests(target, wrap)
 
 
-class SkipOnError(contextlib.AbstractContextManager[None]):
+class SkipOnError:
   """A decorator and context manager that turns some errors into skips."""
 
   def __init__(
@@ -109,57 +112,55 @@ class SkipOnError(contextlib.AbstractContextManager[None]):
       match: Callable[[str], Any],
       explain: Callable[[Any, Pattern, devices.Device], str],
       estimator: callbacks.Estimator | None = None,
-      test: decorators.Test | None = None,
   ):
     self._patterns = _check_device_patterns(device_patterns)
     self._match = match
     self._explain = explain
     self._estimator = estimator
-    self._test = test
 
   def __call__(self, target: T) -> T:
     return decorators.wrap_tests(
-        target, self._make_plan, reads_args=self._estimator is not None)
+        target, self._wrap, reads_args=self._estimator is not None)
 
   def __enter__(self) -> None:
-    if self._estimator:
-      self._skip_if_too_large(self._estimator, {})
+    self._skip_if_too_large(None, {})
 
   def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
-    __tracebackhide__ = True
-    if error is None or not (found := errors.match_error(error, self._match)):
+    if error is not None:
+      self._skip_if_matches(None, error)
+
+  def _wrap(self, test: decorators.Test) -> decorators.Test:
+    on_error = functools.partial(self._skip_if_matches, test)
+    if not self._estimator:
+      return decorators.guard(test, on_error=on_error)
+    parameters = decorators.Parameters(test)
+    if parameters.names is not None:
+      self._estimator.check([*parameters.names, "device"])
+
+    def before(args: Any, kwargs: Any) -> None:
+      self._skip_if_too_large(test, parameters.read(args, kwargs))
+
+    return decorators.guard(test, before, on_error)
+
+  def _skip_if_too_large(self, test: Any, values: dict[str, Any]) -> None:
+    if not self._estimator:
       return
     device = devices.get_device()
-    if (pattern := _match_device(self._patterns, device)) is not None:
+    if device.smem_limit and _match_device(self._patterns, device):
+      need = self._estimator(values | {"device": device})
+      if not need.fits:
+        outcomes.skip(
+            outcomes.Outcome(device, need.explain(device), need, test))
+
+  def _skip_if_matches(self, test: Any, error: BaseException) -> None:
+    if not (found := errors.match_error(error, self._match)):
+      return
+    device = devices.get_device()
+    if pattern := _match_device(self._patterns, device):
       overflow = errors.parse_smem_error(error)
       need = outcomes.Need.of(overflow, device) if overflow else None
       reason = self._explain(found, pattern, device)
-      outcomes.skip(outcomes.Outcome(device, reason, need, self._test))
-
-  def _make_plan(self, test: decorators.Test) -> decorators.Plan:
-    guard = SkipOnError(self._patterns, self._match, self._explain, test=test)
-    if not (estimator := self._estimator):
-      return lambda args, kwargs: ((guard, args, kwargs),)
-    parameters = decorators.Parameters(test)
-    if parameters.names is not None:
-      for callback in estimator.callbacks:
-        callback.check([*parameters.names, "device"])
-
-    def plan(args: Any, kwargs: Any) -> list[decorators.Attempt]:
-      guard._skip_if_too_large(estimator, parameters.read(args, kwargs))
-      return [(guard, args, kwargs)]
-
-    return plan
-
-  def _skip_if_too_large(
-      self, estimator: callbacks.Estimator, values: dict[str, Any]
-  ) -> None:
-    device = devices.get_device()
-    if device.smem_limit and _match_device(self._patterns, device) is not None:
-      need = estimator(values | {"device": device})
-      if not need.fits:
-        outcomes.skip(
-            outcomes.Outcome(device, need.explain(device), need, self._test))
+      outcomes.skip(outcomes.Outcome(device, reason, need, test))
 
 
 @decorators.needs_parentheses
@@ -189,7 +190,7 @@ def skip_if_errors(
     return reason or f"raised {text!r} on {device.kind}"
 
   return SkipOnError(
-      device_patterns, lambda text: pattern_search(patterns, text), explain)
+      device_patterns, functools.partial(_search, patterns), explain)
 
 
 def _skip_on_overflow(

@@ -1,18 +1,21 @@
-"""Starts JAX without the tracebacks of GPU plugins that have no GPU to use.
+"""Hides the traceback that a GPU plugin with no GPU logs when JAX starts.
 
 Such a plugin is installed only for its compiler, so its failure is no news.
 """
 
+from collections.abc import Iterator
+import contextlib
 import logging
 import os
 import threading
 
-import jax
 from jax._src import hardware_utils
 from jax._src import xla_bridge
 
+_lock = threading.Lock()
 
-class IdlePluginFilter(logging.Filter):
+
+class _IdlePluginFilter(logging.Filter):
   """Drops a plugin's failure to start, unless its hardware is present."""
 
   def filter(self, record: logging.LogRecord) -> bool:
@@ -25,19 +28,18 @@ class IdlePluginFilter(logging.Filter):
 
 
 def stay_quiet() -> None:
-  """Keeps JAX quiet whenever it does start."""
-  xla_bridge.logger.addFilter(IdlePluginFilter())
-
-
-_lock = threading.Lock()
-
-
-def start_quietly() -> None:
-  """Starts JAX's back ends now, as tracing would."""
   with _lock:
-    if not xla_bridge.backends_are_initialized():
-      xla_bridge.logger.addFilter(quiet := IdlePluginFilter())
-      try:
-        jax.devices()
-      finally:
-        xla_bridge.logger.removeFilter(quiet)
+    xla_bridge.logger.addFilter(_IdlePluginFilter())
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+  # The list is replaced, not changed, as another thread may be going over it.
+  logger, ours = xla_bridge.logger, _IdlePluginFilter()
+  with _lock:
+    logger.filters = [*logger.filters, ours]
+  try:
+    yield
+  finally:
+    with _lock:
+      logger.filters = [f for f in logger.filters if f is not ours]

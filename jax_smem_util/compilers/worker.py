@@ -19,7 +19,7 @@ def serve(platform: str, plugin: str) -> None:
   from jaxlib import xla_client
   from jaxlib.mlir import ir
   from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-  from jaxlib.mlir.dialects import stablehlo
+  from jaxlib.mlir._mlir_libs import _stablehlo
 
   dialects = ir.DialectRegistry()
   _jax_mlir_ext.register_dialects(dialects)
@@ -32,7 +32,7 @@ def serve(platform: str, plugin: str) -> None:
     )._make_compile_only_devices()
     with ir.Context() as context:
       context.append_dialect_registry(dialects)
-      stablehlo.register_dialect(context)
+      _stablehlo.register_dialect(context)
       try:
         devices[0].client.compile(
             ir.Module.parse(module), xla_client.DeviceList(tuple(devices)))
