@@ -43,7 +43,10 @@ def check_size(name: str, size: Any) -> int:
 
 
 def format_blocks(blocks: Mapping[str, int]) -> str:
-  return ", ".join(f"{name}={size}" for name, size in blocks.items())
+  """Lists blocks, by the last parts of their names if those differ."""
+  short = {paths.leaf(name): size for name, size in blocks.items()}
+  shown = short if len(short) == len(blocks) else blocks
+  return ", ".join(f"{name}={size}" for name, size in shown.items())
 
 
 def _resolve(option: str, name: str, names: Collection[str]) -> str:

@@ -21,7 +21,7 @@ def needs_parentheses(factory: T) -> T:
 
   @functools.wraps(function)
   def checked(*args: Any, **kwargs: Any) -> Any:
-    if args and callable(args[0]):
+    if args and hasattr(args[0], "__name__"):  # A test, or a class of them.
       name = function.__name__
       raise TypeError(
           f"{name} was given {args[0]!r} as its first argument. Add"

@@ -80,9 +80,9 @@ def _default_jax_device() -> Any:
   import jax  # Late, so that a test can still configure JAX after importing us.
 
   default = jax.config.jax_default_device
-  if default is None or isinstance(default, str):
-    return jax.devices(default)[0]
-  return default
+  if default is None:
+    return jax.devices()[0]
+  return jax.devices(default)[0] if isinstance(default, str) else default
 
 
 def _platform(arch: str) -> str:

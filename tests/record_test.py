@@ -75,6 +75,19 @@ class RecordTest(support.TestCase):
     self.assertIn("shrunk block=128 to block=64: needs 131072 B", result.stderr)
     self.assertEmpty(list(self.folder.glob("*.jsonl")))
 
+  def test_subtests_are_told_apart(self):
+    self.script("""
+        import unittest, jax_smem_util as jsu
+        class Case(unittest.TestCase):
+          def test(self):
+            for i in range(2):
+              with self.subTest(i=i), jsu.skip_if_errors(error_patterns="x"):
+                raise OSError("x")
+        unittest.main()
+        """, JAX_SMEM_REPORT="record.jsonl")
+    self.assertEqual([entry["test"] for entry in self.read_record()],
+                     ["script.Case.test (i=0)", "script.Case.test (i=1)"])
+
   def test_bazel_outputs(self):
     (outputs := self.folder / "outputs").mkdir()
     self.python(self.suite, JAX_SMEM_DEVICE="L4",

@@ -39,7 +39,8 @@ class TestCase(parameterized.TestCase):
     inherited = {
         name: value for name, value in os.environ.items()
         if not name.startswith(
-            ("TEST", "PYTEST", "XML_", "JAX_SMEM_DEVICE", "JAX_SMEM_REPORT"))}
+            ("TEST", "PYTEST", "XML_", "PYTHONSAFEPATH", "JAX_SMEM_DEVICE",
+             "JAX_SMEM_REPORT"))}
     path = [pathlib.Path(jsu.__file__).parent.parent, ROOT / "tests",
             *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     result = subprocess.run(

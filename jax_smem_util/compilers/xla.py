@@ -37,6 +37,8 @@ class _Worker:
   def __init__(self, platform: str, plugin: pathlib.Path):
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),
+        "CUDA_VISIBLE_DEVICES": "",  # A live GPU is none of its business.
+        "HIP_VISIBLE_DEVICES": "",
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "OPENBLAS_NUM_THREADS": "1",  # NumPy is imported but never used.
     }

@@ -114,7 +114,7 @@ class RealDeviceTest(absltest.TestCase):
 
   @mock.patch.dict(os.environ, JAX_SMEM_DEVICE="")
   def test_jaxs_default_device_counts(self):
-    with mock.patch.object(jax, "devices", lambda _: [fake_gpu("NVIDIA L4")]):
+    with mock.patch.object(jax, "devices", lambda: [fake_gpu("NVIDIA L4")]):
       self.assertEqual(jsu.get_device().kind, "NVIDIA L4")
     cpu = jax.devices("cpu")[0]
     with jax.default_device(cpu), mock.patch.object(jax, "devices", None):
