@@ -25,7 +25,13 @@ setuptools.setup(
     install_requires=["absl-py", "jax>=0.8.0", "jaxlib>=0.8.0", "numpy"],
     # JAX's own extras pin each plugin to jaxlib's version, which ours cannot.
     extras_require={
-        "cuda": ["jax[cuda13-local]", "jax-cuda13-plugin", "jax-cuda13-pjrt"],
+        "cuda": [
+            "jax[cuda13-local]",
+            "jax-cuda13-plugin",
+            "jax-cuda13-pjrt",
+            # Python 3.11 gets JAX 0.10, whose Mosaic GPU needs a ptxas.
+            "nvidia-cuda-nvcc>=13; python_version < '3.12'",
+        ],
         "rocm": ["jax[rocm7-local]>=0.10.2", "jax-rocm7-pjrt>=0.10.2"],
         "test": ["hypothesis", "pytest>=8", "pytest-xdist"],
     },

@@ -51,6 +51,10 @@ def _compile(call: tracing.Call, device: devices.Device) -> compilers.Figure:
   try:
     module = tracing.lower(call, device)
   except Exception as error:
+    if "No PTX compilation provider" in str(error):
+      raise compilers.MissingCompilerError(
+          f"This JAX's Mosaic GPU needs ptxas to lower {call.name}."
+          " Install nvidia-cuda-nvcc.") from None
     # Mosaic GPU stops at this machine's own limit, but names the need.
     overflow = errors.parse_smem_error(error)
     if overflow is None or overflow.requested is None:

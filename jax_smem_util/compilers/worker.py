@@ -24,6 +24,10 @@ def serve(platform: str, plugin: str) -> None:
   dialects = ir.DialectRegistry()
   _jax_mlir_ext.register_dialects(dialects)
   api = xla_client.load_pjrt_plugin_dynamically(platform, plugin)
+  # Old releases look for ptxas up front, though nothing here gets that far.
+  options = xla_client.CompileOptions()
+  options.env_option_overrides = [
+      ("xla_gpu_unsafe_fallback_to_driver_on_ptxas_not_found", True)]
 
   def compile_module(target_config: str, module: str) -> str:
     """Returns the compiler's error, or "" if there is none."""
@@ -35,7 +39,8 @@ def serve(platform: str, plugin: str) -> None:
       _stablehlo.register_dialect(context)
       try:
         devices[0].client.compile(
-            ir.Module.parse(module), xla_client.DeviceList(tuple(devices)))
+            ir.Module.parse(module), xla_client.DeviceList(tuple(devices)),
+            options)
       except RuntimeError as error:
         return str(error)
     return ""
