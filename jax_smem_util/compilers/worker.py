@@ -7,9 +7,11 @@ Usage: python -P worker.py PLATFORM PLUGIN. Requests and replies are pickles on
 the standard input and output.
 """
 
+import functools
 import os
 import pickle
 import sys
+from typing import Any
 
 
 def serve(platform: str, plugin: str) -> None:
@@ -29,18 +31,20 @@ def serve(platform: str, plugin: str) -> None:
   options.env_option_overrides = [
       ("xla_gpu_unsafe_fallback_to_driver_on_ptxas_not_found", True)]
 
+  @functools.cache  # A topology is never freed.
+  def devices_of(target_config: str) -> Any:
+    topology = xla_client.make_c_api_device_topology(
+        api, target_config=target_config, topology="1x1x1")
+    return xla_client.DeviceList(tuple(topology._make_compile_only_devices()))
+
   def compile_module(target_config: str, module: str) -> str:
     """Returns the compiler's error, or "" if there is none."""
-    devices = xla_client.make_c_api_device_topology(
-        api, target_config=target_config, topology="1x1x1"
-    )._make_compile_only_devices()
+    devices = devices_of(target_config)
     with ir.Context() as context:
       context.append_dialect_registry(dialects)
       _stablehlo.register_dialect(context)
       try:
-        devices[0].client.compile(
-            ir.Module.parse(module), xla_client.DeviceList(tuple(devices)),
-            options)
+        devices[0].client.compile(ir.Module.parse(module), devices, options)
       except RuntimeError as error:
         return str(error)
     return ""
