@@ -75,8 +75,8 @@ def programs() -> Iterator[tuple[str, known_kernels.Program]]:
           functools.partial(attention_mgpu.attention, config=config), (x, x, x))
 
 
-def launches(fn, args) -> list[tuple[str, int]]:
-  """Runs `fn`, and returns the name and shared memory of each GPU launch."""
+def launches(fn, args) -> list[tuple[str, tuple[int, int]]]:
+  """Runs `fn`; returns each launch's name, and static and dynamic bytes."""
   arrays = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), args)
   compiled = jax.jit(fn).lower(*arrays).compile(
       {"xla_gpu_enable_command_buffer": ""})
@@ -89,8 +89,8 @@ def launches(fn, args) -> list[tuple[str, int]]:
   for plane in profile.planes:
     for event in (e for line in plane.lines for e in line.events):
       details = str(dict(event.stats).get("kernel_details", ""))
-      if sizes := re.findall(r"(?:static|dynamic)_shared:(\d+)", details):
-        found.append((event.name, sum(map(int, sizes))))
+      if m := re.search(r"static_shared:(\d+) dynamic_shared:(\d+)", details):
+        found.append((event.name, (int(m[1]), int(m[2]))))
   return found
 
 
@@ -116,7 +116,8 @@ def main() -> int:
       continue
     for kernel in measured.kernels:
       sizes = [n for name, n in real if letters(kernel.name) in letters(name)]
-      same = sizes and set(sizes) == {kernel.bytes}
+      static = 1 if backend == "mosaic" else 0
+      same = set(sizes) == {(static, kernel.bytes)}
       print("equal" if same else "DIFFERENT", backend, kernel.name,
             kernel.bytes, sizes or real, flush=True)
       wrong += not same

@@ -67,6 +67,11 @@ class H100Test(parameterized.TestCase):
       with jsu.skip_if_mosaic_gpu_exceeds_shared_memory():
         run(kernels.mosaic_scratch(512))
 
+  def test_mosaic_kernel_at_the_very_limit_cannot_launch(self):
+    run(kernels.mosaic_scratch(452))
+    with self.assertRaisesRegex(jax.errors.JaxRuntimeError, "invalid argument"):
+      run(kernels.mosaic_scratch(454))
+
   def test_hbm_exhaustion_still_fails(self):
     with self.assertRaisesRegex(Exception, "RESOURCE_EXHAUSTED") as caught:
       with jsu.skip_if_smem_exceeded():

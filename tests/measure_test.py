@@ -74,6 +74,7 @@ class FigureTest(CudaTestCase):
       (lambda: kernels.mosaic_wgmma(1024), "RTX 5090", "wgmma"),
       (lambda: kernels.mosaic_copy(8), "A100", r"Hopper|cp\.async\.bulk"),
       (lambda: kernels.mapped(jnp.exp, (100,)), "L4", "power of 2"),
+      (lambda: kernels.mosaic_scratch(454), "H100", "one static byte"),
       (lambda: kernels.matmul(16), "T4", "Ampere"),
       (lambda: kernels.matmul(16, size=512), "B200", "Tensor memory"))
   def test_kernel_that_cannot_run_is_an_error(self, program, device, cause):

@@ -7,6 +7,7 @@ from jax._src.lib.mlir import ir
 
 from jax_smem_util import compilers
 from jax_smem_util import devices
+from jax_smem_util import gpus
 from jax_smem_util.compilers import tracing
 
 CUSTOM_CALL = "mosaic_gpu_v2"
@@ -50,6 +51,11 @@ def figure(
         used := re.search(pattern, code)):
       raise compilers.KernelError(
           f"it uses the instruction {used[0]}, which {device.arch} lacks")
+  if size == gpus.LIMITS.get(str(device.arch)):
+    # This passes Mosaic GPU's own check, and then fails to launch.
+    raise compilers.KernelError(
+        f"its {size} B of shared memory leave no room for the one static byte"
+        " that Mosaic GPU adds")
   return compilers.Figure(size, (
       "Mosaic GPU kernel exceeds available shared memory:"
       f" smem_bytes={size} > max_smem_bytes={device.smem_limit}"))
