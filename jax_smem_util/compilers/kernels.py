@@ -60,16 +60,15 @@ def _compile(call: tracing.Call, device: devices.Device) -> compilers.Figure:
     if overflow is None or overflow.requested is None:
       raise compilers.KernelError(str(error)) from error
     return mosaic.figure(overflow.requested, call.primitives_used(), device)
-  for op in tracing.operations(module):
-    if op.name == "stablehlo.custom_call":
-      target = op.attributes["call_target_name"].value
-      if target == triton.CUSTOM_CALL:
-        return triton.need(op, device)
-      if target == mosaic.CUSTOM_CALL:
-        return mosaic.need(op, device)
-      if "triton" in target or "mosaic" in target:
-        raise compilers.MissingCompilerError(
-            f"JAX {jax.__version__} compiles kernels through {target}, which"
-            " jax_smem_util cannot measure. Install another release of JAX.")
+  targets = {op.attributes["call_target_name"].value: op
+             for op in tracing.operations(module)
+             if op.name == "stablehlo.custom_call"}
+  for backend in (triton, mosaic):
+    if backend.CUSTOM_CALL in targets:
+      return backend.need(targets[backend.CUSTOM_CALL], device)
+  if targets:
+    raise compilers.MissingCompilerError(
+        f"JAX {jax.__version__} compiles kernels through {list(targets)}, which"
+        " jax_smem_util cannot measure. Install another release of JAX.")
   # A kernel with no output and no effect is never launched.
   return compilers.Figure(0, "")
