@@ -1,6 +1,6 @@
 """One test source, run as several GPUs would run it."""
 
-_LIBRARY = Label("//:jax_smem_util")
+_LIBRARY = Label("//bazel:library")
 _RUNNER = Label("//:jax_smem_util/__main__.py")
 
 def smem_multiplatform_test(
@@ -25,7 +25,7 @@ def smem_multiplatform_test(
       devices: The GPUs to simulate, such as ["L4", "MI250"].
       main: The source to run. Defaults to the only one, or else to `name`.py.
       args: The test's own arguments.
-      deps: Its dependencies, besides jax_smem_util.
+      deps: Its dependencies. jax_smem_util is always one.
       env: Its environment variables.
       tags: Tags for every target.
       **kwargs: Passed on to each py_test, `shard_count` for one.
@@ -35,8 +35,6 @@ def smem_multiplatform_test(
     if "JAX_SMEM_DEVICE" in env:
         fail("Name simulated devices in `devices`, not in `env`.")
     main = main or (srcs[0] if len(srcs) == 1 else name + ".py")
-    if not [dep for dep in deps if Label("@//" + native.package_name()).relative(dep) == _LIBRARY]:
-        deps = deps + [_LIBRARY]
 
     tests = {name + "_gpu": None}
     for device in devices:
@@ -51,7 +49,7 @@ def smem_multiplatform_test(
             srcs = srcs + [_RUNNER],
             main = _RUNNER,
             args = ["run", "$(rootpath %s)" % main] + args,
-            deps = deps,
+            deps = deps + [_LIBRARY],
             env = dict(env, JAX_SMEM_DEVICE = device or ""),
             tags = tags + ([] if device else ["requires-gpu"]),
             **kwargs
