@@ -26,11 +26,15 @@ def writable_folder(name: str) -> pathlib.Path:
 
 def load(key: str) -> Any:
   """Returns what was stored under `key`, or None."""
-  for folder in (_root() / "kernels", writable_folder("kernels")):
-    with contextlib.suppress(OSError, ValueError):
-      checksum, text = (folder / key).read_text().split(" ", 1)
-      if checksum == _checksum(key, text):
-        return json.loads(text)
+  return (_read(_root() / "kernels", key)
+          or _read(writable_folder("kernels"), key))
+
+
+def _read(folder: pathlib.Path, key: str) -> Any:
+  with contextlib.suppress(OSError, ValueError):
+    checksum, text = (folder / key).read_text().split(" ", 1)
+    if checksum == _checksum(key, text):
+      return json.loads(text)
   return None
 
 
