@@ -17,10 +17,9 @@ except ImportError:
   attention = None
 
 
-def random_qkv(head_dim):
+def random_qkv(head_dim, dtype):
   keys = jax.random.split(jax.random.key(0), 3)
-  return [jax.random.normal(key, (1, 256, 2, head_dim), jnp.float16)
-          for key in keys]
+  return [jax.random.normal(key, (1, 256, 2, head_dim), dtype) for key in keys]
 
 
 def mha(q, k, v, blocks, causal=False):
@@ -43,7 +42,7 @@ class AttentionTest(parameterized.TestCase):
   @jsu.adjust_blocks_for_smem(
       ("block_q", "block_k"), estimate=jsu.estimate.attention_forward, floor=32)
   def test_forward(self, block_q, block_k, head_dim, causal, dtype=jnp.float16):
-    q, k, v = (x.astype(dtype) for x in random_qkv(head_dim))
+    q, k, v = random_qkv(head_dim, dtype)
     out = mha(q, k, v, {"block_q": block_q, "block_k": block_k}, causal)
     np.testing.assert_allclose(out, reference(q, k, v, causal), atol=0.01)
 
@@ -63,7 +62,7 @@ class AttentionTest(parameterized.TestCase):
       # The backward kernel computes dq and dkv on one grid.
       valid=lambda block_q_dq, block_kv_dkv: block_q_dq == block_kv_dkv)
   def test_backward(self, head_dim, blocks, dtype=jnp.float16):
-    qkv = [x.astype(dtype) for x in random_qkv(head_dim)]
+    qkv = random_qkv(head_dim, dtype)
     grads = jax.grad(lambda qkv: mha(*qkv, blocks).sum())(qkv)
     expected = jax.grad(lambda qkv: reference(*qkv).sum())(qkv)
     for got, want in zip(grads, expected):
