@@ -1,4 +1,8 @@
-"""Real Pallas kernels for the tests. Each function returns (fn, args)."""
+"""Real Pallas kernels for the tests. Each function returns (fn, args).
+
+Nothing here may come from jax_smem_util: a test runs these kernels from a file
+that never imports it.
+"""
 
 import inspect
 
