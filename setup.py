@@ -1,22 +1,23 @@
 """Builds jax_smem_util."""
 
 import pathlib
+import re
 
 import setuptools
 
+INIT = pathlib.Path("jax_smem_util/__init__.py")
 PLUGIN = "jax_smem_util.pytest_plugin"
 
 setuptools.setup(
     name="jax_smem_util",
-    version="0.1.0",
+    version=re.findall('__version__ = "(.*)"', INIT.read_text())[0],
     description="Pallas GPU tests that fit, shrink or skip on smaller GPUs.",
     long_description=pathlib.Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=[
-        "jax_smem_util",
-        "jax_smem_util.compilers",
+        *setuptools.find_packages(include=["jax_smem_util*"]),
         "jax_smem_util.core_tests",
     ],
     # The upstream patch carries the core's tests, so a wheel must have them.

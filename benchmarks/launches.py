@@ -25,7 +25,7 @@ import kernels
 import sweep
 
 import jax_smem_util as jsu
-from jax_smem_util import known_kernels
+from jax_smem_util._src.compilers import known_kernels
 
 Array = jax.ShapeDtypeStruct
 

@@ -20,9 +20,9 @@ from jax.experimental import topologies
 import numpy as np
 
 import jax_smem_util as jsu
-from jax_smem_util import known_kernels
-from jax_smem_util.compilers import triton
-from jax_smem_util.compilers import xla
+from jax_smem_util._src.compilers import known_kernels
+from jax_smem_util._src.compilers import triton
+from jax_smem_util._src.compilers import xla
 
 CASE = dict(block_q=128, block_k=64, head_dim=128, dtype="float16")
 IMPORTS = """

@@ -1,28 +1,33 @@
 """Pallas tests that pass, shrink or skip on GPUs with less shared memory."""
 
 from jax_smem_util import estimate
-from jax_smem_util import record as _record
-from jax_smem_util import simulation as _simulation
-from jax_smem_util.blocks import NoFitError
-from jax_smem_util.blocks import adjust_blocks_for_smem
-from jax_smem_util.blocks import fit_blocks
-from jax_smem_util.compilers import KernelError
-from jax_smem_util.compilers import MissingCompilerError
-from jax_smem_util.devices import Device
-from jax_smem_util.devices import get_device
-from jax_smem_util.errors import SmemOverflow
-from jax_smem_util.errors import parse_smem_error
-from jax_smem_util.measurement import Kernel
-from jax_smem_util.measurement import Measurement
-from jax_smem_util.measurement import measure
-from jax_smem_util.simulation import simulate_device
-from jax_smem_util.skips import device_kind_matches
-from jax_smem_util.skips import pattern_search
-from jax_smem_util.skips import skip_if_device_kind_matches
-from jax_smem_util.skips import skip_if_errors
-from jax_smem_util.skips import skip_if_mosaic_gpu_exceeds_shared_memory
-from jax_smem_util.skips import skip_if_smem_exceeded
-from jax_smem_util.skips import skip_if_triton_exceeds_shared_memory
+from jax_smem_util._src import released as _released
+from jax_smem_util._src.compilers.errors import KernelError
+from jax_smem_util._src.compilers.errors import MissingCompilerError
+from jax_smem_util._src.compilers.measurement import Kernel
+from jax_smem_util._src.compilers.measurement import Measurement
+from jax_smem_util._src.compilers.measurement import measure
+from jax_smem_util._src.core.blocks import NoFitError
+from jax_smem_util._src.core.blocks import adjust_blocks_for_smem
+from jax_smem_util._src.core.blocks import fit_blocks
+from jax_smem_util._src.core.devices import Device
+from jax_smem_util._src.core.devices import get_device
+from jax_smem_util._src.core.overflows import SmemOverflow
+from jax_smem_util._src.core.overflows import parse_smem_error
+from jax_smem_util._src.core.skips import device_kind_matches
+from jax_smem_util._src.core.skips import pattern_search
+from jax_smem_util._src.core.skips import skip_if_device_kind_matches
+from jax_smem_util._src.core.skips import skip_if_errors
+from jax_smem_util._src.core.skips import (
+    skip_if_mosaic_gpu_exceeds_shared_memory,
+)
+from jax_smem_util._src.core.skips import skip_if_smem_exceeded
+from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
+from jax_smem_util._src.records import record as _record
+from jax_smem_util._src.simulation import activation as _activation
+from jax_smem_util._src.simulation.activation import simulate_device
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Device",
@@ -48,6 +53,7 @@ __all__ = [
     "skip_if_triton_exceeds_shared_memory",
 ]
 
+_released.add_old_modules()
 # Both do nothing unless their variable, JAX_SMEM_REPORT or _DEVICE, is set.
 _record.start()
-_simulation.start()
+_activation.start()

@@ -13,13 +13,13 @@ import textwrap
 from typing import Any
 import unittest
 
-from jax_smem_util import devices
-from jax_smem_util import fit_table
-from jax_smem_util import gpus
-from jax_smem_util import record
-from jax_smem_util import report
-from jax_smem_util import simulation
-from jax_smem_util import upstream
+from jax_smem_util._src.cli import fit_table
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import gpus
+from jax_smem_util._src.records import record
+from jax_smem_util._src.records import report
+from jax_smem_util._src.simulation import activation
+from jax_smem_util._src.upstream import whole_core
 
 
 def _devices(args: argparse.Namespace) -> int:
@@ -71,13 +71,13 @@ def _prepare_run(args: argparse.Namespace) -> int:
   if not os.path.isfile(args.file):
     raise ValueError(f"{args.file} is not a file.")
   if args.device is not None:
-    if cause := simulation.why_unchecked(devices.get_device(args.device)):
+    if cause := activation.why_unchecked(devices.get_device(args.device)):
       raise ValueError(f"--device={args.device} cannot check kernels. {cause}")
     os.environ[devices.DEVICE_VARIABLE] = args.device
   if args.report:
     os.environ[record.REPORT_VARIABLE] = args.report
   record.start()
-  simulation.start()
+  activation.start()
   return 0
 
 
@@ -96,7 +96,7 @@ def _run(file: str, arguments: list[str]) -> None:
 
 
 def _upstream_patch(args: argparse.Namespace) -> int:
-  patch = upstream.make_patch(args.tree, skips_only=args.skips_only)
+  patch = whole_core.make_patch(args.tree, skips_only=args.skips_only)
   sys.stdout.buffer.write(patch.encode())
   return 0
 

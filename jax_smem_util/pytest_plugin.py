@@ -8,10 +8,10 @@ from unittest import mock
 
 import pytest
 
-from jax_smem_util import devices
-from jax_smem_util import record
-from jax_smem_util import report
-from jax_smem_util import simulation
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.records import record
+from jax_smem_util._src.records import report
+from jax_smem_util._src.simulation import activation
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,12 +35,12 @@ def pytest_configure(config: pytest.Config) -> None:
     # The variables reach xdist's workers, and processes that tests start.
     if name is not None:
       device = devices.get_device(name)
-      if cause := simulation.why_unchecked(device):
+      if cause := activation.why_unchecked(device):
         raise ValueError(f"--smem-device={name} cannot check kernels. {cause}")
-      stack.callback(simulation.start)  # Last, with the variable restored.
+      stack.callback(activation.start)  # Last, with the variable restored.
       stack.enter_context(
           mock.patch.dict(os.environ, {devices.DEVICE_VARIABLE: name}))
-      simulation.start()
+      activation.start()
     if not file and not record.path():
       folder = stack.enter_context(tempfile.TemporaryDirectory())
       file = os.path.join(folder, "smem_report.jsonl")
@@ -79,5 +79,5 @@ class _Summary:
     for line in [summary.text(), *summary.problems]:
       terminalreporter.write_line(line)
     device = devices.process_device()
-    if device and (cause := simulation.why_unchecked(device)):
+    if device and (cause := activation.why_unchecked(device)):
       terminalreporter.write_line(f"Kernels went unchecked. {cause}")

@@ -11,7 +11,7 @@ import textwrap
 from absl.testing import parameterized
 
 import jax_smem_util as jsu
-from jax_smem_util import simulation
+from jax_smem_util._src.simulation import activation
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 
@@ -25,7 +25,7 @@ class TestCase(parameterized.TestCase):
     self.folder = pathlib.Path(folder)
 
   def require_compiler(self, device):
-    if cause := simulation.why_unchecked(jsu.get_device(device)):
+    if cause := activation.why_unchecked(jsu.get_device(device)):
       self.skipTest(cause)
 
   def write(self, name, text):

@@ -10,7 +10,7 @@ from absl.testing import parameterized
 import jax
 
 import jax_smem_util as jsu
-from jax_smem_util import gpus
+from jax_smem_util._src.core import gpus
 
 
 def fake_gpu(kind, **attributes):

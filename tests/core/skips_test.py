@@ -11,7 +11,7 @@ from hypothesis import strategies
 import jax
 
 import jax_smem_util as jsu
-from jax_smem_util import skips
+from jax_smem_util._src.core import skips
 
 TRITON = RuntimeError(
     "Shared memory size limit exceeded: requested 200000, available: 101376")

@@ -1,0 +1,1 @@
+"""Finds a function's kernels, and asks a compiler what each needs."""

@@ -1,0 +1,199 @@
+"""Reads and changes a test's arguments, and hands them to its estimate.
+
+A dotted name, such as "block_sizes.block_q", reaches inside an argument.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+import copy
+import dataclasses
+import functools
+import inspect
+import math
+import numbers
+from typing import Any
+
+from jax_smem_util._src.core import outcomes
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Estimates = Callable[..., Any] | Sequence[Callable[..., Any]]
+
+
+def check_size(name: str, size: Any) -> int:
+  """Returns `size` as an int, if it is a positive integer."""
+  if isinstance(size, bool) or not isinstance(size, (int, numbers.Integral)):
+    raise TypeError(f"{name} must be a positive integer, got {size!r}.")
+  if size < 1:
+    raise ValueError(f"{name} must be a positive integer, got {size}.")
+  return int(size)
+
+
+class Parameters:
+  """Reads and replaces a test's arguments by name, however they were passed."""
+
+  def __init__(self, test: Callable[..., Any]):
+    params = inspect.signature(test).parameters.values()
+    self._positional = [
+        p.name for p in params if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    self._defaults = {
+        p.name: p.default for p in params if p.default is not p.empty}
+    # None if the test takes **kwargs, so that any name may turn up.
+    self.names = (None if any(p.kind is p.VAR_KEYWORD for p in params)
+                  else [p.name for p in params])
+
+  def read(self, args: Args, kwargs: Kwargs) -> Kwargs:
+    values = self._defaults | dict(zip(self._positional, args)) | kwargs
+    values.pop("self", None)
+    return values
+
+  def replace(
+      self, args: Args, kwargs: Kwargs, changes: Kwargs
+  ) -> tuple[Args, Kwargs]:
+    rest = dict(changes)
+    head = [rest.pop(name, arg) for name, arg in zip(self._positional, args)]
+    return (*head, *args[len(head):]), kwargs | rest
+
+
+class Callback:
+  """A function whose signature picks its arguments."""
+
+  def __init__(self, role: str, function: Any):
+    if not callable(function):
+      raise TypeError(f"{role} must be a function, got {function!r}.")
+    self._function = function
+    name = getattr(function, "__name__", function)
+    self.label = f"The {role} function {name}"
+    params = inspect.signature(function).parameters.values()
+    self._takes_all = any(p.kind is p.VAR_KEYWORD for p in params)
+    self._params = {
+        p.name: p for p in params
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    self._bound = (
+        function.keywords if isinstance(function, functools.partial) else {})
+
+  def check(self, names: Collection[str]) -> None:
+    """Raises unless `names` cover the function's required arguments."""
+    missing = [name for name, p in self._params.items()
+               if p.default is p.empty and name not in names]
+    if missing:
+      raise TypeError(
+          f"{self.label} needs {missing}, but only {sorted(names)} are known."
+          " Rename an argument, or supply it with functools.partial.")
+
+  def __call__(self, values: Mapping[str, Any]) -> Any:
+    self.check(values)
+    return self._function(**{
+        name: value for name, value in values.items()
+        if (self._takes_all or name in self._params) and name not in self._bound
+    })
+
+
+class Estimator:
+  """One `estimate=` function, or several of which the largest counts."""
+
+  def __init__(self, estimate: Estimates):
+    functions = estimate if isinstance(estimate, (list, tuple)) else [estimate]
+    if not functions:
+      raise ValueError("estimate is empty. Give at least one function.")
+    self._callbacks = [Callback("estimate", f) for f in functions]
+
+  def check(self, names: Collection[str]) -> None:
+    for callback in self._callbacks:
+      callback.check(names)
+
+  def __call__(self, values: Mapping[str, Any]) -> outcomes.Need:
+    needs = []
+    for callback in self._callbacks:
+      result = callback(values)
+      size = getattr(result, "bytes", result)
+      if isinstance(size, bool) or not isinstance(size, numbers.Real):
+        raise TypeError(
+            f"{callback.label} must return bytes or a Measurement, got"
+            f" {result!r}.")
+      if not 0 <= float(size) < math.inf:
+        raise ValueError(f"{callback.label} returned {size} bytes.")
+      needs.append((math.ceil(float(size)), getattr(result, "exact", False)))
+    requested, exact = max(needs)
+    return outcomes.Need(requested, values["device"].smem_limit, exact)
+
+
+def root(path: str) -> str:
+  return path.partition(".")[0]
+
+
+def leaf(path: str) -> str:
+  return path.rpartition(".")[2]
+
+
+def sibling(path: str, name: str) -> str:
+  return path.removesuffix(leaf(path)) + name
+
+
+def get(container: Any, path: str) -> Any:
+  for name in path.split("."):
+    fields = _fields(container, path)
+    if name not in fields:
+      raise ValueError(
+          f"Unknown block {path!r}: {name!r} is not one of {list(fields)}.")
+    container = fields[name]
+  return container
+
+
+def replace(
+    values: Mapping[str, Any], changes: Mapping[str, Any]
+) -> dict[str, Any]:
+  """Returns changed copies of those `values` that `changes` reach into."""
+  changed: dict[str, Any] = {}
+  for path, value in changes.items():
+    name, _, rest = path.partition(".")
+    if rest:
+      old = changed.get(name, values[name])
+      value = _copy_with(old, replace(_fields(old, path), {rest: value}))
+    changed[name] = value
+  return changed
+
+
+def flatten(
+    values: Mapping[str, Any], changes: Mapping[str, Any]
+) -> dict[str, Any]:
+  """Applies `changes`, and adds their containers' fields under bare names."""
+  values = {**values, **replace(values, changes)}
+  fields: dict[str, Any] = {}
+  for path in changes:
+    if container := path.rpartition(".")[0]:
+      fields |= _fields(get(values, container), path)
+  merged = fields | values | {leaf(path): v for path, v in changes.items()}
+  leaves = [leaf(path) for path in changes]
+  # A name that two blocks share stands for neither.
+  return {name: v for name, v in merged.items() if leaves.count(name) < 2} | {
+      name: v for name, v in changes.items() if "." not in name}
+
+
+def _fields(container: Any, path: str) -> dict[str, Any]:
+  if dataclasses.is_dataclass(container):
+    return {field.name: getattr(container, field.name)
+            for field in dataclasses.fields(container)}
+  if hasattr(container, "_asdict"):
+    return container._asdict()
+  if isinstance(container, Mapping) or (
+      isinstance(container, (tuple, list))
+      and all(isinstance(p, (tuple, list)) and len(p) == 2 for p in container)):
+    return dict(container)
+  raise TypeError(
+      f"The block {path!r} must be inside a dict, a dataclass or a tuple of"
+      f" pairs, not {container!r}.")
+
+
+def _copy_with(container: Any, changes: dict[str, Any]) -> Any:
+  if hasattr(container, "__dataclass_fields__"):
+    return dataclasses.replace(container, **changes)
+  if hasattr(container, "_replace"):
+    return container._replace(**changes)
+  if isinstance(container, dict):
+    container = copy.copy(container)
+    container.update(changes)
+    return container
+  rebuild: Any = type(container)
+  if isinstance(container, Mapping):
+    return rebuild({**container, **changes})
+  return rebuild(type(p)((p[0], changes.get(p[0], p[1]))) for p in container)

@@ -1,0 +1,167 @@
+"""Which GPU a test runs on, and how much shared memory it has."""
+
+import dataclasses
+import functools
+import os
+import threading
+from typing import Any, TypeVar
+
+from jax_smem_util._src.core import gpus
+from jax_smem_util._src.core import wrapping
+
+T = TypeVar("T")
+DEVICE_VARIABLE = "JAX_SMEM_DEVICE"
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+  """A real or simulated device.
+
+  Attributes:
+    kind: The product's name, like `jax.Device.device_kind`.
+    platform: "cuda", "rocm", "cpu" or "tpu".
+    arch: Like "sm_89" or "gfx90a".
+    smem_limit: Bytes of shared memory a block. None off GPUs, and on a GPU
+      that neither reports its limit nor is in the table.
+  """
+
+  kind: str
+  platform: str
+  arch: str | None
+  smem_limit: int | None
+
+  def __post_init__(self) -> None:
+    if self.smem_limit is not None and not (
+        self.is_gpu and self.smem_limit > 0):
+      raise ValueError(
+          "smem_limit must be None, or positive on the platform 'cuda' or"
+          f" 'rocm'; got {self}.")
+
+  @property
+  def is_gpu(self) -> bool:
+    return self.platform in ("cuda", "rocm")
+
+  def known_limit(self) -> int:
+    """Returns `smem_limit`, or raises a ValueError that says why it is None."""
+    if self.smem_limit is None:
+      raise ValueError(
+          f"{self.kind} has no known shared memory limit. Name a GPU, as in"
+          " device='L4', or pass a Device with its smem_limit.")
+    return self.smem_limit
+
+
+# A Device, a jax.Device, a name, an architecture or None.
+DeviceLike = Any
+
+
+def get_device(device: DeviceLike = None) -> Device:
+  """Describes a device.
+
+  Args:
+    device: A `Device`, a `jax.Device`, a product name, a `device_kind` or an
+      architecture. None is the simulated device, else JAX's default device.
+  """
+  if device is None:
+    if _simulated.devices:
+      return _simulated.devices[-1]
+    device = process_device() or _default_jax_device()
+  if isinstance(device, Device):
+    return device
+  if isinstance(device, str):
+    return _from_name(device)
+  if hasattr(device, "device_kind"):
+    return _from_jax(device)
+  raise TypeError(
+      "device must be a name such as 'L4' or 'sm_89', a Device or a"
+      f" jax.Device; got {device!r}.")
+
+
+def _default_jax_device() -> Any:
+  import jax  # Late, so that a test can still configure JAX after importing us.
+
+  default = jax.config.jax_default_device
+  if default is None:
+    return jax.devices()[0]
+  return jax.devices(default)[0] if isinstance(default, str) else default
+
+
+def _platform(arch: str) -> str:
+  return "rocm" if arch.startswith("gfx") else "cuda"
+
+
+@functools.lru_cache
+def _from_name(name: str) -> Device:
+  name = name.strip()
+  if name.lower() in ("cpu", "tpu"):
+    return Device(name.lower(), name.lower(), None, None)
+  if product := gpus.find_product(name):
+    arch = gpus.PRODUCTS[product]
+    # A driver's full name is kept, since a pattern may match its details.
+    kind = name if product in name else product
+  else:
+    kind = arch = gpus.parse_arch(name) or ""
+  if arch not in gpus.LIMITS:
+    near = gpus.near_names(name) or ["NVIDIA L4", "AMD Instinct MI250"]
+    raise ValueError(
+        f"Unknown device {name!r}. Near names: {', '.join(near)}. You can also"
+        " give an architecture, such as 'sm_89' or 'gfx90a'.")
+  return Device(kind, _platform(arch), arch, gpus.LIMITS[arch])
+
+
+def _from_jax(device: Any) -> Device:
+  kind = device.device_kind
+  if device.platform not in ("gpu", "cuda", "rocm"):
+    return Device(kind, device.platform, None, None)
+  # Attributes come first: ROCm's kind can be just "AMD Radeon(TM) Graphics".
+  arch = (gpus.parse_arch(str(getattr(device, "compute_capability", "")))
+          or gpus.parse_arch(kind)
+          or gpus.PRODUCTS.get(gpus.find_product(kind) or ""))
+  if arch:
+    platform = _platform(arch)
+  else:
+    platform = "rocm" if device.platform == "rocm" or "AMD" in kind else "cuda"
+  limit = getattr(device, "shared_memory_per_block_optin", None)
+  return Device(kind, platform, arch, limit or gpus.LIMITS.get(arch or ""))
+
+
+class _Simulated(threading.local):
+
+  def __init__(self) -> None:
+    self.devices: list[Device] = []
+
+
+_simulated = _Simulated()
+
+
+def process_device() -> Device | None:
+  """Returns the device that JAX_SMEM_DEVICE names, if it is set."""
+  if name := os.environ.get(DEVICE_VARIABLE):
+    try:
+      return _from_name(name)
+    except ValueError as error:
+      raise ValueError(f"{DEVICE_VARIABLE}: {error}") from None
+  return None
+
+
+class Simulation:
+  """The context that `simulate_device` returns."""
+
+  def __init__(self, device: DeviceLike):
+    self._device = None if device is None else get_device(device)
+
+  def __call__(self, target: T) -> T:
+    return wrapping.wrap_tests(target, lambda test: wrapping.attempt(
+        test, lambda args, kwargs: [(self, args, kwargs)]))
+
+  def __enter__(self) -> Device:
+    _simulated.devices.append(get_device(self._device))
+    return _simulated.devices[-1]
+
+  def __exit__(self, *exc_info: Any) -> None:
+    _simulated.devices.pop()
+
+
+@wrapping.needs_parentheses
+def simulate_device(device: DeviceLike) -> Simulation:
+  """A context manager and decorator: this thread's device becomes `device`."""
+  return Simulation(device)

@@ -1,0 +1,81 @@
+"""Announces the coverage that a test gave up: a skip, or smaller blocks."""
+
+from collections.abc import Callable, Mapping
+import dataclasses
+import logging
+import sys
+from typing import Any, NoReturn
+import unittest
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import overflows
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+  """Bytes needed and bytes to be had, and whether a compiler said so."""
+
+  requested: int | None
+  available: int | None
+  exact: bool
+
+  @classmethod
+  def of(
+      cls, overflow: overflows.SmemOverflow, device: devices.Device
+  ) -> "Need":
+    available = overflow.available or device.smem_limit
+    return cls(overflow.requested, available, exact=True)
+
+  @property
+  def fits(self) -> bool:
+    return (self.requested is not None and self.available is not None
+            and self.requested <= self.available)
+
+  def explain(self, device: devices.Device, detail: str = "") -> str:
+    amount = "more" if self.requested is None else f"{self.requested} B of"
+    limit = "too little" if self.available is None else f"{self.available} B"
+    return (f"needs {amount} shared memory; {device.kind} has {limit}{detail}"
+            + ("" if self.exact else " [estimated]"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+  """A skip, or with `before` and `after` a shrink."""
+
+  device: devices.Device
+  reason: str
+  need: Need | None = None
+  test: Callable[..., Any] | None = None
+  before: Mapping[str, int] | None = None
+  after: Mapping[str, int] | None = None
+  arguments: Mapping[str, Any] | None = None  # What a shrunk test ran with.
+  one_example: bool = False  # Of a hypothesis test, which goes on.
+
+
+listeners: list[Callable[[Outcome], None]] = []
+
+
+class Skipped(unittest.SkipTest):
+  """A skip that the listeners have been told of."""
+
+
+def announce(outcome: Outcome) -> None:
+  level = logging.WARNING if outcome.after else logging.INFO
+  name = getattr(outcome.test, "__qualname__", "test")
+  logger.log(level, "%s: %s", name, outcome.reason)
+  for listener in listeners:
+    listener(outcome)
+
+
+def skip(outcome: Outcome, *, every_example: bool = False) -> NoReturn:
+  """Skips the running test, or under hypothesis only the running example."""
+  __tracebackhide__ = True
+  hypothesis = sys.modules.get("hypothesis")
+  if hypothesis and not every_example and (
+      hypothesis.currently_in_test_context()):
+    announce(dataclasses.replace(outcome, one_example=True))
+    hypothesis.reject()
+  announce(outcome)
+  raise Skipped(outcome.reason)

@@ -1,0 +1,243 @@
+"""Decorators that skip a test on some devices, or on some errors.
+
+Arguments are checked when a decorator is applied. The device is looked up only
+when the test runs.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+import functools
+import re
+from typing import Any, TypeVar
+
+from jax_smem_util._src.core import arguments
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import overflows
+from jax_smem_util._src.core import wrapping
+
+T = TypeVar("T")
+Pattern = str | re.Pattern[str]
+Patterns = Pattern | Sequence[Pattern]
+
+
+def _check_patterns(name: str, patterns: Any) -> tuple[Pattern, ...]:
+  is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
+  checked = tuple(patterns) if is_many else (patterns,)
+  if not checked:
+    raise ValueError(f"{name} is empty. Give at least one pattern.")
+  for pattern in checked:
+    text = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
+    if not isinstance(text, str):
+      raise TypeError(
+          f"{name} must be strings or compiled regular expressions, got"
+          f" {patterns!r}.")
+    if not text.strip():
+      raise ValueError(
+          f"{name} has the empty pattern {pattern!r}, which would match nearly"
+          " anything. Give the text to look for.")
+  return checked
+
+
+def _check_reason(reason: Any) -> None:
+  if not isinstance(reason, str | None):
+    raise TypeError(f"reason must be a string, got {reason!r}.")
+
+
+def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
+  """Returns the first pattern found in `string`, or None.
+
+  A string is a literal substring. A compiled `re.Pattern` is searched for.
+  """
+  return _search(_check_patterns("patterns", patterns), string)
+
+
+def _search(patterns: Iterable[Pattern], string: str) -> Pattern | None:
+  for pattern in patterns:
+    if isinstance(pattern, str):
+      if pattern in string:
+        return pattern
+    elif pattern.search(string):
+      return pattern
+  return None
+
+
+def _match_device(
+    patterns: tuple[Pattern, ...] | None, device: devices.Device
+) -> Pattern | None:
+  if patterns is None:
+    return device.kind
+  return _search(patterns, device.kind) or (
+      _search(patterns, device.arch) if device.arch else None)
+
+
+def _check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
+  if patterns is None:
+    return None
+  return _check_patterns("device_patterns", patterns)
+
+
+def device_kind_matches(device_patterns: Patterns | None) -> bool:
+  """Whether a pattern is in the current device's kind or architecture."""
+  patterns = _check_device_patterns(device_patterns)
+  return _match_device(patterns, devices.get_device()) is not None
+
+
+@wrapping.needs_parentheses
+def skip_if_device_kind_matches(
+    device_patterns: Patterns | None, *, reason: str | None = None
+) -> Callable[[T], T]:
+  """Skips a test, before its body runs, if `device_kind_matches`."""
+  patterns = _check_device_patterns(device_patterns)
+  _check_reason(reason)
+
+  def wrap(test: wrapping.Test) -> wrapping.Test:
+    def before(args: Any, kwargs: Any) -> None:
+      device = devices.get_device()
+      if _match_device(patterns, device):
+        why = reason or f"not supported on {device.kind}"
+        outcomes.skip(
+            outcomes.Outcome(device, why, test=test), every_example=True)
+
+    return wrapping.guard(test, before)
+
+  return lambda target: wrapping.wrap_tests(target, wrap)
+
+
+class SkipOnError:
+  """A decorator and context manager that turns some errors into skips."""
+
+  def __init__(
+      self,
+      device_patterns: Patterns | None,
+      match: Callable[[str], Any],
+      explain: Callable[[Any, Pattern, devices.Device], str],
+      estimator: arguments.Estimator | None = None,
+  ):
+    self._patterns = _check_device_patterns(device_patterns)
+    self._match = match
+    self._explain = explain
+    self._estimator = estimator
+
+  def __call__(self, target: T) -> T:
+    return wrapping.wrap_tests(
+        target, self._wrap, reads_args=self._estimator is not None)
+
+  def __enter__(self) -> None:
+    self._skip_if_too_large(None, {})
+
+  def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
+    if error is not None:
+      self._skip_if_matches(None, error)
+
+  def _wrap(self, test: wrapping.Test) -> wrapping.Test:
+    on_error = functools.partial(self._skip_if_matches, test)
+    if not self._estimator:
+      return wrapping.guard(test, on_error=on_error)
+    parameters = arguments.Parameters(test)
+    if parameters.names is not None:
+      self._estimator.check([*parameters.names, "device"])
+
+    def before(args: Any, kwargs: Any) -> None:
+      self._skip_if_too_large(test, parameters.read(args, kwargs))
+
+    return wrapping.guard(test, before, on_error)
+
+  def _skip_if_too_large(self, test: Any, values: dict[str, Any]) -> None:
+    if not self._estimator:
+      return
+    device = devices.get_device()
+    if device.smem_limit and _match_device(self._patterns, device):
+      need = self._estimator(values | {"device": device})
+      if not need.fits:
+        outcomes.skip(
+            outcomes.Outcome(device, need.explain(device), need, test))
+
+  def _skip_if_matches(self, test: Any, error: BaseException) -> None:
+    if not (found := overflows.match_error(error, self._match)):
+      return
+    device = devices.get_device()
+    if pattern := _match_device(self._patterns, device):
+      overflow = overflows.parse_smem_error(error)
+      need = outcomes.Need.of(overflow, device) if overflow else None
+      reason = self._explain(found, pattern, device)
+      outcomes.skip(outcomes.Outcome(device, reason, need, test))
+
+
+@wrapping.needs_parentheses
+def skip_if_errors(
+    *,
+    error_patterns: Patterns,
+    device_patterns: Patterns | None = None,
+    reason: str | Callable[[Any, Any], str] | None = None,
+) -> SkipOnError:
+  """Skips a test that raises a matching error on a matching device.
+
+  Args:
+    error_patterns: What to look for in the error; see `errors.match_error`.
+    device_patterns: What to look for in the device's kind or architecture.
+      None is any device.
+    reason: A string, or a function of the error pattern and the device pattern
+      that matched (the device's kind, if there are no device patterns).
+  """
+  patterns = _check_patterns("error_patterns", error_patterns)
+  if not callable(reason):
+    _check_reason(reason)
+
+  def explain(found: Pattern, pattern: Pattern, device: devices.Device) -> str:
+    if callable(reason):
+      return reason(found, pattern)
+    text = found if isinstance(found, str) else found.pattern
+    return reason or f"raised {text!r} on {device.kind}"
+
+  return SkipOnError(
+      device_patterns, functools.partial(_search, patterns), explain)
+
+
+def _skip_on_overflow(
+    device_patterns: Patterns | None,
+    accept: Callable[[overflows.SmemOverflow], bool],
+    estimator: arguments.Estimator | None = None,
+) -> SkipOnError:
+  def match(text: str) -> overflows.SmemOverflow | None:
+    overflow = overflows.parse_smem_error(text)
+    return overflow if overflow and accept(overflow) else None
+
+  def explain(
+      overflow: overflows.SmemOverflow, _: Pattern, device: devices.Device
+  ) -> str:
+    return outcomes.Need.of(overflow, device).explain(device)
+
+  return SkipOnError(device_patterns, match, explain, estimator)
+
+
+@wrapping.needs_parentheses
+def skip_if_triton_exceeds_shared_memory(
+    device_patterns: Patterns | None = None,
+) -> SkipOnError:
+  """Skips a test whose Triton kernel overflows on a matching device."""
+  return _skip_on_overflow(device_patterns, lambda o: not o.mosaic_gpu)
+
+
+@wrapping.needs_parentheses
+def skip_if_mosaic_gpu_exceeds_shared_memory(
+    device_patterns: Patterns | None = None,
+) -> SkipOnError:
+  """Skips a test whose Mosaic GPU kernel overflows on a matching device."""
+  return _skip_on_overflow(device_patterns, lambda o: o.mosaic_gpu)
+
+
+@wrapping.needs_parentheses
+def skip_if_smem_exceeded(
+    device_patterns: Patterns | None = None,
+    *,
+    estimate: arguments.Estimates | None = None,
+) -> SkipOnError:
+  """Skips a test that overflows shared memory, whichever compiler says so.
+
+  Args:
+    device_patterns: The devices to skip on. None is any device.
+    estimate: A function, or several, of `device` and the test's arguments that
+      returns bytes. If they exceed the limit, the body does not run at all.
+  """
+  estimator = None if estimate is None else arguments.Estimator(estimate)
+  return _skip_on_overflow(device_patterns, lambda _: True, estimator)

@@ -1,0 +1,119 @@
+"""Wraps a test of any shape: plain, async, parameterized or a whole class."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+import functools
+import inspect
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+Test = Callable[..., Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+# A context to run a test in, and the arguments to give it.
+Attempt = tuple[AbstractContextManager[Any], Args, Kwargs]
+
+
+def needs_parentheses(factory: T) -> T:
+  """Rejects `@factory` where `@factory(...)` was meant."""
+  function = cast(Test, factory)
+
+  @functools.wraps(function)
+  def checked(*args: Any, **kwargs: Any) -> Any:
+    if args and hasattr(args[0], "__name__"):  # A test, or a class of them.
+      name = function.__name__
+      raise TypeError(
+          f"{name} was given {args[0]!r} as its first argument. Add"
+          f" parentheses: @{name}(...), not @{name}.")
+    return function(*args, **kwargs)
+
+  return cast(T, checked)
+
+
+def wrap_tests(
+    target: Any, wrap_one: Callable[[Test], Test], *, reads_args: bool = False
+) -> Any:
+  """Replaces each test function in `target` with `wrap_one(test)`."""
+  wrap = functools.partial(wrap_tests, wrap_one=wrap_one, reads_args=reads_args)
+  if isinstance(target, type):
+    if reads_args:
+      raise TypeError(
+          "This decorator reads a test's arguments. Put it on the test methods"
+          f" of {target.__name__}, not on the class.")
+    return _wrap_class(target, wrap)
+  if isinstance(target, (staticmethod, classmethod)):
+    return type(target)(wrap(target.__func__))
+  if hasattr(target, "testcases"):  # Above absl's @parameterized.
+    target._test_method = wrap(target._test_method)
+    return target
+  if hasattr(target, "hypothesis"):  # Above @given.
+    target.hypothesis.inner_test = wrap(target.hypothesis.inner_test)
+    return target
+  if not callable(target):
+    raise TypeError(f"Expected a test function or class, got {target!r}.")
+  return wrap_one(target)
+
+
+def _wrap_class(cls: type, wrap: Callable[[Any], Any]) -> type:
+  for name in dir(cls):
+    if name.startswith("test") and inspect.isroutine(getattr(cls, name)):
+      test = inspect.getattr_static(cls, name)
+      if hasattr(test, "hypothesis") and name not in vars(cls):
+        raise TypeError(
+            f"{cls.__name__} shares the hypothesis test {name} with its base"
+            " class. Put the decorator on that test instead.")
+      setattr(cls, name, wrap(test))
+  return cls
+
+
+def guard(
+    test: Test,
+    before: Callable[[Args, Kwargs], None] | None = None,
+    on_error: Callable[[Exception], None] = lambda error: None,
+) -> Test:
+  """Adds two chances to skip a test, which cost next to nothing if unused."""
+  @functools.wraps(test)
+  def wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if before:
+      before(args, kwargs)
+    try:
+      return test(*args, **kwargs)
+    except Exception as error:
+      on_error(error)
+      raise
+
+  @functools.wraps(test)
+  async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if before:
+      before(args, kwargs)
+    try:
+      return await test(*args, **kwargs)
+    except Exception as error:
+      on_error(error)
+      raise
+
+  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
+
+
+def attempt(
+    test: Test, plan: Callable[[Args, Kwargs], Iterable[Attempt]]
+) -> Test:
+  """Runs a test as `plan` says, again each time a context swallows an error."""
+  @functools.wraps(test)
+  def wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    for context, new_args, new_kwargs in plan(args, kwargs):
+      with context:
+        return test(*new_args, **new_kwargs)
+
+  @functools.wraps(test)
+  async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    for context, new_args, new_kwargs in plan(args, kwargs):
+      with context:
+        return await test(*new_args, **new_kwargs)
+
+  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper

@@ -1,0 +1,1 @@
+"""Writes, reads and compares the record and the kernel list."""

@@ -1,0 +1,120 @@
+"""Appends each skip and shrink to a file, as one line of JSON."""
+
+import hashlib
+import json
+import os
+import pathlib
+import sys
+import traceback
+from typing import Any
+import unittest
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import overflows
+
+REPORT_VARIABLE = "JAX_SMEM_REPORT"
+FORMAT_VERSION = 1
+
+
+def path() -> pathlib.Path | None:
+  """Returns where the record goes, or None if none is asked for."""
+  name = os.environ.get(REPORT_VARIABLE)
+  if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):  # Bazel's.
+    return pathlib.Path(outputs, name or "smem_report.jsonl")
+  return pathlib.Path(name) if name else None
+
+
+def start() -> None:
+  """Starts to record. A path that cannot be written is an error now."""
+  if write not in outcomes.listeners:
+    outcomes.listeners.append(write)
+  if os.environ.get(REPORT_VARIABLE) and (file := path()):
+    _append(file, b"")
+    # A test may change directory, and so may a process that it starts.
+    os.environ[REPORT_VARIABLE] = str(file.absolute())
+
+
+def write(outcome: outcomes.Outcome) -> None:
+  if not (file := path()):
+    return
+  test = _running_test(outcome.test)
+  need = outcome.need or outcomes.Need(None, outcome.device.smem_limit, False)
+  entry: dict[str, Any] = {
+      "version": FORMAT_VERSION,
+      "test": test + (" (some examples)" if outcome.one_example else ""),
+      "device": outcome.device.kind,
+      "outcome": "shrunk" if outcome.after else "skipped",
+      "requested": need.requested,
+      "available": need.available,
+      "exact": None if need.requested is None else need.exact,
+      "reason": outcome.reason,
+  }
+  if outcome.after:
+    entry |= {"before": outcome.before, "after": outcome.after,
+              "case": _case(outcome)}
+  _append(file, json.dumps(entry, default=str).encode() + b"\n")
+
+
+def note_skip(skip: BaseException | None) -> None:
+  """Records a test's own skip, if it was raised while handling an overflow."""
+  seen = []
+  while skip and skip not in seen and not isinstance(skip, outcomes.Skipped):
+    if overflow := overflows.parse_smem_error(skip):
+      device = devices.get_device()
+      need = outcomes.Need.of(overflow, device)
+      return outcomes.announce(
+          outcomes.Outcome(device, need.explain(device), need))
+    seen.append(skip)
+    skip = skip.__context__
+
+
+def _append(file: pathlib.Path, line: bytes) -> None:
+  try:
+    # One unbuffered write in append mode stays whole beside other writers'.
+    with open(file, "a+b", buffering=0) as stream:
+      if line and stream.seekable() and stream.seek(0, os.SEEK_END):
+        stream.seek(-1, os.SEEK_END)
+        if stream.read(1) != b"\n":  # A killed run left half a line.
+          line = b"\n" + line
+      stream.write(line)
+  except OSError as error:
+    raise OSError(
+        f"Cannot write the record to {file}: {error.strerror}. Set"
+        f" {REPORT_VARIABLE} or --smem-report to a file in a writable folder."
+    ) from None
+
+
+def _running_test(function: Any) -> str:
+  """Names the running test, with its parameters."""
+  case = _running_case()
+  subtest = getattr(case, "_subtest", None)
+  if name := os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]:
+    if case is None or case._testMethodName in name:
+      return name + (subtest.id().removeprefix(case.id()) if subtest else "")
+  if case is None:
+    return getattr(function, "__qualname__", "(outside any test)")
+  name = (subtest or case).id()
+  return name.replace("__main__", pathlib.Path(sys.argv[0]).stem, 1)
+
+
+def _running_case() -> Any:
+  for frame, _ in traceback.walk_stack(None):
+    if "self" in frame.f_code.co_varnames[:1] and isinstance(
+        case := frame.f_locals.get("self"), unittest.TestCase):
+      return case
+  return None
+
+
+def _case(outcome: outcomes.Outcome) -> str:
+  """A digest that two shrunk cases share if they ran the very same test."""
+  import numpy as np
+
+  function = (getattr(outcome.test, "__module__", ""),
+              getattr(outcome.test, "__qualname__", ""))
+  if function[0] == "__main__":
+    function = (sys.argv[0], function[1])
+  with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+    text = repr((function, type(_running_case()).__qualname__,
+                 sorted((outcome.arguments or {}).items())))
+  return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Runs tests as another GPU would."""

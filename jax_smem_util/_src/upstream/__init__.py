@@ -1,0 +1,1 @@
+"""The patches for JAX."""
