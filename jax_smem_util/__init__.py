@@ -12,6 +12,7 @@ from jax_smem_util._src.core.blocks import adjust_blocks_for_smem
 from jax_smem_util._src.core.blocks import fit_blocks
 from jax_smem_util._src.core.devices import Device
 from jax_smem_util._src.core.devices import get_device
+from jax_smem_util._src.core.devices import simulate_device
 from jax_smem_util._src.core.overflows import SmemOverflow
 from jax_smem_util._src.core.overflows import parse_smem_error
 from jax_smem_util._src.core.skips import device_kind_matches
@@ -23,9 +24,7 @@ from jax_smem_util._src.core.skips import (
 )
 from jax_smem_util._src.core.skips import skip_if_smem_exceeded
 from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
-from jax_smem_util._src.records import record as _record
-from jax_smem_util._src.simulation import activation as _activation
-from jax_smem_util._src.simulation.activation import simulate_device
+from jax_smem_util._src.simulation import options as _options
 
 __version__ = "0.2.0"
 
@@ -54,6 +53,4 @@ __all__ = [
 ]
 
 _released.add_old_modules()
-# Both do nothing unless their variable, JAX_SMEM_REPORT or _DEVICE, is set.
-_record.start()
-_activation.start()
+_options.apply_variables()

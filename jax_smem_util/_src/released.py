@@ -11,7 +11,7 @@ _MOVED = {
     "devices": ["core.devices"],
     "errors": ["core.overflows"],
     "measurement": ["compilers.measurement"],
-    "simulation": ["simulation.activation"],
+    "simulation": ["simulation.activation", "core.devices"],
     "skips": ["core.skips"],
 }
 

@@ -14,6 +14,7 @@ import weakref
 import jax
 from jax._src import core
 from jax._src import linear_util
+from jax._src.lib.mlir import ir
 import numpy as np
 
 
@@ -26,12 +27,14 @@ def fingerprint(value: Any) -> str | None:
 
 
 def _digest(text: str) -> str:
-  return hashlib.sha256(text.encode()).hexdigest()
+  return _describe(text.encode(errors="backslashreplace"))
 
 
 def _describe(value: Any) -> str:
   if value is None or isinstance(value, (str, int, float, enum.Enum, type)):
     return repr(value)
+  if isinstance(value, bytes):
+    return hashlib.sha256(value).hexdigest()
   if isinstance(value, core.DebugInfo):
     return "names"
   if isinstance(value, (tuple, list)):
@@ -57,9 +60,17 @@ def _describe(value: Any) -> str:
     return _describe((value.node_data(), value.children()))
   if isinstance(value, core.Tracer):  # Its value arrives as an operand.
     return _describe(value.aval)
+  return _describe_object(value)
+
+
+def _describe_object(value: Any) -> str:
   if hasattr(value, "__array__"):
     array = np.asarray(value)
-    return f"{array.dtype}{array.shape}{_digest(array.tobytes().hex())}"
+    return f"{array.dtype}{array.shape}{_describe(array.tobytes())}"
+  if isinstance(value, ir.Module):
+    return _digest(str(value))
+  if hasattr(value, "cache_key"):  # Triton's digest of a function's sources.
+    return value.cache_key
   name = type(value).__qualname__
   if dataclasses.is_dataclass(value):
     return name + _describe(

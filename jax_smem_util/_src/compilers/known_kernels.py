@@ -31,8 +31,9 @@ def measure(
     kernel: str, device: devices.DeviceLike = None, **arguments: Any
 ) -> measurement.Measurement:
   """Measures what `estimate.<kernel>(device=device, **arguments)` estimates."""
-  fn, args = PROGRAMS[kernel](**arguments)
-  result = measurement.measure(fn, *args, device=device)
+  with jax.enable_x64(jnp.dtype(arguments["dtype"]).itemsize == 8):
+    fn, args = PROGRAMS[kernel](**arguments)
+    result = measurement.measure(fn, *args, device=device)
   # The last one, since a backward pass comes after its forward pass.
   return dataclasses.replace(result, kernels=result.kernels[-1:])
 

@@ -1,19 +1,23 @@
-"""The exact shared memory of any Pallas function on any GPU, with no GPU."""
+"""The exact shared memory of any function's kernels, on any GPU."""
 
 from collections.abc import Callable
 import dataclasses
+import logging
 from typing import Any
 
 from jax_smem_util._src.compilers import errors
 from jax_smem_util._src.core import devices
 
+logger = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-  """One kernel's name and its bytes of shared memory a block."""
+  """One kernel's name, its bytes of shared memory, and its "path:line"."""
 
   name: str
   bytes: int
+  source: str = dataclasses.field(default="", compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +51,11 @@ def measure(
     device: devices.DeviceLike = None,
     **kwargs: Any,
 ) -> Measurement:
-  """Compiles each Pallas kernel in `fn(*args, **kwargs)`. Nothing runs.
+  """Compiles each kernel in `fn(*args, **kwargs)`. Nothing runs.
+
+  >>> x = jax.ShapeDtypeStruct((64, 64), "float32")
+  >>> measure(transpose, x, device="L4").bytes  # A function with a kernel.
+  16384
 
   Args:
     fn: Any function that JAX can trace.
@@ -63,15 +71,21 @@ def measure(
   if not callable(fn):
     raise TypeError(f"measure needs a function to trace, got {fn!r}.")
   with errors.supported_jax():
+    from jax_smem_util._src.compilers import finding
     from jax_smem_util._src.compilers import kernels
-    from jax_smem_util._src.compilers import plugin_logs
-    from jax_smem_util._src.compilers import tracing
+    from jax_smem_util._src.compilers import posing
     from jax_smem_util._src.compilers import xla
 
-  with plugin_logs.quiet():
-    target = devices.get_device(device)
-    target.known_limit()
-    xla.get(target)  # A missing compiler is an error even with no kernel.
-    calls = tracing.find_calls(fn, args, kwargs, target)
-    found = [Kernel(c.name, kernels.need(c, target).bytes) for c in calls]
-  return Measurement(tuple(found), target, exact=True)
+  if device is None:
+    with posing.pose(None, "trace"):  # So that JAX starts quietly.
+      device = devices.get_device()
+  target = devices.get_device(device)
+  target.known_limit()
+  xla.get(target)  # A missing compiler is an error even with no kernel.
+  found = tuple(Kernel(figure.name, figure.bytes, call.source)
+                for call in finding.in_function(fn, args, kwargs, target)
+                for figure in kernels.need(call, target))
+  if not found:
+    logger.warning("%s has no kernel on %s, so nothing was measured.",
+                   getattr(fn, "__name__", "The function"), target.kind)
+  return Measurement(found, target, exact=True)

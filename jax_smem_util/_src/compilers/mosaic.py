@@ -1,16 +1,18 @@
 """A Mosaic GPU kernel's need, which is settled once it is lowered."""
 
 import re
+import sys
 from typing import Any
 
 from jax._src.lib.mlir import ir
 
 from jax_smem_util._src.compilers import errors
-from jax_smem_util._src.compilers import tracing
+from jax_smem_util._src.compilers import finding
+from jax_smem_util._src.compilers import lowering
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 
-CUSTOM_CALL = "mosaic_gpu_v2"
+CUSTOM_CALLS = ("mosaic_gpu_v2",)
 
 # Mosaic GPU lowers instructions that the target lacks without complaint. These
 # are the compute capabilities that have them, as in NVIDIA's PTX manual.
@@ -23,31 +25,48 @@ _INSTRUCTIONS = (
 )
 
 
-def need(op: Any, device: devices.Device) -> errors.Figure:
+def is_used_by(call: finding.Call) -> bool:
+  """Whether a Pallas kernel says that it is for Mosaic GPU."""
+  options = [call.params.get("compiler_params"), call.params.get("mesh"),
+             *call.params.get("meshes", ())]
+  return any("mosaic_gpu" in type(option).__module__ for option in options)
+
+
+def cap() -> int | None:
+  """Returns the lower limit that JAX's tests may set for Mosaic GPU."""
+  module = sys.modules.get("jax.experimental.mosaic.gpu.core")
+  return getattr(module, "_SMEM_SIZE_BOUND", None)
+
+
+def need(op: Any, device: devices.Device) -> lowering.Figure:
   """Returns what the custom call `op` needs on `device`."""
-  config = ir.DictAttr(op.attributes["mhlo.backend_config"])
   op.context.allow_unregistered_dialects = True  # Serializing renames them.
   module = ir.Module.parse(
-      ir.StringAttr(config["module"]).value_bytes, op.context)
-  sizes, code = [], set()
-  for inner in tracing.operations(module):
-    code.add(inner.name)
-    if "asm_string" in inner.attributes:
+      ir.StringAttr(lowering.setting(op, "module")).value_bytes, op.context)
+  name, sizes, code = "kernel", [], set()
+  for inner in lowering.operations(module):
+    code.add(kind := inner.name)
+    if kind.endswith("inline_asm"):
       code.add(str(inner.attributes["asm_string"]))
-    if inner.name.endswith("gpu.launch"):
+    elif kind.endswith("func.func") and (
+        symbol := inner.attributes["sym_name"].value).endswith("_mosaic_gpu"):
+      name = symbol.removesuffix("_mosaic_gpu")
+    elif kind.endswith("gpu.launch"):
       # The size of shared memory is a launch's only 32-bit operand.
       sizes += [ir.IntegerAttr(value.owner.attributes["value"]).value
                 for value in inner.operands if str(value.type) == "i32"]
-  return figure(max(sizes), code, device)
+  return figure(name, max(sizes), code, device)
 
 
 def figure(
-    size: int, instructions: set[str], device: devices.Device
-) -> errors.Figure:
+    name: str, size: int, instructions: set[str], device: devices.Device
+) -> lowering.Figure:
   """Describes a kernel of `size` bytes, if `device` has its `instructions`."""
+  if device.platform != "cuda":
+    raise errors.KernelError("Mosaic GPU is only for NVIDIA's GPUs")
   code = "\n".join(sorted(instructions))
   for pattern, capabilities in _INSTRUCTIONS:
-    if tracing.capability(device) not in capabilities and (
+    if lowering.capability(device) not in capabilities and (
         used := re.search(pattern, code)):
       raise errors.KernelError(
           f"it uses the instruction {used[0]}, which {device.arch} lacks")
@@ -56,6 +75,7 @@ def figure(
     raise errors.KernelError(
         f"its {size} B of shared memory leave no room for the one static byte"
         " that Mosaic GPU adds")
-  return errors.Figure(size, (
+  limit = min(n for n in (device.smem_limit, cap()) if n is not None)
+  return lowering.Figure(name, size, limit, (
       "Mosaic GPU kernel exceeds available shared memory:"
-      f" smem_bytes={size} > max_smem_bytes={device.smem_limit}"))
+      f" smem_bytes={size} > max_smem_bytes={limit}"))

@@ -3,20 +3,26 @@
 It is a process of its own so that a compiler's crash, logs and libraries never
 reach the user's. It imports jaxlib alone, which starts faster than jax.
 
-Usage: python -P worker.py PLATFORM PLUGIN. Requests and replies are pickles on
-the standard input and output.
+Usage: python -P worker.py PLATFORM PLUGIN SOCKET_FD PARENT_PID
 """
 
 import functools
+from multiprocessing import connection
 import os
-import pickle
 import sys
+import threading
+import time
 from typing import Any
 
 
-def serve(platform: str, plugin: str) -> None:
-  replies = os.fdopen(os.dup(1), "wb")
-  os.dup2(2, 1)  # Whatever the compiler prints must not end up in a reply.
+def _die_with(parent: int) -> None:
+  while os.getppid() == parent:
+    time.sleep(0.2)
+  os._exit(1)
+
+
+def serve(platform: str, plugin: str, socket: str, parent: str) -> None:
+  threading.Thread(target=_die_with, args=[int(parent)], daemon=True).start()
 
   from jaxlib import xla_client
   from jaxlib.mlir import ir
@@ -49,15 +55,10 @@ def serve(platform: str, plugin: str) -> None:
         return str(error)
     return ""
 
-  reply = "ready"
+  client = connection.Connection(int(socket))
+  client.send("ready")
   while True:
-    pickle.dump(reply, replies)
-    replies.flush()
-    try:
-      request = pickle.load(sys.stdin.buffer)
-    except EOFError:
-      return
-    reply = compile_module(*request)
+    client.send(compile_module(*client.recv()))
 
 
 if __name__ == "__main__":

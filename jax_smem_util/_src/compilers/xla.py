@@ -2,18 +2,20 @@
 
 import atexit
 import contextlib
-import functools
-import importlib.util
+import importlib
+import logging
+import math
+import multiprocessing
 import os
 import pathlib
-import pickle
 import re
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from typing import Any
+import time
 
 import jaxlib.version
 
@@ -24,7 +26,30 @@ from jax_smem_util._src.core import devices
 # Older ROCm plugins, and this one CUDA plugin, crash on an overflow.
 _OLDEST = {"cuda": (0, 8, 0), "rocm": (0, 10, 2)}
 _CRASHES = (0, 9, 2)
-_PACKAGES = {"cuda": "jax-cuda13-plugin", "rocm": "jax-rocm7-pjrt"}
+_NEWEST_ROCM = (0, 12, 0)  # No plugin is published for 0.12.1.
+
+TIMEOUT_VARIABLE = "JAX_SMEM_COMPILE_TIMEOUT"
+_SLOW = 10  # Seconds after which the user is told what is being compiled.
+# The variables that XLA, Triton, LLVM and Mosaic GPU read.
+_VARIABLES = re.compile(
+    "XLA_FLAGS|(TRITON|DISABLE|ENABLE|ALLOW_LHS|STORE_TMEM|AMDGCN|NVPTX|LLVM"
+    "|MLIR|PTXAS|MOSAIC_GPU(?!_CUDA_ROOT|_RUNTIME|_NVSHMEM))_")
+
+logger = logging.getLogger(__name__)
+
+
+def variables() -> list[tuple[str, str]]:
+  """Returns the environment variables that can change a figure."""
+  return sorted((name, os.environ[name])
+                for name in filter(_VARIABLES.match, os.environ))
+
+
+def _timeout() -> float:
+  text = os.environ.get(TIMEOUT_VARIABLE) or "600"
+  with contextlib.suppress(ValueError):
+    if 0 < float(text) < math.inf:
+      return float(text)
+  raise ValueError(f"{TIMEOUT_VARIABLE} must be seconds above 0, not {text!r}.")
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -46,28 +71,35 @@ class _Worker:
       environment["LD_LIBRARY_PATH"] = rocm.library_path(plugin)
     script = pathlib.Path(__file__).with_name("worker.py")
     self._log = tempfile.TemporaryFile("a+b", buffering=0)
-    self.process: Any = subprocess.Popen(
-        [sys.executable, "-P", script, platform, plugin], env=environment,
-        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
-    self.is_ready = False
+    self.socket, theirs = multiprocessing.Pipe()
+    with theirs:
+      self.process = subprocess.Popen(
+          [sys.executable, "-P", script, platform, plugin, str(theirs.fileno()),
+           str(os.getpid())], env=environment, pass_fds=[theirs.fileno()],
+          stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+    self.variables, self.is_ready = variables(), False
 
-  def ask(self, *request: str) -> str:
-    self.is_ready = self.is_ready or self.receive() == "ready"
+  def ask(self, request: tuple[str, str], label: str) -> str:
+    limit = _timeout()
+    self.is_ready = self.is_ready or self.socket.recv() == "ready"
     self._log.truncate(0)
-    pickle.dump(request, self.process.stdin)
-    self.process.stdin.flush()
-    return self.receive()
-
-  def receive(self) -> str:
-    return pickle.load(self.process.stdout)
+    self.socket.send(request)
+    start, wait = time.monotonic(), min(_SLOW, limit)
+    while not self.socket.poll(wait):
+      if (spent := time.monotonic() - start) >= limit:
+        raise errors.NoVerdictError(
+            f"the compiler was stopped after {limit:g} s. Set"
+            f" {TIMEOUT_VARIABLE} to more seconds, or try smaller blocks.")
+      logger.warning("Still compiling %s, after %d s.", label, spent)
+      wait = min(6 * _SLOW, limit - spent)
+    return self.socket.recv()
 
   def log(self) -> str:
     self._log.seek(0)
     return self._log.read(2000).decode(errors="replace").strip()
 
   def stop(self) -> None:
-    # Leaving closes the pipes, which fails if a request is still unsent.
-    with contextlib.suppress(OSError), self._log, self.process:
+    with self.socket, self._log, self.process:
       self.process.kill()
 
 
@@ -76,9 +108,7 @@ class Compiler:
 
   def __init__(self, platform: str, plugin: pathlib.Path, version: str):
     self._platform, self._plugin = platform, plugin
-    # Everything on the compiler's side that a figure depends on.
-    self.identity = (plugin.parent.name, version, plugin.stat().st_size,
-                     os.environ.get("XLA_FLAGS"))
+    self.identity = (plugin.parent.name, version, plugin.stat().st_size)
     self._lock = threading.RLock()
     self._worker: _Worker | None = None
     atexit.register(self._stop)
@@ -87,21 +117,25 @@ class Compiler:
   def start(self) -> _Worker:
     """Starts the worker without waiting, so that it loads while JAX lowers."""
     with self._lock:
-      if not self._worker or self._worker.process.poll() is not None:
+      worker = self._worker
+      if not worker or worker.process.poll() is not None or (
+          worker.variables != variables()):
         self._stop()
-        self._worker = _Worker(self._platform, self._plugin)
-      return self._worker
+        worker = self._worker = _Worker(self._platform, self._plugin)
+      return worker
 
-  def compile(self, target_config: str, module: str) -> tuple[str, str]:
+  def compile(
+      self, target_config: str, module: str, label: str
+  ) -> tuple[str, str]:
     """Returns the compiler's error ("" for none) and what it printed."""
     with self._lock:
       worker = self.start()
       try:
-        return worker.ask(target_config, module), worker.log()
-      except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        return worker.ask((target_config, module), label), worker.log()
+      except (EOFError, ConnectionError):
         status, log = worker.process.wait(), worker.log()
-        if worker.is_ready:
-          raise errors.KernelError(
+        if worker.is_ready or status == -signal.SIGKILL:
+          raise errors.NoVerdictError(
               f"the compiler crashed with status {status}\n{log}") from None
         raise errors.MissingCompilerError(
             f"{self._plugin} does not load with jaxlib"
@@ -123,7 +157,7 @@ class Compiler:
     self._stop()
 
 
-_lock = threading.Lock()
+_compilers: dict[str, Compiler] = {}
 
 
 def get(device: devices.Device) -> Compiler:
@@ -132,8 +166,9 @@ def get(device: devices.Device) -> Compiler:
     raise errors.MissingCompilerError(
         f"There is no compiler for {device.kind}, which is not a GPU of known"
         " architecture and limit. Name one, as in 'L4' or 'sm_89'.")
-  with _lock:
-    return _find(device.platform)
+  if device.platform not in _compilers:
+    _compilers.setdefault(device.platform, _find(device.platform))
+  return _compilers[device.platform]
 
 
 def is_installed(device: devices.Device) -> bool:
@@ -143,11 +178,15 @@ def is_installed(device: devices.Device) -> bool:
     return False
 
 
-@functools.cache
 def _find(platform: str) -> Compiler:
   wanted = jaxlib.version.__version__
-  advice = (f"Install the [{platform}] extra of jax_smem_util, or"
-            f" {_PACKAGES[platform]} at jaxlib's version.")
+  advice = f"Install the [{platform}] extra of jax_smem_util"
+  if platform == "cuda":
+    advice += ", or JAX's cuda12 or cuda13 plugin at jaxlib's version."
+  elif _OLDEST["rocm"] <= _release(wanted) <= _NEWEST_ROCM:
+    advice += ", or jax-rocm7-pjrt at jaxlib's version."
+  else:
+    advice += " with JAX 0.10.2 to 0.12.0, for which AMD publishes a plugin."
   if _release(wanted) < _OLDEST[platform]:
     oldest = ".".join(map(str, _OLDEST[platform]))
     raise errors.MissingCompilerError(
@@ -157,9 +196,10 @@ def _find(platform: str) -> Compiler:
     raise errors.MissingCompilerError(
         f"The compiler of JAX {wanted} crashes on an overflow instead of"
         " reporting it. Install another release of JAX.")
-  spec = importlib.util.find_spec("jax_plugins")
-  found = []
-  for folder in spec and spec.submodule_search_locations or ():
+  found, folders = [], []
+  with contextlib.suppress(ImportError):
+    folders = list(importlib.import_module("jax_plugins").__path__)
+  for folder in folders:
     for plugin in sorted(pathlib.Path(folder).glob(f"xla_{platform}*/*.so")):
       version = runpy.run_path(f"{plugin.parent}/version.py")["__version__"]
       if _release(version) == _release(wanted):

@@ -102,10 +102,16 @@ class Estimator:
       callback.check(names)
 
   def __call__(self, values: Mapping[str, Any]) -> outcomes.Need:
-    needs = []
+    needs, device = [], values["device"]
     for callback in self._callbacks:
       result = callback(values)
       size = getattr(result, "bytes", result)
+      other = device if size is result else getattr(result, "device", device)
+      if other.arch != device.arch or (
+          len({other.core_count, device.core_count} - {None}) > 1):
+        raise ValueError(
+            f"{callback.label} measured for {other.kind}, not {device.kind}."
+            " Give it a `device` argument, and pass that on to `measure`.")
       if isinstance(size, bool) or not isinstance(size, numbers.Real):
         raise TypeError(
             f"{callback.label} must return bytes or a Measurement, got"
@@ -114,19 +120,11 @@ class Estimator:
         raise ValueError(f"{callback.label} returned {size} bytes.")
       needs.append((math.ceil(float(size)), getattr(result, "exact", False)))
     requested, exact = max(needs)
-    return outcomes.Need(requested, values["device"].smem_limit, exact)
-
-
-def root(path: str) -> str:
-  return path.partition(".")[0]
+    return outcomes.Need(requested, device.smem_limit, exact)
 
 
 def leaf(path: str) -> str:
   return path.rpartition(".")[2]
-
-
-def sibling(path: str, name: str) -> str:
-  return path.removesuffix(leaf(path)) + name
 
 
 def get(container: Any, path: str) -> Any:

@@ -1,9 +1,9 @@
-"""Halves a kernel's blocks until they fit in shared memory."""
+"""Shrinks a kernel's blocks until they fit in shared memory."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import contextlib
 import functools
-import itertools
+import heapq
 import math
 from typing import Any, TypeVar
 import unittest
@@ -11,20 +11,16 @@ import unittest
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
-from jax_smem_util._src.core import overflows
 from jax_smem_util._src.core import wrapping
 
 T = TypeVar("T")
 Blocks = dict[str, int]
 _DEFAULT_FLOOR = 16  # The smallest dimension of a Triton dot.
+_PATIENCE = 64  # Reruns in a row that may fail to lower the need.
 
 
 class NoFitError(ValueError):
-  """No candidate fits.
-
-  Attributes:
-    need: The smallest need of any candidate, and the limit.
-  """
+  """No candidate fits. `need` has the smallest need, and the limit."""
 
   def __init__(self, message: str, need: outcomes.Need | None = None):
     super().__init__(message)
@@ -50,7 +46,7 @@ def _resolve(option: str, name: str, names: Collection[str]) -> str:
 
 
 class _Rules:
-  """Which blocks may be halved, how far, and what they then need."""
+  """Which blocks may shrink, to which sizes, and what they then need."""
 
   def __init__(
       self,
@@ -59,6 +55,7 @@ class _Rules:
       floor: int | Mapping[str, int],
       scale: Mapping[str, str] | None,
       valid: Callable[..., bool] | None,
+      choices: Mapping[str, Sequence[int]] | None,
   ):
     if not names:
       raise ValueError("blocks is empty. Name at least one block to halve.")
@@ -75,6 +72,12 @@ class _Rules:
     self.floors = dict.fromkeys(names, _DEFAULT_FLOOR) | {
         _resolve("floor", name, names): arguments.check_size("floor", size)
         for name, size in floor.items()}
+    self.choices = {}
+    for name, sizes in (choices or {}).items():
+      if not isinstance(sizes, Collection) or not len(sizes):
+        raise ValueError(f"choices needs sizes for {name!r}, got {sizes!r}.")
+      self.choices[_resolve("choices", name, names)] = sorted(
+          {arguments.check_size("choices", s) for s in sizes}, reverse=True)
     self.estimator = None if estimate is None else arguments.Estimator(estimate)
     self.valid = None if valid is None else arguments.Callback("valid", valid)
 
@@ -86,65 +89,90 @@ class _Rules:
             if size is not None or name not in self.leader_of}
 
   def check(self, names: Collection[str]) -> None:
-    if self.estimator:
-      self.estimator.check(names)
-    if self.valid:
-      self.valid.check(names)
+    for callback in filter(None, (self.estimator, self.valid)):
+      callback.check(names)
 
-  def candidates(self, start: Blocks) -> list[Blocks]:
-    """Lists every way to halve `start`: largest product, then squarest."""
-    ladders = {name: [size] for name, size in start.items()}
-    for name, ladder in ladders.items():
-      while ladder[-1] % 2 == 0 and ladder[-1] // 2 >= self.floors[name]:
-        ladder.append(ladder[-1] // 2)
+  def _ladder(self, name: str, size: int) -> list[int]:
+    if name in self.choices:
+      return [size, *(other for other in self.choices[name] if other < size)]
+    can_halve = size % 2 == 0 and size // 2 >= self.floors[name]
+    return [size, *(self._ladder(name, size // 2) if can_halve else ())]
+
+  def candidates(self, start: Blocks) -> Iterator[Blocks]:
+    """Yields every way to shrink `start`: largest product, then squarest."""
+    ladders = {name: self._ladder(name, size) for name, size in start.items()}
     leaders = [name for name in start if name not in self.leader_of]
 
-    def halve(counts: Sequence[int]) -> Blocks:
-      times = dict(zip(leaders, counts))
-      return {
-          name: ladder[min(times[self.leader_of.get(name, name)],
-                           len(ladder) - 1)]
-          for name, ladder in ladders.items()}
-
-    def rank(blocks: Blocks) -> tuple[float, ...]:
+    def ranked(*steps: int) -> tuple[Any, ...]:
+      down = dict(zip(leaders, steps))
+      blocks = {name: ladder[:down[self.leader_of.get(name, name)] + 1][-1]
+                for name, ladder in ladders.items()}
       sizes = [blocks[name] for name in leaders]
       return (-math.prod(sizes), max(sizes) / min(sizes), sum(sizes),
-              -math.prod(blocks.values()))
+              -math.prod(blocks.values()), steps, blocks)
 
-    counts = itertools.product(*(range(len(ladders[n])) for n in leaders))
-    return sorted(map(halve, counts), key=rank)
+    # A step lowers the product, so a heap of the next steps keeps the order.
+    heap = [ranked(*[0] * len(leaders))]
+    while heap:
+      *_, steps, blocks = heapq.heappop(heap)
+      yield blocks
+      for i, name in enumerate(leaders):
+        if steps[i] + 1 < len(ladders[name]):
+          heapq.heappush(heap, ranked(*steps[:i], steps[i] + 1, *steps[i + 1:]))
+        if steps[i]:  # Each candidate is thus reached by one path only.
+          break
 
 
 class _Search:
   """One walk through the candidates, which remembers those that failed."""
 
   def __init__(
-      self, rules: _Rules, values: Mapping[str, Any], device: devices.Device
+      self, rules: _Rules, values: Mapping[str, Any], *gpus: devices.Device
   ):
-    self._rules, self._values, self._device = rules, values, device
+    self._rules, self._values, self._gpus = rules, values, gpus
     self.start = rules.read(values)
-    self.failures: list[tuple[outcomes.Need, Blocks]] = []
+    self.first_need: outcomes.Need | None = None
+    self._least: Any = None  # The smallest need, its blocks and its device.
+    self._vain_runs = 0
+
+  def fail(
+      self, need: outcomes.Need, blocks: Blocks, gpu: devices.Device
+  ) -> None:
+    self.first_need = self.first_need or need
+    size = need.requested or math.inf
+    least = self._least and self._least[0].requested or math.inf
+    if size < least:
+      self._vain_runs = 0
+    if size <= least:
+      self._least = need, blocks, gpu
+
+  def _may_fit(self, blocks: Blocks, gpu: devices.Device) -> bool:
+    rules = self._rules
+    values = arguments.flatten(self._values, blocks) | {"device": gpu}
+    # The blocks as given are the test's own business, valid or not.
+    if rules.valid and blocks != self.start and not rules.valid(values):
+      return False
+    if rules.estimator and gpu.smem_limit:
+      if not (need := rules.estimator(values)).fits:
+        self.fail(need, blocks, gpu)
+        return False
+    return True
 
   def __iter__(self) -> Iterator[Blocks]:
     """Yields those that may fit, best first, then raises NoFitError."""
-    rules = self._rules
+    stop = ""
     # Need is not monotonic in block size, so no candidate can be passed over.
-    for blocks in rules.candidates(self.start):
-      values = arguments.flatten(self._values, blocks)
-      values["device"] = self._device
-      # The blocks as given are the test's own business, valid or not.
-      if rules.valid and blocks != self.start and not rules.valid(values):
-        continue
-      if rules.estimator and self._device.smem_limit:
-        need = rules.estimator(values)
-        if not need.fits:
-          self.failures.append((need, blocks))
-          continue
-      yield blocks
-    need, blocks = min(
-        reversed(self.failures), key=lambda f: f[0].requested or math.inf)
-    detail = f" (smallest need, with {format_blocks(blocks)})"
-    raise NoFitError(need.explain(self._device, detail), need)
+    for blocks in self._rules.candidates(self.start):
+      if self._vain_runs == _PATIENCE:
+        stop = (f"; stopped after {_PATIENCE} runs in which smaller blocks did"
+                " not lower it")
+        break
+      if all(self._may_fit(blocks, gpu) for gpu in self._gpus):
+        self._vain_runs += 1
+        yield blocks
+    need, blocks, gpu = self._least
+    detail = f" (smallest need, with {format_blocks(blocks)}{stop})"
+    raise NoFitError(need.explain(gpu, detail), need)
 
 
 def fit_blocks(
@@ -155,15 +183,16 @@ def fit_blocks(
     floor: int | Mapping[str, int] = _DEFAULT_FLOOR,
     scale: Mapping[str, str] | None = None,
     valid: Callable[..., bool] | None = None,
+    choices: Mapping[str, Sequence[int]] | None = None,
     **fixed: Any,
 ) -> dict[str, int]:
-  """Returns the largest halvings of `blocks` that fit on `device`.
+  """Returns the largest blocks that fit `device`, or raises NoFitError.
 
-  `fixed` holds further arguments for `estimate` and `valid`. The other options
-  are those of `adjust_blocks_for_smem`.
+  `device` may be a list, and then the blocks fit each one. `fixed` holds more
+  arguments for `estimate` and `valid`. See `adjust_blocks_for_smem` for others.
 
-  Raises:
-    NoFitError: If nothing fits.
+  >>> fit_blocks({"n": 256}, lambda n: 1024 * n, device=["H100", "MI250"])
+  {'n': 64}
   """
   if not isinstance(blocks, Mapping):
     raise TypeError(f"blocks must map names to sizes, got {blocks!r}.")
@@ -171,14 +200,15 @@ def fit_blocks(
     raise TypeError("fit_blocks runs nothing, so it needs an estimate.")
   if twice := blocks.keys() & fixed.keys():
     raise TypeError(f"{sorted(twice)} cannot be both a block and fixed.")
-  rules = _Rules(list(blocks), estimate, floor, scale, valid)
+  rules = _Rules(list(blocks), estimate, floor, scale, valid, choices)
   rules.check([*blocks, *fixed, "device"])
-  target = devices.get_device(device)
-  search = _Search(rules, {**fixed, **blocks}, target)
-  if not target.is_gpu:
-    return dict(blocks)
-  target.known_limit()
-  return {**blocks, **next(iter(search))}
+  many = device if isinstance(device, list | tuple) else [device]
+  if not many:
+    raise ValueError("device is empty. Name at least one GPU.")
+  gpus = [d for d in map(devices.get_device, many) if d.is_gpu]
+  for gpu in gpus:
+    gpu.known_limit()
+  return {**blocks, **next(iter(_Search(rules, {**fixed, **blocks}, *gpus)))}
 
 
 @wrapping.needs_parentheses
@@ -189,11 +219,15 @@ def adjust_blocks_for_smem(
     floor: int | Mapping[str, int] = _DEFAULT_FLOOR,
     scale: Mapping[str, str] | None = None,
     valid: Callable[..., bool] | None = None,
+    choices: Mapping[str, Sequence[int]] | None = None,
 ) -> Callable[[T], T]:
   """Runs a test with the largest blocks that fit, or skips it if none do.
 
   Blocks that fit stay as they are, and so does everything off GPUs. A real
   overflow reruns the body with the next candidate; no other failure does.
+
+  >>> @adjust_blocks_for_smem(("block", "stages"), choices={"stages": (2, 1)})
+  ... def test_matmul(self, block=128, stages=3): ...
 
   Args:
     blocks: The test's arguments that may be halved. A dotted name reaches into
@@ -203,6 +237,7 @@ def adjust_blocks_for_smem(
     floor: The smallest size, for all blocks or by name.
     scale: Maps a follower to its leader; it is halved as often as the leader.
     valid: Called like `estimate`; false rules a candidate out.
+    choices: The sizes that a name may shrink to, in place of halving.
   """
   names = [blocks] if isinstance(blocks, str) else blocks
   if not isinstance(names, Sequence) or not all(
@@ -216,16 +251,17 @@ def adjust_blocks_for_smem(
     for name, leader in (scale or {}).items():
       if name not in map(arguments.leaf, names):
         home = _resolve("scale", leader, [*names, *(scale or {})])
+        prefix = home.removesuffix(arguments.leaf(home))
         is_bare = "." not in name and name not in taken
-        followers.append(arguments.sibling(home, name) if is_bare else name)
-    return _Rules([*names, *followers], estimate, floor, scale, valid)
+        followers.append(prefix + name if is_bare else name)
+    return _Rules([*names, *followers], estimate, floor, scale, valid, choices)
 
   def wrap(test: wrapping.Test) -> wrapping.Test:
     parameters = arguments.Parameters(test)
     rules = rules_for(parameters.names or ())
     if parameters.names is not None:
       for name in rules.names:
-        arguments.get(dict.fromkeys(parameters.names), arguments.root(name))
+        arguments.get(dict.fromkeys(parameters.names), name.partition(".")[0])
       if not any("." in name for name in rules.names):
         rules.check([*parameters.names, "device"])
     return wrapping.attempt(
@@ -249,8 +285,7 @@ def _attempts(
     yield contextlib.nullcontext(), args, kwargs
     return
 
-  def announce_shrink(blocks: Blocks) -> str:
-    need, _ = search.failures[0]
+  def announce_shrink(blocks: Blocks, need: outcomes.Need) -> str:
     reason = (f"shrunk {format_blocks(search.start)} to"
               f" {format_blocks(blocks)}: {need.explain(device)}")
     outcomes.announce(outcomes.Outcome(
@@ -265,18 +300,17 @@ def _attempts(
     except unittest.SkipTest:
       raise
     except Exception as error:
-      if overflow := overflows.parse_smem_error(error):
-        search.failures.append((outcomes.Need.of(overflow, device), blocks))
-        return
-      if search.failures:
-        error.add_note(announce_shrink(blocks))
+      if need := outcomes.Need.of(error, device):
+        return search.fail(need, blocks, device)
+      if search.first_need:
+        error.add_note(announce_shrink(blocks, search.first_need))
       raise
-    if search.failures:
-      announce_shrink(blocks)
+    if search.first_need:
+      announce_shrink(blocks, search.first_need)
 
   try:
     for blocks in search:
-      changes = arguments.replace(values, blocks) if search.failures else {}
+      changes = arguments.replace(values, blocks) if search.first_need else {}
       yield attempt(blocks), *parameters.replace(args, kwargs, changes)
   except NoFitError as error:
     outcomes.skip(outcomes.Outcome(device, str(error), error.need, test))

@@ -1,5 +1,7 @@
 """Which GPU a test runs on, and how much shared memory it has."""
 
+from collections.abc import Callable, Iterator
+import contextlib
 import dataclasses
 import functools
 import os
@@ -23,12 +25,14 @@ class Device:
     arch: Like "sm_89" or "gfx90a".
     smem_limit: Bytes of shared memory a block. None off GPUs, and on a GPU
       that neither reports its limit nor is in the table.
+    core_count: Its SMs or compute units, if known.
   """
 
   kind: str
   platform: str
   arch: str | None
   smem_limit: int | None
+  core_count: int | None = dataclasses.field(default=None, compare=False)
 
   def __post_init__(self) -> None:
     if self.smem_limit is not None and not (
@@ -55,16 +59,15 @@ DeviceLike = Any
 
 
 def get_device(device: DeviceLike = None) -> Device:
-  """Describes a device.
+  """Describes a device: by default the simulated one, or else JAX's own.
 
-  Args:
-    device: A `Device`, a `jax.Device`, a product name, a `device_kind` or an
-      architecture. None is the simulated device, else JAX's default device.
+  `device` is a name, an architecture, a `jax.Device` or a `Device`.
+
+  >>> get_device("L4").smem_limit
+  101376
   """
   if device is None:
-    if _simulated.devices:
-      return _simulated.devices[-1]
-    device = process_device() or _default_jax_device()
+    device = _thread.device or process_device() or _default_jax_device()
   if isinstance(device, Device):
     return device
   if isinstance(device, str):
@@ -85,10 +88,6 @@ def _default_jax_device() -> Any:
   return jax.devices(default)[0] if isinstance(default, str) else default
 
 
-def _platform(arch: str) -> str:
-  return "rocm" if arch.startswith("gfx") else "cuda"
-
-
 @functools.lru_cache
 def _from_name(name: str) -> Device:
   name = name.strip()
@@ -103,9 +102,10 @@ def _from_name(name: str) -> Device:
   if arch not in gpus.LIMITS:
     near = gpus.near_names(name) or ["NVIDIA L4", "AMD Instinct MI250"]
     raise ValueError(
-        f"Unknown device {name!r}. Near names: {', '.join(near)}. You can also"
-        " give an architecture, such as 'sm_89' or 'gfx90a'.")
-  return Device(kind, _platform(arch), arch, gpus.LIMITS[arch])
+        f"Unknown device {name!r}. Near names: {', '.join(near)}. Give one GPU"
+        " or one architecture, such as 'sm_89', and no other words.")
+  return Device(kind, "rocm" if "gfx" in arch else "cuda", arch,
+                gpus.LIMITS[arch], gpus.core_count(name, arch))
 
 
 def _from_jax(device: Any) -> Device:
@@ -116,21 +116,11 @@ def _from_jax(device: Any) -> Device:
   arch = (gpus.parse_arch(str(getattr(device, "compute_capability", "")))
           or gpus.parse_arch(kind)
           or gpus.PRODUCTS.get(gpus.find_product(kind) or ""))
-  if arch:
-    platform = _platform(arch)
-  else:
-    platform = "rocm" if device.platform == "rocm" or "AMD" in kind else "cuda"
+  is_amd = "gfx" in arch if arch else device.platform == "rocm" or "AMD" in kind
   limit = getattr(device, "shared_memory_per_block_optin", None)
-  return Device(kind, platform, arch, limit or gpus.LIMITS.get(arch or ""))
-
-
-class _Simulated(threading.local):
-
-  def __init__(self) -> None:
-    self.devices: list[Device] = []
-
-
-_simulated = _Simulated()
+  return Device(
+      kind, "rocm" if is_amd else "cuda", arch,
+      limit or gpus.LIMITS.get(arch or ""), getattr(device, "core_count", None))
 
 
 def process_device() -> Device | None:
@@ -143,25 +133,52 @@ def process_device() -> Device | None:
   return None
 
 
-class Simulation:
-  """The context that `simulate_device` returns."""
+class _Thread(threading.local):
+  device: Device | None = None
 
-  def __init__(self, device: DeviceLike):
-    self._device = None if device is None else get_device(device)
+
+_thread = _Thread()
+# Contexts that `simulate_device` enters too, so that JAX itself plays along.
+simulators: list[Callable[[Device], Any]] = []
+
+
+@contextlib.contextmanager
+def assume(device: DeviceLike, *contexts: Any) -> Iterator[Device]:
+  """Makes `get_device` answer with `device` in this thread."""
+  before, _thread.device = _thread.device, get_device(device)
+  with contextlib.ExitStack() as stack:
+    stack.callback(setattr, _thread, "device", before)
+    for context in contexts:
+      stack.enter_context(context(_thread.device))
+    yield _thread.device
+
+
+class Simulation(threading.local):
+  """The context that `simulate_device` returns. Threads may share it."""
+
+  def __init__(self, device: Device | None):
+    self._device = device
+    self._entered: list[Any] = []
 
   def __call__(self, target: T) -> T:
     return wrapping.wrap_tests(target, lambda test: wrapping.attempt(
         test, lambda args, kwargs: [(self, args, kwargs)]))
 
   def __enter__(self) -> Device:
-    _simulated.devices.append(get_device(self._device))
-    return _simulated.devices[-1]
+    device = (context := assume(self._device, *simulators)).__enter__()
+    self._entered.append(context)
+    return device
 
   def __exit__(self, *exc_info: Any) -> None:
-    _simulated.devices.pop()
+    self._entered.pop().__exit__(None, None, None)
 
 
 @wrapping.needs_parentheses
 def simulate_device(device: DeviceLike) -> Simulation:
-  """A context manager and decorator: this thread's device becomes `device`."""
-  return Simulation(device)
+  """A context manager and decorator: this thread runs as `device` would.
+
+  >>> with simulate_device("MI250"):
+  ...   get_device().arch
+  'gfx90a'
+  """
+  return Simulation(None if device is None else get_device(device))

@@ -27,7 +27,11 @@ def dot(
     *, m: int, n: int, k: int, dtype: Any, trans_lhs: bool = False,
     trans_rhs: bool = False, device: devices.DeviceLike = None,
 ) -> int:
-  """A kernel that loads two tiles, multiplies them and stores the result."""
+  """A kernel that loads two tiles, multiplies them and stores the result.
+
+  >>> estimate.dot(m=128, n=128, k=128, dtype="float16", device="L4")
+  65536
+  """
   m, n, k = _padded(m=m, n=n, k=k)
   op = layouts.Dot.on(_arch(device), as_dtype(dtype), m, n, k, warps=4)
   lhs, rhs = op.lhs.bytes, op.rhs.bytes
@@ -44,7 +48,12 @@ def matmul(
     *, block_m: int, block_n: int, block_k: int, dtype: Any, num_warps: int = 4,
     num_stages: int | None = None, device: devices.DeviceLike = None,
 ) -> int:
-  """A loop over k with one dot in it."""
+  """A loop over k with one dot in it.
+
+  >>> estimate.matmul(block_m=64, block_n=64, block_k=64, dtype="f16",
+  ...                 device="L4")
+  32768
+  """
   m, n, k, warps = _padded(
       block_m=block_m, block_n=block_n, block_k=block_k, num_warps=num_warps)
   dtype = as_dtype(dtype)
@@ -76,7 +85,12 @@ def attention_forward(
     causal: bool = False, segment_ids: bool = False,
     num_stages: int | None = None, device: devices.DeviceLike = None,
 ) -> int:
-  """The forward kernel of `jax.experimental.pallas.ops.gpu.attention.mha`."""
+  """The forward kernel of `jax.experimental.pallas.ops.gpu.attention.mha`.
+
+  >>> estimate.attention_forward(block_q=128, block_k=128, head_dim=128,
+  ...                            dtype="f16", device="L4")
+  98304
+  """
   del causal  # Its mask is computed in registers.
   q, k, d = _padded(block_q=block_q, block_k=block_k, head_dim=head_dim)
   warps = 4 if head_dim <= 64 else 8
@@ -93,7 +107,13 @@ def attention_backward(
     head_dim: int, dtype: Any, causal: bool = False, segment_ids: bool = False,
     device: devices.DeviceLike = None,
 ) -> int:
-  """The backward kernel of `mha` alone: two loops, one after the other."""
+  """The backward kernel of `mha` alone: two loops, one after the other.
+
+  >>> estimate.attention_backward(
+  ...     block_q_dkv=64, block_kv_dkv=64, block_q_dq=64, block_kv_dq=64,
+  ...     head_dim=64, dtype="f16", device="L4")
+  41472
+  """
   del causal
   q_dkv, kv_dkv, q_dq, kv_dq, d = _padded(
       block_q_dkv=block_q_dkv, block_kv_dkv=block_kv_dkv, block_q_dq=block_q_dq,
@@ -110,7 +130,12 @@ def paged_attention(
     *, block_h: int, pages_per_compute_block: int, page_size: int,
     head_dim: int, dtype: Any, device: devices.DeviceLike = None,
 ) -> int:
-  """`jax.experimental.pallas.ops.gpu.paged_attention`, not quantized."""
+  """`jax.experimental.pallas.ops.gpu.paged_attention`, not quantized.
+
+  >>> estimate.paged_attention(block_h=16, pages_per_compute_block=4,
+  ...     page_size=16, head_dim=64, dtype="f16", device="L4")
+  20484
+  """
   heads, pages, page_size, d = _padded(
       block_h=block_h, pages_per_compute_block=pages_per_compute_block,
       page_size=page_size, head_dim=head_dim)

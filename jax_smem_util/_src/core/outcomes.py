@@ -20,13 +20,14 @@ class Need:
   requested: int | None
   available: int | None
   exact: bool
+  note: str = ""
 
   @classmethod
-  def of(
-      cls, overflow: overflows.SmemOverflow, device: devices.Device
-  ) -> "Need":
-    available = overflow.available or device.smem_limit
-    return cls(overflow.requested, available, exact=True)
+  def of(cls, error: BaseException, device: devices.Device) -> "Need | None":
+    """Reads the need from `error`, if that is an overflow."""
+    found = overflows.parse_smem_error(error)
+    return found and cls(found.requested, found.available or device.smem_limit,
+                         True, overflows.handled_error(error))
 
   @property
   def fits(self) -> bool:
@@ -36,7 +37,11 @@ class Need:
   def explain(self, device: devices.Device, detail: str = "") -> str:
     amount = "more" if self.requested is None else f"{self.requested} B of"
     limit = "too little" if self.available is None else f"{self.available} B"
-    return (f"needs {amount} shared memory; {device.kind} has {limit}{detail}"
+    owner = f"{device.kind} has {limit}"
+    if device.smem_limit and self.available != device.smem_limit:
+      owner = (f"a limit of {limit} applied, though {device.kind} has"
+               f" {device.smem_limit} B")  # As under JAX's own cap for tests.
+    return (f"needs {amount} shared memory; {owner}{detail}{self.note}"
             + ("" if self.exact else " [estimated]"))
 
 

@@ -14,10 +14,9 @@ class SmemOverflow:
   """A compiler's report of an overflow.
 
   Attributes:
-    requested: Bytes needed, or None if the message has no numbers.
+    requested: Bytes needed, or None if the message does not say.
     available: The limit in bytes, likewise.
-    mosaic_gpu: Whether Mosaic GPU reported it, rather than Triton or a tool
-      that compiles or launches Triton's kernels.
+    mosaic_gpu: Whether Mosaic GPU reported it, rather than Triton or its tools.
   """
 
   requested: int | None
@@ -25,33 +24,33 @@ class SmemOverflow:
   mosaic_gpu: bool = dataclasses.field(default=False, compare=False)
 
 
-# Each wording starts with a literal and repeats nothing without a bound, so a
-# search takes linear time. Old releases give no numbers.
-_N = r"(0x[\da-fA-F]{1,16}|-?\d{1,19})"
-_MOSAIC_GPU = ("kernel exceeds available shared memory"
-               rf"(?:: smem_bytes={_N} > max_smem_bytes={_N})?")
-_WORDINGS = (
-    _MOSAIC_GPU,
-    # XLA.
-    "Shared memory size limit exceeded"
-    rf"(?:: requested {_N}, available:? {_N})?",
-    # jaxlib, for jax-triton.
-    rf"Shared memory requested (?:\({_N} b\) )?exceeds device resources"
-    rf"(?: \({_N} b\))?",
-    # Triton.
-    "out of resource: shared memory"
-    rf"(?:, Required: {_N}, Hardware limit: {_N})?",
-    # ptxas.
-    rf"uses too much shared data(?: \({_N} bytes, {_N} max\))?",
-    # AMD's code generator.
-    rf"local memory \({_N}\) exceeds limit \({_N}\)",
-)
+# Each wording starts with a literal, so a search takes linear time. In them, #
+# is a number, and a space is any that a log may have wrapped or indented.
+_WORDINGS = [
+    wording.replace(" ", r"\s+(?:E\s+)?").replace(
+        "#", r"(0x[\da-fA-F]{1,16}|-?\d{1,19})(?![\dx])")
+    for wording in (
+        "kernel exceeds available shared memory"  # Mosaic GPU.
+        "(?:[:.]? smem_bytes=#(?: > (?:max_smem_bytes=)?#)?)?",
+        "Shared memory size limit exceeded"  # XLA.
+        "(?:: requested #(?:, available:? #)?)?",
+        r"Shared memory requested (?:exceeds device resources"  # jaxlib.
+        r"|\(#(?: b\) exceeds device resources \(#)?)",
+        "FAILED_PRECONDITION: No launchable configs()()",  # Its autotuner.
+        "out of resource: shared memory"  # Triton.
+        "(?:, Required: #(?:, Hardware limit: #)?)?",
+        r"uses too much shared data"  # ptxas.
+        r"(?: \(#(?: bytes(?: \+ # bytes system)?(?:, #)?)?)?",
+        r"local memory \(#\)"  # AMD's code generator.
+        r"(?: exceeds limit(?: \(#)?|(?: exceeds)?\s*$)",
+    )]
 
 
 def parse_smem_error(error: BaseException | str) -> SmemOverflow | None:
   """Returns the overflow that `error` reports, or None if it is anything else.
 
-  Exceptions are read as `match_error` reads them.
+  >>> parse_smem_error("local memory (81920) exceeds limit (65536)").requested
+  81920
   """
   if isinstance(error, BaseException):
     return match_error(error, parse_smem_error)
@@ -59,10 +58,10 @@ def parse_smem_error(error: BaseException | str) -> SmemOverflow | None:
     raise TypeError(f"Expected an exception or a string, got {error!r}.")
   for wording in _WORDINGS:
     if match := re.search(wording, error):
-      requested, available = (
-          None if n is None else int(n, 16 if "x" in n else 10)
-          for n in match.groups())
-      return SmemOverflow(requested, available, wording is _MOSAIC_GPU)
+      *parts, available = (
+          int(n, 16 if "x" in n else 10) if n else None for n in match.groups())
+      requested = None if parts[0] is None else sum(filter(None, parts))
+      return SmemOverflow(requested, available, wording is _WORDINGS[0])
   return None
 
 
@@ -73,15 +72,14 @@ def match_error(
 
   An error is explained by its own message or by its `__cause__`. `__context__`
   does not count: that is a new bug, hit while handling the old error. A group
-  matches only if all its members do. A failed assertion, a skip and an
-  interrupt never match, whatever they quote.
+  matches only if all its members do. A skip never matches, nor does anything
+  with a failed assertion or an interrupt behind it.
   """
   def visit(error: BaseException | None, seen: set[int]) -> T | None:
     found = None
     while error is not None and id(error) not in seen:
       seen = seen | {id(error)}
-      if not isinstance(error, Exception) or isinstance(
-          error, (AssertionError, unittest.SkipTest)):
+      if isinstance(error, unittest.SkipTest):
         return None
       if isinstance(error, ExceptionGroup):
         members = [visit(member, seen) for member in error.exceptions]
@@ -90,4 +88,26 @@ def match_error(
       error = error.__cause__
     return found
 
+  for other in _chain(error):
+    if isinstance(other, AssertionError) or not isinstance(other, Exception):
+      return None
   return visit(error, set())
+
+
+def handled_error(error: BaseException) -> str:
+  """Names any other error that `error` interrupted, for a skip's reason."""
+  for link in _chain(error):
+    other = link.__context__
+    if other and other is not link.__cause__ and not parse_smem_error(other):
+      return f" (raised while handling {other!r:.200})"
+  return ""
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+  """Lists `error` and its causes, contexts and members, at any depth."""
+  chain = [error]
+  for link in chain:
+    members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+    chain += [other for other in (link.__cause__, link.__context__, *members)
+              if other is not None and other not in chain]
+  return chain

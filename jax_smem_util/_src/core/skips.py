@@ -18,6 +18,7 @@ from jax_smem_util._src.core import wrapping
 T = TypeVar("T")
 Pattern = str | re.Pattern[str]
 Patterns = Pattern | Sequence[Pattern]
+_LOOKS_LIKE_A_REGEX = r"^\^|\$$|\.[*+]|\\[bdsw.]|\S\|\S|\[\w-\w|\(\?"
 
 
 def _check_patterns(name: str, patterns: Any) -> tuple[Pattern, ...]:
@@ -35,6 +36,10 @@ def _check_patterns(name: str, patterns: Any) -> tuple[Pattern, ...]:
       raise ValueError(
           f"{name} has the empty pattern {pattern!r}, which would match nearly"
           " anything. Give the text to look for.")
+    if text is pattern and re.search(_LOOKS_LIKE_A_REGEX, text):
+      outcomes.logger.warning(
+          "%s has the string %r, which is matched literally. For a regular"
+          " expression, use re.compile(%r).", name, text, text)
   return checked
 
 
@@ -47,16 +52,17 @@ def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
   """Returns the first pattern found in `string`, or None.
 
   A string is a literal substring. A compiled `re.Pattern` is searched for.
+
+  >>> pattern_search(["H100", "L4"], "NVIDIA L4")
+  'L4'
   """
   return _search(_check_patterns("patterns", patterns), string)
 
 
 def _search(patterns: Iterable[Pattern], string: str) -> Pattern | None:
   for pattern in patterns:
-    if isinstance(pattern, str):
-      if pattern in string:
-        return pattern
-    elif pattern.search(string):
+    if (pattern in string if isinstance(pattern, str)
+        else pattern.search(string)):
       return pattern
   return None
 
@@ -77,7 +83,12 @@ def _check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
 
 
 def device_kind_matches(device_patterns: Patterns | None) -> bool:
-  """Whether a pattern is in the current device's kind or architecture."""
+  """Whether a pattern is in the current device's kind or architecture.
+
+  >>> with simulate_device("L4"):
+  ...   device_kind_matches("sm_89")
+  True
+  """
   patterns = _check_device_patterns(device_patterns)
   return _match_device(patterns, devices.get_device()) is not None
 
@@ -86,7 +97,11 @@ def device_kind_matches(device_patterns: Patterns | None) -> bool:
 def skip_if_device_kind_matches(
     device_patterns: Patterns | None, *, reason: str | None = None
 ) -> Callable[[T], T]:
-  """Skips a test, before its body runs, if `device_kind_matches`."""
+  """Skips a test, before its body runs, if `device_kind_matches`.
+
+  >>> @skip_if_device_kind_matches("gfx", reason="Mosaic GPU is for NVIDIA")
+  ... def test_mosaic(self): ...
+  """
   patterns = _check_device_patterns(device_patterns)
   _check_reason(reason)
 
@@ -110,7 +125,7 @@ class SkipOnError:
       self,
       device_patterns: Patterns | None,
       match: Callable[[str], Any],
-      explain: Callable[[Any, Pattern, devices.Device], str],
+      explain: Callable[[Any, Pattern, devices.Device], str] | None,
       estimator: arguments.Estimator | None = None,
   ):
     self._patterns = _check_device_patterns(device_patterns)
@@ -157,9 +172,11 @@ class SkipOnError:
       return
     device = devices.get_device()
     if pattern := _match_device(self._patterns, device):
-      overflow = overflows.parse_smem_error(error)
-      need = outcomes.Need.of(overflow, device) if overflow else None
-      reason = self._explain(found, pattern, device)
+      need = outcomes.Need.of(error, device)
+      reason = need.explain(device) if need else ""
+      if self._explain:
+        reason = self._explain(found, pattern, device)
+        reason += overflows.handled_error(error)
       outcomes.skip(outcomes.Outcome(device, reason, need, test))
 
 
@@ -172,8 +189,11 @@ def skip_if_errors(
 ) -> SkipOnError:
   """Skips a test that raises a matching error on a matching device.
 
+  >>> @skip_if_errors(error_patterns="unsupported dtype", device_patterns="MI2")
+  ... def test_float8(self): ...
+
   Args:
-    error_patterns: What to look for in the error; see `errors.match_error`.
+    error_patterns: What to look for in the error and its causes.
     device_patterns: What to look for in the device's kind or architecture.
       None is any device.
     reason: A string, or a function of the error pattern and the device pattern
@@ -202,19 +222,18 @@ def _skip_on_overflow(
     overflow = overflows.parse_smem_error(text)
     return overflow if overflow and accept(overflow) else None
 
-  def explain(
-      overflow: overflows.SmemOverflow, _: Pattern, device: devices.Device
-  ) -> str:
-    return outcomes.Need.of(overflow, device).explain(device)
-
-  return SkipOnError(device_patterns, match, explain, estimator)
+  return SkipOnError(device_patterns, match, None, estimator)
 
 
 @wrapping.needs_parentheses
 def skip_if_triton_exceeds_shared_memory(
     device_patterns: Patterns | None = None,
 ) -> SkipOnError:
-  """Skips a test whose Triton kernel overflows on a matching device."""
+  """Skips a test whose Triton kernel overflows on a matching device.
+
+  >>> @skip_if_triton_exceeds_shared_memory("RTX PRO 6000")
+  ... def test_matmul(self): ...
+  """
   return _skip_on_overflow(device_patterns, lambda o: not o.mosaic_gpu)
 
 
@@ -222,7 +241,11 @@ def skip_if_triton_exceeds_shared_memory(
 def skip_if_mosaic_gpu_exceeds_shared_memory(
     device_patterns: Patterns | None = None,
 ) -> SkipOnError:
-  """Skips a test whose Mosaic GPU kernel overflows on a matching device."""
+  """Skips a test whose Mosaic GPU kernel overflows on a matching device.
+
+  >>> @skip_if_mosaic_gpu_exceeds_shared_memory("RTX PRO 6000")
+  ... def test_matmul(self): ...
+  """
   return _skip_on_overflow(device_patterns, lambda o: o.mosaic_gpu)
 
 
@@ -233,6 +256,9 @@ def skip_if_smem_exceeded(
     estimate: arguments.Estimates | None = None,
 ) -> SkipOnError:
   """Skips a test that overflows shared memory, whichever compiler says so.
+
+  >>> @skip_if_smem_exceeded(estimate=estimate.dot)
+  ... def test_dot(self, m, n, k, dtype): ...
 
   Args:
     device_patterns: The devices to skip on. None is any device.

@@ -29,8 +29,9 @@ def start() -> None:
   """Starts to record. A path that cannot be written is an error now."""
   if write not in outcomes.listeners:
     outcomes.listeners.append(write)
-  if os.environ.get(REPORT_VARIABLE) and (file := path()):
-    _append(file, b"")
+  if file := path():
+    _append(file, b"")  # Even if it stays empty, it shows that a run was made.
+  if file and os.environ.get(REPORT_VARIABLE):
     # A test may change directory, and so may a process that it starts.
     os.environ[REPORT_VARIABLE] = str(file.absolute())
 
@@ -60,9 +61,9 @@ def note_skip(skip: BaseException | None) -> None:
   """Records a test's own skip, if it was raised while handling an overflow."""
   seen = []
   while skip and skip not in seen and not isinstance(skip, outcomes.Skipped):
-    if overflow := overflows.parse_smem_error(skip):
+    if overflows.parse_smem_error(skip):
       device = devices.get_device()
-      need = outcomes.Need.of(overflow, device)
+      need: Any = outcomes.Need.of(skip, device)
       return outcomes.announce(
           outcomes.Outcome(device, need.explain(device), need))
     seen.append(skip)
@@ -94,8 +95,11 @@ def _running_test(function: Any) -> str:
       return name + (subtest.id().removeprefix(case.id()) if subtest else "")
   if case is None:
     return getattr(function, "__qualname__", "(outside any test)")
-  name = (subtest or case).id()
-  return name.replace("__main__", pathlib.Path(sys.argv[0]).stem, 1)
+  return name_of(subtest or case)
+
+
+def name_of(case: unittest.TestCase) -> str:
+  return case.id().replace("__main__", pathlib.Path(sys.argv[0]).stem, 1)
 
 
 def _running_case() -> Any:

@@ -1,36 +1,22 @@
-"""Reads records, and sums up for each device what was skipped and shrunk."""
+"""Sums up, for each device, what records say was skipped and shrunk."""
 
 import collections
 from collections.abc import Iterable, Iterator
-import dataclasses
-import json
-import re
 from typing import Any
 
 from jax_smem_util._src.core import blocks
+from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import record
+from jax_smem_util._src.records import text
 
-Entry = dict[str, Any]
+Entry = reading.Entry
 
 
-@dataclasses.dataclass
-class Report:
+class Report(reading.Reader):
   """The entries of one or more records, and what could not be read."""
 
-  entries: list[Entry] = dataclasses.field(default_factory=list)
-  problems: list[str] = dataclasses.field(default_factory=list)
-
-  def read(self, name: str, data: bytes) -> None:
-    """Adds the record `data`. A bad line costs only that line."""
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if not text.strip():
-      self.problems.append(f"{name}: the file is empty")
-    for number, line in enumerate(re.split("\r\n?|\n", text), 1):
-      if line := line.strip().lstrip("\ufeff"):
-        try:
-          self.entries.append(_parse(line))
-        except ValueError as error:
-          self.problems.append(f"{name}, line {number}: {error}")
+  def __init__(self) -> None:
+    super().__init__("record", _parse, "outcome")
 
   @property
   def lost(self) -> int:
@@ -41,20 +27,23 @@ class Report:
   def text(self) -> str:
     lines = []
     for title, rows in self._sections():
-      lines.append(_plain(title))
+      lines.append(text.plain(title))
       for outcome, test, detail in rows:
-        lines += [f"  {outcome:<9}  {_plain(test)}", f"{'':13}{_plain(detail)}"]
-    return "\n".join(lines) or _NOTHING
+        lines += [f"  {outcome:<9}  {text.plain(test)}",
+                  f"{'':13}{text.plain(detail)}"]
+    return "\n".join(lines) or self._nothing()
 
   def markdown(self) -> str:
     lines = []
     for title, rows in self._sections():
-      lines += [f"### {_markdown(title)}", "", "| outcome | test | detail |",
-                "| --- | --- | --- |"]
-      lines += [f"| {' | '.join(map(_markdown, row))} |" for row in rows] + [""]
-    lines = lines or [_NOTHING, ""]
-    lines += [f"- Not read: {_markdown(problem)}" for problem in self.problems]
+      table = text.markdown_table([("outcome", "test", "detail"), *rows])
+      lines += [f"### {text.markdown(title)}", "", *table, ""]
+    lines = lines or [self._nothing(), ""]
+    lines += [f"- Not read: {text.markdown(why)}" for why in self.problems]
     return "\n".join(lines).rstrip()
+
+  def _nothing(self) -> str:
+    return f"No skip or shrink was {'read' if self.problems else 'recorded'}."
 
   def _sections(self) -> Iterator[tuple[str, list[tuple[str, str, str]]]]:
     for device, entries in sorted(_group(self.entries, "device").items()):
@@ -76,28 +65,14 @@ class Report:
       yield title, rows + sorted(duplicates)
 
 
-_NOTHING = "No skip or shrink was recorded."
-
-
-def _parse(line: str) -> Entry:
-  try:
-    entry = json.loads(line)
-  except (ValueError, RecursionError):
-    raise ValueError("cut off, or not JSON") from None
-  if not isinstance(entry, dict):
-    raise ValueError("not a JSON object")
-  if entry.get("version", 1) != record.FORMAT_VERSION:
-    raise ValueError(
-        f"format version {entry['version']!r} is not the number"
-        f" {record.FORMAT_VERSION}; a newer jax_smem_util may read it")
+def _parse(entry: Any) -> Entry:
+  reading.check(entry, record.FORMAT_VERSION, {})
   if entry.get("outcome") not in ("skipped", "shrunk"):
     raise ValueError("'outcome' must be 'skipped' or 'shrunk'")
   types: dict[str, Any] = {"test": str, "device": str, "case": str | None}
   if entry["outcome"] == "shrunk":
     types |= {"before": dict, "after": dict}
-  for field, expected in types.items():
-    if not isinstance(entry.get(field), expected):
-      raise ValueError(f"{field!r} is missing or has the wrong type")
+  reading.check(entry, record.FORMAT_VERSION, types)
   return entry
 
 
@@ -111,25 +86,11 @@ def _group(entries: Iterable[Entry], field: str) -> dict[Any, list[Entry]]:
 def _detail(entry: Entry) -> str:
   requested, available = entry.get("requested"), entry.get("available")
   if entry["outcome"] == "shrunk":
-    text = (f"{blocks.format_blocks(entry['before'])} ->"
+    said = (f"{blocks.format_blocks(entry['before'])} ->"
             f" {blocks.format_blocks(entry['after'])}")
   else:
-    text = str(entry.get("reason") or "no reason given")
-  if requested is not None and f"needs {requested} B" not in text:
-    text += f"; needs {requested} B as written, has {available} B"
-    text += " [estimated]" if entry.get("exact") is False else ""
-  return text
-
-
-def _plain(text: str) -> str:
-  """Spells out control characters, which could steer a terminal."""
-  return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def _markdown(text: str) -> str:
-  """Keeps text from becoming a link, HTML, emphasis or another table cell."""
-  text = _plain(text).replace("&", "&amp;").replace("<", "&lt;")
-  # An underscore inside a word is harmless, and test names are full of them.
-  return re.sub(
-      r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.",
-      r"\\\g<0>", text)
+    said = str(entry.get("reason") or "no reason given")
+  if requested is not None and f"needs {requested} B" not in said:
+    said += f"; needs {requested} B as written, has {available} B"
+    said += " [estimated]" if entry.get("exact") is False else ""
+  return said

@@ -1,118 +1,204 @@
-"""Holds each Pallas kernel against a simulated device as JAX lowers it.
+"""Meets each computation as JAX is about to run or lower it, in a simulation.
 
-Importing this module patches JAX.
+A computation with kernels is kept off JAX's fast path, so that every test that
+uses it is seen to, whatever is in JAX's caches.
 """
 
+from collections.abc import Iterator
 import contextlib
 import functools
-import importlib
+import re
+import threading
 from typing import Any
 
 import jax
+from jax._src import lib
+from jax._src import pjit
+from jax._src import stages
 from jax._src.interpreters import mlir
 
-from jax_smem_util._src.compilers import errors
-from jax_smem_util._src.compilers import kernels
-from jax_smem_util._src.compilers import plugin_logs
-from jax_smem_util._src.compilers import tracing
-from jax_smem_util._src.compilers import xla
-from jax_smem_util._src.core import devices
-from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.compilers import finding
+from jax_smem_util._src.compilers import lowering
+from jax_smem_util._src.compilers import patching
+from jax_smem_util._src.compilers import posing
 from jax_smem_util._src.core import overflows
-
-# Part of every key in JAX's caches, so that nothing lowered for one device is
-# reused for another, or outside the simulation. Calling it gives a context.
-simulated = jax.make_user_context(None)
-
-
-def simulate_in_all_threads(device: devices.Device | None) -> None:
-  simulated._obj.set_global(device)
+from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import imports
+from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.simulation import placeholders
+from jax_smem_util._src.simulation import substitutes
 
 
-def _lower(
-    primitive: Any, rule: Any, ctx: Any, *operands: Any, **params: Any
+def _simulated() -> posing.Pose | None:
+  pose = posing.current()
+  return pose if pose and pose.purpose in ("run", "check") else None
+
+
+def _on_cpu() -> bool:
+  return not posing.real_device().is_gpu
+
+
+class _Thread(threading.local):
+  is_checked = False  # Whether what is being lowered has been checked.
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def _checked(jaxpr: Any, pose: posing.Pose) -> Iterator[list[finding.Call]]:
+  __tracebackhide__ = True
+  calls = checking.calls_in(jaxpr, pose.device)
+  checked = calls and checking.check(calls, pose.device, _on_cpu())
+  for call in checked:
+    what = checking.what_needs_a_gpu(call)
+    if what and (pose.purpose == "check" or _on_cpu()):
+      _needs_a_gpu(what, pose)
+  before, _thread.is_checked = _thread.is_checked, True
+  try:
+    yield checked
+  except jax.errors.JaxRuntimeError as error:
+    handler = re.search(r"No FFI handler registered for (\S+)", str(error))
+    if handler and _on_cpu():
+      _needs_a_gpu(f"the FFI target {handler[1]}, which the CPU lacks,", pose)
+    raise
+  finally:
+    _thread.is_checked = before
+
+
+def _needs_a_gpu(what: str, pose: posing.Pose) -> None:
+  __tracebackhide__ = True
+  ledger.cannot_run(pose.device, f"{what} needs a real GPU")
+
+
+def _dispatch(real: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
+  __tracebackhide__ = True
+  if not (pose := _simulated()):
+    return real(*args, jaxpr=jaxpr, **params)
+  with _checked(jaxpr, pose) as calls:
+    if pose.purpose == "check" and (outputs := placeholders.instead_of(
+        jaxpr, args, calls, params["out_shardings"], params["ctx_mesh"])
+    ) is not None:
+      return outputs, None, None, []
+    outputs, executable, *rest = real(*args, jaxpr=jaxpr, **params)
+  if pose.purpose == "check" or checking.calls_in(jaxpr, pose.device):
+    executable = None
+  return outputs, executable, *rest
+
+
+def _lower(real: Any, traced: Any, **options: Any) -> Any:
+  """Ahead-of-time lowering, and so `jax.export` too."""
+  __tracebackhide__ = True
+  pose, platforms = _simulated(), options.get("lowering_platforms")
+  target = jax.sharding.get_abstract_mesh().abstract_device
+  if not pose or (  # It may be meant for quite another device.
+      platforms and not {"cpu", pose.device.platform} & set(platforms)
+      or target and target.device_kind != posing.kind(pose)):
+    with contextlib.nullcontext() if not pose else posing.pose(None, "run"):
+      return real(traced, **options)
+  jaxpr = finding.jaxpr_of(traced)
+  with _checked(jaxpr, pose) as calls:
+    lowered = real(traced, **options)
+  if platforms:
+    if calls and pose.purpose == "check" and (
+        posing.real_device().platform in platforms):
+      placeholders.note_untraceable()
+    return lowered
+  if not calls and pose.purpose != "check":
+    return lowered
+
+  @functools.cache
+  def for_gpu() -> Any:
+    with posing.pose(pose.device, "lower"):
+      return real(traced, **options | {
+          "lowering_platforms": (pose.device.platform,)})
+
+  class Lowered(stages.Lowered):
+    """Shows the GPU's code, and compiles what this machine can run."""
+
+    __slots__ = ()
+
+    def as_text(self, *args: Any, **kwargs: Any) -> Any:
+      return (for_gpu() if calls else super()).as_text(*args, **kwargs)
+
+    def compiler_ir(self, *args: Any, **kwargs: Any) -> Any:
+      return (for_gpu() if calls else super()).compiler_ir(*args, **kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+      if calls and pose.purpose == "check":
+        placeholders.note_untraceable()
+      return _watched(super().compile(*args, **kwargs), jaxpr, pose)
+
+  lowered.__class__ = Lowered
+  return lowered
+
+
+def _watched(compiled: Any, jaxpr: Any, pose: posing.Pose) -> Any:
+  """Has each call of a compiled function count, as one of a jitted one does."""
+  def call(*args: Any, **kwargs: Any) -> Any:
+    with _checked(jaxpr, pose) as calls:
+      if pose.purpose == "check" and (outputs := placeholders.instead_of(
+          jaxpr, jax.tree.leaves((args, kwargs)), calls,
+          jax.tree.leaves(compiled.output_shardings))) is not None:
+        return compiled.out_tree.unflatten(outputs)
+      return stages.Compiled.call(compiled._params, *args, **kwargs)[0]
+
+  compiled._call = call
+  return compiled
+
+
+def _lower_equation(
+    real: Any, primitive: Any, eqn_ctx: Any, effects: Any, rules: Any,
+    default: Any, ctx: Any, /, *operands: Any, **params: Any,
 ) -> Any:
   __tracebackhide__ = True
-  device = simulated.value
-  platforms = ctx.platforms or ctx.module_context.platforms
-  on_cpu = "cpu" in platforms
-  if (device is None or not device.is_gpu or tracing.is_measuring()
-      or "tpu" in platforms or _is_for_tpu(params)
-      # With a GPU at hand, `interpret=True` is meant: any GPU would interpret.
-      or (params["interpret"] and not on_cpu)):
-    return rule(ctx, *operands, **params)
+  if pose := _simulated():
+    rule = substitutes.rule_for(
+        primitive, rules, default, ctx, params, pose, _thread.is_checked)
+    rules, default = ({}, rule) if rule else (rules, default)
+  return real(
+      primitive, eqn_ctx, effects, rules, default, ctx, *operands, **params)
 
-  call = tracing.Call(
-      primitive, ctx.avals_in, params, jax.sharding.get_abstract_mesh())
-  if is_checked := xla.is_installed(device):
-    _check(call, device)
-  if params["interpret"] or (not on_cpu and _real_gpu_can_run(call, device)):
-    return rule(ctx, *operands, **params)
+
+def _build_mosaic_kernel(real: Any, body: Any, *args: Any, **kw: Any) -> Any:
+  """Lists a kernel of Mosaic GPU's lower-level API that overflows as built."""
   try:
-    if _interpreter_drops_writes(params):
-      raise NotImplementedError("before JAX 0.11.2, its writes would be lost")
-    return rule(ctx, *operands, **params | {"interpret": True})
-  except Exception as error:
-    # Only if a compiler accepted the kernel is any failure the interpreter's.
-    if not is_checked and not isinstance(error, NotImplementedError):
-      raise
-    state = f"fits {device.kind}" if is_checked else "is unchecked"
-    cause = str(error).partition("\n")[0][:200]
-    outcomes.skip(outcomes.Outcome(device, (
-        f"the kernel {call.name} {state}, but cannot be interpreted here"
-        f" ({type(error).__name__}: {cause})")))
+    return real(body, *args, **kw)
+  except ValueError as error:
+    pose, found = _simulated(), overflows.parse_smem_error(error)
+    if pose and found and found.requested and found.available:
+      code = getattr(body, "__code__", None)
+      checking.note(
+          lowering.Figure(getattr(body, "__name__", "kernel"), found.requested,
+                          found.available, ""),
+          f"{code.co_filename}:{code.co_firstlineno}" if code else "",
+          pose.device)
+    raise
 
 
-def _is_for_tpu(params: dict[str, Any]) -> bool:
-  return "pallas.mosaic." in " ".join(
-      str(type(params.get(name)))
-      for name in ("interpret", "compiler_params", "mesh"))
+def _only_on_a_gpu(what: str, real: Any, *args: Any, **kwargs: Any) -> Any:
+  if (pose := _simulated()) and (pose.purpose == "check" or _on_cpu()):
+    _needs_a_gpu(what, pose)
+  return real(*args, **kwargs)
 
 
-def _interpreter_drops_writes(params: dict[str, Any]) -> bool:
-  """Whether this is a core_map that writes in place, on a JAX that errs."""
-  has_mesh = params.get("mesh") or params.get("meshes")
-  return bool(has_mesh and params["input_output_aliases"]
-              and jax.__version_info__ < (0, 11, 2))
+def _patch_mosaic(module: Any) -> None:
+  patches.add(
+      [patching.wrap(module, "_kernel_to_module", _build_mosaic_kernel)])
+  if extension := getattr(
+      getattr(lib, "mosaic_gpu", None), "_mosaic_gpu_ext", None):
+    patches.add([patching.wrap(extension, "_cupti_init", functools.partial(
+        _only_on_a_gpu, "Mosaic GPU's profiler"))])
 
 
-def _check(call: tracing.Call, device: devices.Device) -> None:
-  """Raises what `device` would raise for the kernel."""
-  __tracebackhide__ = True
-  try:
-    figure = kernels.need(call, device)
-  except errors.KernelError as error:
-    if error.__cause__:  # JAX's own complaint, from lowering.
-      raise error.__cause__ from None
-    raise jax.errors.JaxRuntimeError(str(error)) from None
-  if figure.bytes > device.known_limit():
-    overflow = overflows.parse_smem_error(figure.overflow_message)
-    is_mosaic = overflow and overflow.mosaic_gpu
-    raise (ValueError if is_mosaic else jax.errors.JaxRuntimeError)(
-        figure.overflow_message)
+def _make_patches() -> Iterator[patching.Patch]:
+  yield patching.wrap(pjit, "_pjit_call_impl_python", _dispatch)
+  yield patching.wrap(stages.Traced, "lower", _lower)
+  yield patching.wrap(mlir, "_uncached_lowering", _lower_equation)
+  if ledger.run.check_only:
+    yield from placeholders.patches(patches.undo)
+  patches.undo.callback(
+      imports.when_imported("jax.experimental.mosaic.gpu.core", _patch_mosaic))
 
 
-def _real_gpu_can_run(call: tracing.Call, device: devices.Device) -> bool:
-  """What fits a small GPU can overflow a large one, which buffers more."""
-  real = devices.get_device(jax.devices()[0])
-  if real == device or not xla.is_installed(real):
-    return True
-  try:
-    return kernels.need(call, real).bytes <= real.known_limit()
-  except errors.KernelError:
-    return False
-
-
-def _patch() -> None:
-  plugin_logs.stay_quiet()
-  importlib.import_module("jax.experimental.pallas")  # Registers the rules.
-  with contextlib.suppress(ModuleNotFoundError):  # Some releases load it late.
-    importlib.import_module("jax._src.pallas.mpmd")
-  # A core_map becomes a pallas_call before it is lowered.
-  for primitive, entry in list(mlir._lowerings.items()):
-    if primitive.name in ("pallas_call", "mpmd_map"):
-      rule = functools.partial(_lower, primitive, entry.rule)
-      mlir.register_lowering(primitive, rule, inline=entry.inline)
-
-
-_patch()
+patches = patching.Patches(_make_patches)

@@ -6,11 +6,11 @@ patch cannot drift from the package.
 
 import ast
 import datetime
-import difflib
 import pathlib
 import re
 
 import jax_smem_util
+from jax_smem_util._src.upstream import unified
 
 _SKIPS = ("wrapping", "gpus", "devices", "overflows", "outcomes", "arguments",
           "skips")
@@ -47,7 +47,7 @@ def make_patch(tree: pathlib.Path, *, skips_only: bool = False) -> str:
   test_util, exported = _add_exports(read(_TEST_UTIL) or "", list(public))
   files = {_TEST_UTIL: test_util, f"{_PACKAGE}/__init__.py": _init(public)}
   files |= {f"{_PACKAGE}/{m}.py": _port(_ROOT / f"_src/core/{m}.py")
-            for m in new}
+            for m in modules}
   if (build := read("jax/_src/BUILD")) is not None:
     files["jax/_src/BUILD"] = _add_sources(build)
   if (tree / "tests").is_dir() and (tree / "jax" / "BUILD").exists():
@@ -57,7 +57,8 @@ def make_patch(tree: pathlib.Path, *, skips_only: bool = False) -> str:
               for name, source in tests.items()}
     if (build := read("tests/BUILD")) is not None:
       files["tests/BUILD"] = build + "".join(map(_test_target, tests))
-  return "".join(_diff(name, read(name), files[name]) for name in sorted(files))
+  return "".join(unified.diff(name, read(name), files[name])
+                 for name in sorted(files))
 
 
 def _core_tests() -> pathlib.Path:
@@ -70,7 +71,6 @@ def _public_names(modules: tuple[str, ...]) -> dict[str, str]:
   """Maps each of the package's public names in `modules` to its import."""
   homes = {name: getattr(getattr(jax_smem_util, name), "__module__", "")
            .rpartition(".")[2] for name in jax_smem_util.__all__}
-  homes["simulate_device"] = "devices"
   names = {name: f"from jax._src.smem_util.{home} import {name}"
            for name, home in homes.items() if home in modules}
   if "estimates" in modules:
@@ -185,16 +185,3 @@ def _licence() -> str:
 # limitations under the License.
 
 """
-
-
-def _diff(name: str, old: str | None, new: str) -> str:
-  if old == new:
-    return ""
-  header = f"diff --git a/{name} b/{name}\n"
-  header += "new file mode 100644\n" if old is None else ""
-  lines = difflib.unified_diff(
-      (old or "").splitlines(keepends=True), new.splitlines(keepends=True),
-      "/dev/null" if old is None else f"a/{name}", f"b/{name}")
-  return header + "".join(
-      line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-      for line in lines)

@@ -1,0 +1,79 @@
+"""Reads the kernel and the arguments that `fit` is given."""
+
+import ast
+import inspect
+import pkgutil
+import re
+from typing import Any
+
+from jax_smem_util._src.core import estimates
+
+KNOWN = ("dot", "matmul", "attention_forward", "attention_backward",
+         "paged_attention")
+
+
+def parse(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
+  args, kwargs = [], {}
+  for word in words:
+    name, is_keyword, text = word.partition("=")
+    if is_keyword:
+      kwargs[name] = _parse_value(text)
+    else:
+      args.append(_parse_value(word))
+  return args, kwargs
+
+
+def _parse_value(text: str) -> Any:
+  """Reads "float16[128,64]" as an array, and "64" or "true" as themselves."""
+  if match := re.fullmatch(r"(\w+)\[(.*)\]", text):
+    import jax
+
+    sizes = re.split(r"[,x\s]+", match[2].strip()) if match[2].strip() else []
+    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
+      raise ValueError(f"{text}: a shape is positive sizes, as in f16[128,64].")
+    dtype = bool if match[1] == "bool" else estimates.as_dtype(match[1])
+    return jax.ShapeDtypeStruct(tuple(map(int, sizes)), dtype)
+  if re.fullmatch(r"[a-zA-Z]+\d+\s*[\[({<:][\d,x\s]*[\])}>]?", text):
+    raise ValueError(
+        f"{text}: write an array with square brackets, as in 'f16[128,64]'.")
+  try:
+    is_constant = text.lower() in ("true", "false", "none")
+    return ast.literal_eval(text.capitalize() if is_constant else text)
+  except (ValueError, SyntaxError):
+    return text
+
+
+def has_64_bits(values: list[Any]) -> bool:
+  """Whether an array or a type among `values` needs jax_enable_x64."""
+  names = (str(getattr(value, "dtype", value)).lower() for value in values)
+  return any(re.fullmatch("(float|fp?|u?int)64|double", n) for n in names)
+
+
+def check_known(kernel: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+  params = dict(inspect.signature(getattr(estimates, kernel)).parameters)
+  del params["device"]
+  required = [name for name, p in params.items() if p.default is p.empty]
+  unknown = [*map(str, args), *(kwargs.keys() - params.keys())]
+  missing = [name for name in required if name not in kwargs]
+  if unknown or missing:
+    problem = (f"does not take {', '.join(unknown)}" if unknown
+               else f"needs {', '.join(missing)}")
+    raise ValueError(
+        f"{kernel} {problem}. Its arguments, each given as NAME=VALUE, are"
+        f" {', '.join(params)}.")
+  kwargs["dtype"] = estimates.as_dtype(kwargs["dtype"])
+  for name, value in kwargs.items():
+    if params[name].default is False and value not in (True, False):
+      raise ValueError(f"{name} must be true or false, got {value!r}.")
+
+
+def load(name: str) -> Any:
+  if ":" not in name:
+    raise ValueError(
+        f"Unknown kernel {name!r}. Give module:function, or one of"
+        f" {', '.join(KNOWN)}.")
+  try:
+    return pkgutil.resolve_name(name)
+  except Exception as error:  # The module may raise anything.
+    raise ValueError(
+        f"Cannot import {name}: {type(error).__name__}: {error}") from None

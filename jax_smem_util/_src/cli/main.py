@@ -1,0 +1,41 @@
+"""Picks the command, and turns bad input into a message."""
+
+import argparse
+import io
+import sys
+from typing import Any
+
+from jax_smem_util._src.cli import devices
+from jax_smem_util._src.cli import diff
+from jax_smem_util._src.cli import fit
+from jax_smem_util._src.cli import report
+from jax_smem_util._src.cli import run
+from jax_smem_util._src.cli import upstream_patch
+
+_COMMANDS: dict[str, Any] = {
+    "devices": devices, "fit": fit, "run": run, "report": report, "diff": diff,
+    "upstream-patch": upstream_patch}
+
+
+def main(argv: list[str] | None = None) -> int:
+  if isinstance(sys.stdout, io.TextIOWrapper):  # For an ASCII terminal.
+    sys.stdout.reconfigure(errors="backslashreplace")
+  parser = argparse.ArgumentParser(
+      "python -m jax_smem_util",
+      description="GPU kernels against the shared memory of other GPUs.")
+  commands = parser.add_subparsers(required=True, metavar="COMMAND")
+  for name, module in _COMMANDS.items():
+    command = commands.add_parser(
+        name, help=module.__doc__, description=module.__doc__)
+    command.set_defaults(module=module)
+    module.add_arguments(command)
+  args, rest = parser.parse_known_args(argv)
+  if args.module is fit and not any(word.startswith("-") for word in rest):
+    args.arguments += rest  # argparse stops collecting them at the first flag.
+  elif rest:
+    parser.error(f"unrecognized arguments: {' '.join(rest)}")
+  try:
+    return args.module.run(args)
+  except (ValueError, TypeError, OSError) as error:
+    print(f"error: {error}", file=sys.stderr)
+    return 2

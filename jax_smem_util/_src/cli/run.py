@@ -1,0 +1,63 @@
+"""Run a test file as another GPU would."""
+
+import argparse
+import os
+import runpy
+import sys
+import traceback
+
+from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.simulation import options
+from jax_smem_util._src.simulation import unittest_runner
+
+_FLAGS = ("device", "check-only", "kernels", "report")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+  add = parser.add_argument
+  add("--device", help="the GPU to simulate (default: JAX_SMEM_DEVICE)")
+  add("--check-only", action="store_true", help="check kernels, and run none")
+  add("--kernels", metavar="FILE", help="list each test's kernels in this file")
+  add("--report", metavar="FILE", help="the record (default: JAX_SMEM_REPORT)")
+  add("file", help="a Python file")
+  add("arguments", nargs=argparse.REMAINDER, help="the file's own arguments")
+
+
+def run(args: argparse.Namespace) -> int:
+  if not os.path.isfile(args.file):
+    raise ValueError(f"{args.file} is not a file.")
+  for word in args.arguments:
+    # Only a warning, since the file may have a flag of the same name.
+    flag = word.partition("=")[0]
+    if flag.removeprefix("--").removeprefix("smem-") in _FLAGS and "--" in flag:
+      print(f"warning: {flag} comes after {args.file}, so it goes to that file."
+            " If it is meant for `run`, put it before the file's name.",
+            file=sys.stderr)
+  with options.applied(
+      "--", args.device, args.report, args.check_only, args.kernels):
+    unittest_runner.follow_tests()
+    status = _run_file(args.file, args.arguments)
+    if ledger.run.is_summed_up:  # The file ran pytest.
+      return status
+    if not ledger.run.tests:
+      print(f"warning: {args.file} ran no test. If it has tests, end it with"
+            " absltest.main(), or run it with pytest.", file=sys.stderr)
+    has_failed = unittest_runner.finish()
+    return status or int(has_failed)
+
+
+def _run_file(file: str, arguments: list[str]) -> int:
+  """Runs `file` as `python file` would, and returns its exit status."""
+  sys.argv = [file, *arguments]
+  sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
+  try:
+    runpy.run_path(file, run_name="__main__")
+  except SystemExit as stop:
+    if isinstance(stop.code, int | None):
+      return stop.code or 0
+    print(stop.code, file=sys.stderr)
+    return 1
+  except Exception:
+    traceback.print_exc()
+    return 1
+  return 0

@@ -1,0 +1,125 @@
+"""Lowers one call alone for a GPU, and reads the MLIR that comes out."""
+
+from collections.abc import Iterator, Sequence
+import contextlib
+import dataclasses
+import re
+from typing import Any, NamedTuple
+import warnings
+
+import jax
+from jax._src import config
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
+
+from jax_smem_util._src.compilers import posing
+from jax_smem_util._src.core import devices
+
+NO_MESH = jax.sharding.AbstractMesh((), ())
+
+# JAX reads an abstract GPU's architecture off its name, and knows few names.
+_KINDS = {
+    75: "Tesla T4", 80: "NVIDIA A100", 86: "NVIDIA A10", 89: "NVIDIA L4",
+    90: "NVIDIA H100", 100: "NVIDIA B200", 103: "NVIDIA B300",
+    110: "NVIDIA Thor", 120: "NVIDIA RTX PRO 6000", 121: "NVIDIA GB10"}
+
+
+class Figure(NamedTuple):
+  """A kernel's need, the limit that applies, and the words for an overflow."""
+
+  name: str
+  bytes: int
+  limit: int
+  overflow_message: str
+
+
+def capability(device: devices.Device) -> int:
+  """Returns 89 for sm_89."""
+  return int(str(device.arch).removeprefix("sm_"))
+
+
+def warp_size(device: devices.Device) -> int:
+  return 64 if str(device.arch).startswith("gfx9") else 32
+
+
+@dataclasses.dataclass(frozen=True)
+class _AbstractGpu(jax.sharding.AbstractDevice):
+  compute_capability: str  # Mosaic GPU assumes Hopper without this.
+
+
+def mesh_of(device: devices.Device, like: Any, kind: str | None = None) -> Any:
+  """Returns the mesh `like`, made of the `device` that JAX now poses as."""
+  pose: Any = posing.current()
+  values = {"device_kind": kind or posing.kind(pose), "platform": "gpu",
+            "num_cores": pose.core_count,
+            "compute_capability": posing.compute_capability(device)}
+  gpu = _AbstractGpu(*(values.get(field.name)  # type: ignore[arg-type]
+                       for field in dataclasses.fields(_AbstractGpu)))
+  return jax.sharding.AbstractMesh(
+      like.axis_sizes, like.axis_names, abstract_device=gpu)
+
+
+def lower(
+    primitive: Any, avals: Sequence[Any], params: dict[str, Any], mesh: Any,
+    device: devices.Device, rule: Any = None,
+) -> Any:
+  """Returns a StableHLO module of this call alone, lowered by any `rule`."""
+  is_ref = [hasattr(aval, "inner_aval") for aval in avals]
+
+  def alone(*arrays: Any) -> Any:
+    args = [jax.new_ref(x) if ref else x for x, ref in zip(arrays, is_ref)]
+    out = primitive.bind(*args, **params)
+    return out, [x[...] for x, ref in zip(args, is_ref) if ref]
+
+  kind = device.arch if device.platform == "rocm" else _KINDS[
+      max((n for n in _KINDS if n <= capability(device)), default=75)]
+  specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+  options = rule and mlir.LoweringParameters(
+      override_lowering_rules=((primitive, rule),))
+  with posing.pose(device, "lower"), _as_on_a_gpu():
+    mesh = mesh_of(device, mesh, kind)
+    if not mesh.empty:  # The kernel may name the mesh's axes.
+      whole = jax.sharding.PartitionSpec()
+      alone = jax.shard_map(
+          alone, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    # A mesh cannot replace one of another size, except by way of no mesh.
+    with (jax.sharding.use_abstract_mesh(NO_MESH),
+          jax.sharding.use_abstract_mesh(mesh), jax.disable_jit(False)):
+      return jax.jit(alone).trace(*specs).lower(
+          lowering_platforms=(device.platform,), _private_parameters=options
+      ).compiler_ir("stablehlo")
+
+
+@contextlib.contextmanager
+def _as_on_a_gpu() -> Iterator[None]:
+  """Turns off forced interpreting, and a warning that is not the user's."""
+  # `catch_warnings` would also undo what other threads do to the filters.
+  filters: Any = warnings.filters
+  ours = ("ignore", re.compile("The Pallas Triton backend is deprecated"),
+          DeprecationWarning, None, 0)
+  filters.insert(0, ours)
+  forced = config.pallas_tpu_interpret_mode_context_manager
+  before = forced.swap_local(None)
+  try:
+    yield
+  finally:
+    forced.set_local(before)
+    with contextlib.suppress(ValueError):
+      filters.remove(ours)
+
+
+def operations(module: Any) -> list[Any]:
+  """Lists every operation in an MLIR module."""
+  found = []
+
+  def visit(op: Any) -> Any:
+    found.append(op)
+    return ir.WalkResult.ADVANCE
+
+  module.operation.walk(visit)
+  return found
+
+
+def setting(op: Any, name: str) -> Any:
+  """Returns one entry of a custom call's configuration."""
+  return ir.DictAttr(op.attributes["mhlo.backend_config"])[name]

@@ -1,0 +1,147 @@
+"""Lowering rules for what the simulated GPU runs and this machine cannot."""
+
+from collections.abc import Callable
+import functools
+import re
+from typing import Any
+
+import jax
+from jax._src import source_info_util
+from jax._src.interpreters import mlir
+import jax.numpy as jnp
+
+from jax_smem_util._src.compilers import errors
+from jax_smem_util._src.compilers import finding
+from jax_smem_util._src.compilers import mosaic
+from jax_smem_util._src.compilers import posing
+from jax_smem_util._src.compilers import xla
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.simulation import placeholders
+
+Rule = Callable[..., Any]
+
+
+def rule_for(
+    primitive: Any, rules: dict[str, Rule], default: Rule | None, ctx: Any,
+    params: dict[str, Any], pose: posing.Pose, is_checked: bool,
+) -> Rule | None:
+  """Returns the rule for an equation, or None if JAX's own will do."""
+  __tracebackhide__ = True
+  platforms = tuple(ctx.platforms or ctx.module_context.platforms)
+  device, name = pose.device, primitive.name
+  if name in finding.KERNELS:
+    real = posing.real_device()
+    call = finding.Call(primitive, ctx.avals_in, params,
+                        jax.sharding.get_abstract_mesh(),
+                        source_info_util.current())
+    if platforms != (real.platform,) or checking.is_for_tpu(call):
+      return None
+    if not is_checked:  # It came by a way that `interception` does not know.
+      checking.check([call], device, not real.is_gpu)
+    return _kernel_rule(call, rules.get(real.platform, default), pose, real)
+  if platforms != ("cpu",):
+    return None
+  if name == "dot_general" and isinstance(
+      params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
+    return mlir.lower_fun(_dot, multiple_results=False)
+  if name == "call_exported":
+    has = params["exported"].platforms
+    is_for_gpu = device.platform in has and "cpu" not in has
+  else:
+    is_for_gpu = not (rules or default) and (
+        primitive in mlir._platform_specific_lowerings[device.platform])
+  if is_for_gpu and pose.purpose == "check" and name == "call_exported":
+    return _zeros
+  if is_for_gpu:
+    hint = " (cuDNN)" if "attention" in name or "cudnn" in name else ""
+    ledger.cannot_run(device, f"{name}{hint} needs a real GPU")
+  return None
+
+
+def _kernel_rule(
+    call: finding.Call, jaxs: Any, pose: posing.Pose, real: devices.Device
+) -> Rule | None:
+  __tracebackhide__ = True
+  if call.params.get("interpret"):
+    return None
+  if pose.purpose == "check":
+    return _zeros
+  if real.is_gpu and _can_run(call, real, pose.device):
+    return functools.partial(_as_itself, jaxs)
+  return functools.partial(_interpreted, call, jaxs, pose.device)
+
+
+def _can_run(
+    call: finding.Call, real: devices.Device, simulated: devices.Device
+) -> bool:
+  """What fits a small GPU can overflow a large one, which buffers more."""
+  if real.arch == simulated.arch or not xla.is_installed(real):
+    return True
+  try:
+    return all(f.bytes <= f.limit for f in checking.figures(call, real))
+  except errors.NoVerdictError:
+    raise
+  except errors.KernelError:
+    return False
+
+
+def _as_itself(rule: Rule, *args: Any, **params: Any) -> Any:
+  with posing.pose(None, "run"):
+    return rule(*args, **params)
+
+
+def _interpreted(
+    call: finding.Call, rule: Rule, device: devices.Device, /, *args: Any,
+    **params: Any,
+) -> Any:
+  __tracebackhide__ = True
+  lacks = _what_the_interpreter_lacks(call)
+  if not lacks:
+    try:
+      return rule(*args, **params | {"interpret": True})
+    except NotImplementedError as error:  # Any other error is the kernel's.
+      lacks = str(error).partition("\n")[0][:200]
+  state = f"fits {device.kind}" if xla.is_installed(device) else "is unchecked"
+  ledger.cannot_run(device, (
+      f"the kernel {call.name} {state}, but cannot be interpreted here"
+      f" ({lacks})"))
+
+
+def _what_the_interpreter_lacks(call: finding.Call) -> str | None:
+  """Names a feature on which the interpreter would fail obscurely, or err."""
+  if not call.is_pallas:
+    return "only Pallas has an interpreter"
+  params = call.params
+  if (params.get("mesh") or params.get("meshes")) and (
+      params["input_output_aliases"] and jax.__version_info__ < (0, 11, 2)):
+    return "before JAX 0.11.2, its writes would be lost"
+  if mosaic.is_used_by(call):
+    for eqn in finding.equations(params):
+      for thing in jax.tree.leaves([var.aval for var in eqn.invars]):
+        if re.search("mosaic_gpu", type(thing).__module__):
+          return f"it lacks Mosaic GPU's {type(thing).__name__}"
+  return None
+
+
+def _zeros(ctx: Any, *operands: Any, **params: Any) -> Any:
+  placeholders.note_untraceable()
+  if ctx.tokens_in:
+    ctx.set_tokens_out(ctx.tokens_in)
+  return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
+
+
+def _dot(lhs: Any, rhs: Any, *, precision: Any, **params: Any) -> Any:
+  """XLA's CPU back end refuses most of the GPU's dot algorithms."""
+  out_type = params["preferred_element_type"] or jnp.result_type(lhs, rhs)
+  wide = jnp.float64 if jnp.float64 in (lhs.dtype, rhs.dtype) else jnp.float32
+  name = getattr(precision, "name", "")
+  rounded = {"F16": jnp.float16, "BF16": jnp.bfloat16}.get(name.split("_")[0])
+  if rounded and not re.search(r"_X\d", name):
+    lhs, rhs = lhs.astype(rounded), rhs.astype(rounded)
+  if jnp.issubdtype(out_type, jnp.integer):
+    wide = out_type
+  params |= {"precision": None, "preferred_element_type": jnp.dtype(wide)}
+  return jax.lax.dot_general_p.bind(
+      lhs.astype(wide), rhs.astype(wide), **params).astype(out_type)
