@@ -7,7 +7,10 @@ that never imports it.
 import inspect
 
 import jax
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
 from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
@@ -49,6 +52,13 @@ def mapped(function, shape, dtype=jnp.float32, **options):
   x = np.ones(shape, dtype)
   out = jax.eval_shape(function, x)
   return triton_call(mapped_kernel, Array(out.shape, out.dtype), **options), [x]
+
+
+def transpose(x):
+  def transpose_kernel(x_ref, out_ref):
+    out_ref[...] = x_ref[...].T
+
+  return triton_call(transpose_kernel, Array(x.shape[::-1], x.dtype))(x)
 
 
 def mosaic_call(kernel, out, scratch=()):
@@ -100,4 +110,20 @@ def mosaic_wgmma(k):
              plgpu.SMEM((k, 64), jnp.float16, transforms=transforms),
              plgpu.ACC((64, 64), jnp.float32)]
   fn = mosaic_call(wgmma_kernel, Array((64, 64), jnp.float32), scratch)
+  return fn, [np.ones(128, np.float32)]
+
+
+def mosaic_low_level(rows):
+  """Needs 512 bytes a row. It is built when called, for the device of then."""
+  def low_level_kernel(ctx, x_ref, out_ref, smem):
+    mgpu.FragmentedArray.load_strided(x_ref).store_untiled(out_ref)
+
+  def fn(x):
+    tile = Array(x.shape, x.dtype)
+    with mlir.make_ir_context() as context, ir.Location.unknown():
+      mgpu.dialect.register_dialect(context)
+      return mgpu.as_gpu_kernel(
+          low_level_kernel, (1, 1, 1), (128, 1, 1), tile, tile,
+          Array((rows, 128), x.dtype))(x)
+
   return fn, [np.ones(128, np.float32)]

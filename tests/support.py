@@ -1,5 +1,8 @@
 """Helpers that the outer layer's tests share."""
 
+import contextlib
+import importlib.util
+import io
 import json
 import os
 import pathlib
@@ -11,9 +14,12 @@ import textwrap
 from absl.testing import parameterized
 
 import jax_smem_util as jsu
+from jax_smem_util._src.cli import main
 from jax_smem_util._src.simulation import activation
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
+# What must be installed, so that its absence is a failure and no skip.
+REQUIRED = os.environ.get("EXTRAS", "cuda" if os.environ.get("CI") else "")
 
 
 class TestCase(parameterized.TestCase):
@@ -24,9 +30,25 @@ class TestCase(parameterized.TestCase):
     folder = self.enter_context(tempfile.TemporaryDirectory())
     self.folder = pathlib.Path(folder)
 
+  def _require(self, extra, cause):
+    if cause:
+      (self.fail if extra in REQUIRED.split(",") else self.skipTest)(cause)
+
   def require_compiler(self, device):
-    if cause := activation.why_unchecked(jsu.get_device(device)):
-      self.skipTest(cause)
+    device = jsu.get_device(device)
+    self._require(device.platform, activation.why_unchecked(device))
+
+  def require_jax_triton(self):
+    self.require_compiler("L4")
+    if not importlib.util.find_spec("jax_triton"):
+      self._require("triton", "jax-triton is not installed")
+
+  def cli(self, *args, status=0):
+    """Runs a command in this process, and returns its output and errors."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+      self.assertEqual(main.main(list(map(str, args))), status, err.getvalue())
+    return out.getvalue(), err.getvalue()
 
   def write(self, name, text):
     path = self.folder / name

@@ -2,13 +2,18 @@
 
 import concurrent.futures
 import functools
+import inspect
 import os
+import pathlib
 import signal
+import time
 from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+from jax._src import core
+from jax._src.interpreters import mlir
 from jax.experimental import pallas as pl
 import jax.numpy as jnp
 import kernels
@@ -16,14 +21,28 @@ import numpy as np
 import support
 
 import jax_smem_util as jsu
+from jax_smem_util._src.compilers import finding
 from jax_smem_util._src.compilers import fingerprint
-from jax_smem_util._src.compilers import tracing
+from jax_smem_util._src.compilers import lowering
 from jax_smem_util._src.compilers import xla
 
 MEASURE = """
 import kernels, jax_smem_util as jsu
 fn, args = kernels.matmul(64)
 print(jsu.measure(fn, *args, device="{}").bytes)
+"""
+# Leaves a thread waiting for a compile that takes minutes.
+BUSY = MEASURE.format("L4") + """
+import os, signal, sys, threading, jax.numpy as jnp
+from jax_smem_util._src.compilers import xla
+sys.stdout.flush()
+worker, waiting = xla.get(jsu.get_device("L4")).start(), threading.Event()
+poll = worker.socket.poll
+worker.socket.poll = lambda seconds: waiting.set() or poll(seconds)
+slow, x = kernels.mapped(
+    lambda x: jnp.dot(x, x, precision="highest"), (512, 512))
+threading.Thread(target=lambda: jsu.measure(slow, *x, device="L4")).start()
+waiting.wait()
 """
 
 
@@ -63,7 +82,9 @@ class FigureTest(CudaTestCase):
     self.assertEqual((result.bytes, result.fits), (512 * rows, fits))
 
   def test_no_kernel_and_no_need(self):
-    result = jsu.measure(jnp.sin, np.ones(4), device="L4")
+    with self.assertLogs(level="WARNING") as logs:
+      result = jsu.measure(jnp.sin, np.ones(4), device="L4")
+    self.assertIn("sin has no kernel on NVIDIA L4", logs.output[0])
     self.assertEqual((result.kernels, result.bytes, result.fits), ((), 0, True))
     self.assertEqual(measure(kernels.mapped(jnp.exp, (128,))).kernels,
                      (jsu.Kernel("mapped_kernel", 0),))
@@ -75,6 +96,7 @@ class FigureTest(CudaTestCase):
       (lambda: kernels.mosaic_copy(8), "A100", r"Hopper|cp\.async\.bulk"),
       (lambda: kernels.mapped(jnp.exp, (100,)), "L4", "power of 2"),
       (lambda: kernels.mosaic_scratch(454), "H100", "one static byte"),
+      (lambda: kernels.matmul(16, warps=3), "L4", "power of two, not 3"),
       (lambda: kernels.matmul(16), "T4", "Ampere"),
       (lambda: kernels.matmul(16, size=512), "B200", "Tensor memory"))
   def test_kernel_that_cannot_run_is_an_error(self, program, device, cause):
@@ -85,6 +107,38 @@ class FigureTest(CudaTestCase):
 
   def test_hopper_has_wgmma(self):
     self.assertEqual(measure(kernels.mosaic_wgmma(64), "H100").bytes, 16384)
+
+  def test_kernel_with_no_output(self):
+    fn = kernels.triton_call(lambda x_ref: None, ())
+    self.assertEqual(measure((fn, [np.ones(8, np.float32)])).bytes, 0)
+
+  @parameterized.parameters(
+      (lambda: kernels.matmul(16), "def matmul_kernel"),
+      (lambda: kernels.mosaic_scratch(2), "def scratch_kernel"))
+  def test_source_is_the_definition(self, program, text):
+    path, line = measure(program(), "H100").kernels[0].source.split(":")
+    lines = pathlib.Path(path).read_text().split("\n")
+    self.assertIn(text, lines[int(line) - 1])
+
+  @parameterized.parameters(64, 1024)
+  def test_mosaics_lower_level_api(self, rows):
+    self.assertEqual(measure(kernels.mosaic_low_level(rows), "H100").kernels,
+                     (jsu.Kernel("low_level_kernel", 512 * rows),))
+
+  def test_jaxs_persistent_matmul(self):
+    from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
+
+    config = hopper.TuningConfig(
+        tile_m=128, tile_n=128, tile_k=64, max_concurrent_steps=2)
+    x = kernels.Array((4096, 4096), jnp.float16)
+    added = [None] * ("c" in inspect.signature(hopper.matmul).parameters)
+    result = jsu.measure(hopper.matmul, x, x, *added, config, device="H100")
+    self.assertBetween(result.bytes, 131072, 131072 + 128)
+
+  def test_measurement_for_another_device_is_refused(self):
+    on_l4 = lambda block_k: measure(kernels.matmul(block_k), "L4")
+    with self.assertRaisesRegex(ValueError, "for NVIDIA L4, not NVIDIA H100"):
+      jsu.fit_blocks({"block_k": 128}, on_l4, device="H100")
 
   def test_cpu_has_nothing_to_measure(self):
     with self.assertRaisesRegex(ValueError, "Name a GPU"):
@@ -120,6 +174,43 @@ class FindingTest(CudaTestCase):
         found = jsu.measure(wrapper, x, y, device="L4").kernels
         self.assertEqual([kernel.bytes for kernel in found], [65536])
 
+  def test_exported_function(self):
+    def exported(fn, args):
+      with jsu.simulate_device("H100"):
+        return jax.export.export(
+            jax.jit(fn), platforms=["cuda"], disabled_checks=[
+                jax.export.DisabledSafetyCheck.custom_call(target)
+                for target in ("__gpu$xla.gpu.triton", "mosaic_gpu_v2")]
+        )(*args).call, args
+
+    self.assertEqual(measure(exported(*kernels.matmul(128))).kernels,
+                     (jsu.Kernel("matmul_kernel", 131072),))
+    self.assertEqual(
+        measure(exported(*kernels.mosaic_scratch(8)), "H100").kernels,
+        (jsu.Kernel("scratch_kernel", 4096),))
+
+  def test_kernel_behind_another_librarys_primitive(self):
+    fn, args = kernels.matmul(64)
+    hidden = core.Primitive("hidden")
+    hidden.def_abstract_eval(lambda *_: core.ShapedArray((128, 128), "float32"))
+    mlir.register_lowering(hidden, mlir.lower_fun(fn, multiple_results=False))
+    self.assertEqual(measure((hidden.bind, args)).bytes, 65536)
+
+  def test_kernel_that_cannot_be_sized_is_named(self):
+    x = np.ones(8, np.float32)
+    fn = jax.ffi.ffi_call("CuteDSLRT_NvJaxCutlassCall", x)
+    with self.assertRaisesRegex(jsu.MissingCompilerError, "CuteDSLRT"):
+      measure((fn, [x]))
+
+  def test_renamed_kernel_primitive_is_refused(self):
+    fn, args = kernels.matmul(64)
+    with mock.patch.object(pl.pallas_call_p, "name", "launch"):
+      with self.assertRaisesRegex(jsu.MissingCompilerError, "primitive launch"):
+        measure((fn, args))
+      with self.assertRaisesRegex(jsu.MissingCompilerError, "primitive launch"):
+        with jsu.simulate_device("L4"):
+          fn(*args)
+
   def test_custom_derivative_in_program_order(self):
     forward, (x, y) = kernels.matmul(256, name="forward")
     backward, _ = kernels.matmul(64, name="backward")
@@ -154,8 +245,13 @@ class CacheTest(CudaTestCase):
 
   def test_mosaic_is_cached_too(self):
     first = measure(kernels.mosaic_copy(8), "H100")
-    with self.without_compiler():
+    with mock.patch.object(lowering, "lower", side_effect=LookupError):
       self.assertEqual(measure(kernels.mosaic_copy(8), "H100"), first)
+
+  def test_tritons_variables_are_in_the_key(self):
+    with mock.patch.dict(os.environ, DISABLE_MMA_V3="1"):
+      self.assertEqual(measure(kernels.matmul(128), "H100").bytes, 131072)
+    self.assertEqual(measure(kernels.matmul(128), "H100").bytes, 196608)
 
   def test_key_tells_apart_what_printing_does_not(self):
     def key(factor=1.0, step=1, warps=4, index=slice(0, 8)):
@@ -166,7 +262,7 @@ class CacheTest(CudaTestCase):
       x = kernels.Array((64,), jnp.float32)
       fn = kernels.triton_call(
           kernel, x, warps=warps, grid=2, in_specs=[spec], out_specs=spec)
-      [call] = tracing.find_calls(fn, (x,), {}, jsu.get_device("L4"))
+      [call] = finding.in_function(fn, (x,), {}, jsu.get_device("L4"))
       return fingerprint.fingerprint(call.params)
 
     self.assertEqual(key(), key())
@@ -217,13 +313,9 @@ assert state() == before
   def test_crash_is_an_error_and_the_next_kernel_is_fine(self):
     measure(kernels.matmul(16))
     worker = xla.get(jsu.get_device("L4")).start()
-    receive = worker.receive
-
-    def crash():
-      worker.process.send_signal(signal.SIGKILL)
-      return receive()
-
-    with mock.patch.object(worker, "receive", crash):
+    worker.process.send_signal(signal.SIGSTOP)
+    kill = lambda _: worker.process.kill() or True
+    with mock.patch.object(worker.socket, "poll", kill):
       with self.assertRaisesRegex(jsu.KernelError, "crashed with status -9"):
         measure(kernels.matmul(32))
     self.assertEqual(measure(kernels.matmul(64)).bytes, 65536)
@@ -231,9 +323,43 @@ assert state() == before
   def test_interrupt_leaves_no_stale_answer(self):
     measure(kernels.matmul(16))
     worker = xla.get(jsu.get_device("L4")).start()
-    with mock.patch.object(worker, "receive", side_effect=KeyboardInterrupt):
+    interrupt = mock.Mock(side_effect=KeyboardInterrupt)
+    with mock.patch.object(worker.socket, "recv", interrupt):
       self.assertRaises(KeyboardInterrupt, measure, kernels.matmul(128))
     self.assertEqual(measure(kernels.matmul(64)).bytes, 65536)
+
+  def test_slow_compile_is_announced_and_then_stopped(self):
+    measure(kernels.matmul(16))
+    xla.get(jsu.get_device("L4")).start().process.send_signal(signal.SIGSTOP)
+    with (mock.patch.dict(os.environ, JAX_SMEM_COMPILE_TIMEOUT="0.5"),
+          mock.patch.object(xla, "_SLOW", 0.01), self.assertLogs() as logs,
+          self.assertRaisesRegex(jsu.KernelError, "JAX_SMEM_COMPILE_TIMEOUT")):
+      measure(kernels.matmul(32))
+    self.assertIn("Still compiling matmul_kernel for NVIDIA L4", logs.output[0])
+    self.assertEqual(measure(kernels.matmul(64)).bytes, 65536)
+
+  def test_fork_while_another_thread_measures(self):
+    result = self.script(BUSY + """
+if not (child := os.fork()):
+  signal.alarm(60)
+  fn = kernels.matmul(128, stages=2)[0]
+  print(jsu.measure(fn, *args, device="L4").bytes, flush=True)
+  os._exit(0)
+os._exit(os.waitpid(child, 0)[1])
+""")
+    self.assertEqual(result.stdout.split(), ["65536", "65536"])
+
+  def test_worker_ends_with_its_parent(self):
+    result = self.script(BUSY + """
+print(worker.process.pid, flush=True)
+os.kill(os.getpid(), signal.SIGTERM)
+""", status=-signal.SIGTERM)
+    state = pathlib.Path(f"/proc/{result.stdout.split()[-1]}/stat")
+    for _ in range(100):
+      if not state.exists() or ") Z" in state.read_text():
+        return
+      time.sleep(0.1)
+    self.fail("the worker is still running")
 
 
 class MissingCompilerTest(support.TestCase):
@@ -245,7 +371,7 @@ class MissingCompilerTest(support.TestCase):
     self.assertIn(extra, result.stderr.splitlines()[-1])
 
   def test_versions_that_crash_or_differ_are_refused(self):
-    find = xla._find.__wrapped__
+    find = xla._find
     with mock.patch("jaxlib.version.__version__", "0.9.1"):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "0.10.2 or later"):
         find("rocm")
@@ -255,6 +381,8 @@ class MissingCompilerTest(support.TestCase):
     with mock.patch("jaxlib.version.__version__", "9.9.9"):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "jaxlib 9.9.9"):
         find("cuda")
+      with self.assertRaisesRegex(jsu.MissingCompilerError, "0.10.2 to 0.12.0"):
+        find("rocm")
 
   def test_unsupported_jax(self):
     result = self.script(

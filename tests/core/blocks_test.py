@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import math
 import random
 import unittest
 
@@ -54,6 +55,35 @@ class FitBlocksTest(parameterized.TestCase):
       self.assertIn((found["a"], found["b"]), fitting)
       self.assertEqual(rank(**found), max(rank(*pair) for pair in fitting))
 
+  def test_every_candidate_is_tried_once_and_in_order(self):
+    tried = []
+    with self.assertRaises(jsu.NoFitError):
+      fit({"a": 64, "b": 128, "c": 96},
+          lambda a, b, c: tried.append((a, b, c)) or 5000)
+    self.assertCountEqual(tried, itertools.product(
+        (64, 32, 16), (128, 64, 32, 16), (96, 48, 24)))
+    self.assertEqual(tried, sorted(
+        tried, key=lambda t: (-math.prod(t), max(t) / min(t))))
+
+  def test_candidates_are_made_only_as_needed(self):
+    blocks = {f"b{i}": 256 for i in range(40)}  # There are 5**40.
+    self.assertEqual(fit(blocks, lambda b7: 32 * b7), blocks | {"b7": 128})
+
+  def test_blocks_fit_every_device(self):
+    need = lambda a, device: a * (1024 if device.arch == "sm_90" else 256)
+    found = lambda *gpus: jsu.fit_blocks({"a": 512}, need, device=gpus)["a"]
+    self.assertEqual(
+        (found("L4"), found("L4", "H100"), found("cpu", "L4")), (256, 128, 256))
+    with self.assertRaisesRegex(jsu.NoFitError, "MI250 has 65536 B"):
+      jsu.fit_blocks({"a": 16}, lambda: 70000, device=["H100", "MI250"])
+    self.assertRaisesRegex(ValueError, "device is empty", found)
+
+  def test_choices_replace_halving(self):
+    found = lambda start, cost: fit(
+        {"s": start}, lambda s: s * cost, choices={"s": (1, 4, 2, 3)})["s"]
+    self.assertEqual((found(4, 1200), found(3, 2000), found(2, 1), found(7, 1)),
+                     (3, 2, 2, 7))
+
   def test_floors(self):
     self.assertEqual(fit({"a": 256, "b": 256}, floor={"a": 256}),
                      {"a": 256, "b": 16})
@@ -88,6 +118,9 @@ class FitBlocksTest(parameterized.TestCase):
       ({"a": 1, "b": 1.5}, {}, "b must be a positive integer"),
       ({}, {}, "blocks is empty"),
       ({"a": 1}, {}, r"needs \['b'\]"),
+      ({"a": 1, "b": 1}, {"choices": {"c": [1]}}, "choices names 'c'"),
+      ({"a": 1, "b": 1}, {"choices": {"a": []}}, "choices needs sizes"),
+      ({"a": 1, "b": 1}, {"choices": {"a": [0]}}, "choices must be a positive"),
       ({"a": 1, "b": 1}, {"floor": -1}, "floor must be a positive"),
       ({"a": 1, "b": 1}, {"floor": {"c": 1}}, "floor names 'c'"),
       ({"a": 1, "b": 1}, {"scale": {"a": "c"}}, "scale names 'c'"),
@@ -167,6 +200,32 @@ class DecoratorTest(parameterized.TestCase):
       test(128)
     self.assertIs(caught.exception, error)
     self.assertEqual(tried, [128, 64])
+
+  def test_choices(self):
+    test = jsu.adjust_blocks_for_smem(
+        "x.s", estimate=lambda s: 1200 * s, choices={"s": range(1, 5)})
+    self.assertEqual(test(lambda x: x)({"s": 4}), {"s": 3})
+
+  def test_reruns_stop_if_the_blocks_are_not_the_cause(self):
+    runs = []
+
+    @jsu.adjust_blocks_for_smem([f"x.{name}" for name in "abcdef"])
+    def test(x):
+      runs.append(x)
+      raise RuntimeError(OVERFLOW.format(5000))
+
+    with self.assertRaisesRegex(unittest.SkipTest, "stopped after 64 runs"):
+      test(dict.fromkeys("abcdef", 128))
+    self.assertLen(runs, 65)
+
+  def test_reruns_go_on_while_the_need_falls(self):
+    @jsu.adjust_blocks_for_smem(("a", "b", "c"))
+    def test(a, b, c):
+      if a * b * c > 4096:
+        raise RuntimeError(OVERFLOW.format(a * b * c))
+      return a, b, c
+
+    self.assertEqual(test(256, 256, 256), (16, 16, 16))
 
   def test_skips_if_nothing_fits(self):
     @jsu.adjust_blocks_for_smem("a", floor=32)

@@ -50,6 +50,18 @@ class NameTest(parameterized.TestCase):
       ("MI355X", "gfx950", 163840),
       ("Radeon RX 7900XTX", "gfx1100", 65536),
       ("AMD Radeon(TM) AI PRO R9700", "gfx1201", 65536),
+      ("RTX 6000 PRO", "sm_120", 101376),
+      ("DGX-H100", "sm_90", 232448),
+      ("MI200", "gfx90a", 65536),
+      ("NVIDIA VR200", "sm_107", 232448),
+      ("NVIDIA VR NVL72", "sm_107", 232448),
+      ("MI450", "gfx1250", 327680),
+      ("gfx1036", "gfx1036", 65536),
+      ("nvidia-h100-mega-80gb", "sm_90", 232448),
+      ("NVIDIA GH200 144G HBM3e", "sm_90", 232448),
+      ("NVIDIA A100-PG509-200", "sm_80", 166912),
+      ("NVIDIA L4 (sm_89)", "sm_89", 101376),
+      ("GeForce RTX 2070 with Max-Q Design", "sm_75", 65536),
       ("8.9", "sm_89", 101376),
       ("12.0", "sm_120", 101376),
       ("SM 90a", "sm_90", 232448),
@@ -66,13 +78,24 @@ class NameTest(parameterized.TestCase):
       for name in (kind, kind.upper(), kind.lower().replace(" ", "")):
         self.assertEqual(jsu.get_device(name).kind, kind)
 
+  @parameterized.parameters(
+      ("H100", 132), ("NVIDIA H100 PCIe", 114), ("L4", 58), ("L40S", 142),
+      ("sm_89", 58), ("RTX PRO 6000", 188), ("MI250", 104), ("B100", 148))
+  def test_cores(self, name, cores):
+    self.assertEqual(jsu.get_device(name).core_count, cores)
+
+  def test_each_architecture_has_a_product_to_stand_for_it(self):
+    self.assertCountEqual(gpus.STAND_INS, gpus.LIMITS)
+
   def test_a_drivers_full_name_is_kept(self):
     kind = "NVIDIA H100 80GB HBM3"
     self.assertEqual(jsu.get_device(kind).kind, kind)
 
   @parameterized.parameters(
       "", "A10O", "H1000", "L400", "RTX 6000", "sm_99", "gfx9999", "AMD A10",
-      "AMD Radeon(TM) Graphics")
+      "AMD Radeon(TM) Graphics", "H100,L4", "H100 or L4", "L4/MI250",
+      "H100 4090", "H100 sm_89", "sm_90,sm_89", "gfx90a:gfx942", "t4g.micro",
+      "a2-highgpu-1g", "RTX A6000 Ada", "thor-node")
   def test_unknown_name_is_not_guessed(self, name):
     with self.assertRaisesRegex(ValueError, "Unknown device"):
       jsu.get_device(name)

@@ -1,5 +1,6 @@
 """Tests of which errors are shared memory overflows."""
 
+import re
 import unittest
 
 from absl.testing import absltest
@@ -23,6 +24,8 @@ class ParseTest(parameterized.TestCase):
       XLA + ", context: [Fusion: f = f16[4]]",
       "Mosaic GPU kernel exceeds available shared memory: smem_bytes=300 >"
       " max_smem_bytes=200",
+      "kernel exceeds available shared memory smem_bytes=300 > 200",
+      "uses too much shared data (0x100 bytes + 0x2c bytes system, 0xc8 max)",
       "Shared memory requested (300 b) exceeds device resources (200 b).",
       "out of resource: shared memory, Required: 300, Hardware limit: 200.",
       "ptxas error: Entry function 'f' uses too much shared data (0x12c bytes,"
@@ -31,11 +34,19 @@ class ParseTest(parameterized.TestCase):
   )
   def test_wording(self, text):
     self.assertEqual(jsu.parse_smem_error(text), jsu.SmemOverflow(300, 200))
+    for space in re.finditer(" ", text):
+      wrapped = f"{text[:space.start()]}\r\n\t  {text[space.end():]}"
+      self.assertEqual(
+          jsu.parse_smem_error(wrapped), jsu.SmemOverflow(300, 200))
+    cut_off = re.match(r".*?(300\)?|0x12c|system)", text)
+    self.assertEqual(
+        jsu.parse_smem_error(cut_off[0]), jsu.SmemOverflow(300, None))
 
   @parameterized.parameters(
       "RESOURCE_EXHAUSTED: Shared memory size limit exceeded.",
       "Mosaic GPU kernel exceeds available shared memory",
       "Shared memory requested exceeds device resources.",
+      "FAILED_PRECONDITION: No launchable configs.",
   )
   def test_old_wording(self, text):
     self.assertEqual(jsu.parse_smem_error(text), jsu.SmemOverflow(None, None))
@@ -60,6 +71,13 @@ class ParseTest(parameterized.TestCase):
     bug = KeyError()
     bug.__context__ = RuntimeError(XLA)
     self.assertIsNone(jsu.parse_smem_error(bug))
+
+  @parameterized.parameters(AssertionError, KeyboardInterrupt)
+  def test_overflow_does_not_hide_what_it_interrupted(self, kind):
+    overflow, between = RuntimeError(XLA), OSError()
+    overflow.__context__, between.__context__ = between, kind()
+    self.assertIsNone(jsu.parse_smem_error(overflow))
+    self.assertIsNone(jsu.parse_smem_error(ExceptionGroup("", [overflow])))
 
   def test_cycle_of_causes_ends(self):
     first, second = KeyError(), KeyError()

@@ -1,5 +1,6 @@
 """Tests of the skip decorators, on every shape of test."""
 
+import asyncio
 import re
 import unittest
 from unittest import mock
@@ -8,9 +9,9 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import hypothesis
 from hypothesis import strategies
-import jax
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import skips
 
 TRITON = RuntimeError(
@@ -55,6 +56,12 @@ class PatternTest(OnAnL4):
     self.assertEqual(skips.pattern_search(["x", "a(", "b"], "b a("), "a(")
     self.assertIsNone(skips.pattern_search("a.c", "abc"))
 
+  def test_string_that_looks_like_a_regex_gets_a_warning(self):
+    with self.assertLogs(level="WARNING") as logs:
+      jsu.skip_if_device_kind_matches(("Radeon(TM)", "GB10$", re.compile("a$")))
+    self.assertLen(logs.output, 1)
+    self.assertIn("use re.compile('GB10$')", logs.output[0])
+
   def test_compiled_patterns_are_searched(self):
     only_l4 = re.compile(r"L4\b")
     self.assertIs(skips.pattern_search(only_l4, "NVIDIA L4"), only_l4)
@@ -91,15 +98,22 @@ class SkipTest(OnAnL4):
     self.assertIsNone(self.outcome(skip("H100")))
 
   def test_device_is_looked_up_when_the_test_runs(self):
-    with mock.patch.object(jax, "devices", None), jsu.simulate_device("H100"):
-      test = jsu.skip_if_device_kind_matches("L4")(lambda: "ran")
-      self.assertEqual(test(), "ran")
-    self.assertRaises(unittest.SkipTest, test)
+    with mock.patch.object(devices, "get_device", side_effect=LookupError):
+      tests = [decorator(lambda size=1: "ran") for decorator in (
+          jsu.skip_if_device_kind_matches("L4"),
+          jsu.skip_if_smem_exceeded(estimate=lambda: 200000),
+          jsu.adjust_blocks_for_smem("size", estimate=lambda: 200000))]
+      passing = jsu.skip_if_errors(error_patterns="x", device_patterns="L4")
+      self.assertEqual(passing(lambda: "ran")(), "ran")
+    for test in tests:
+      self.assertRaises(unittest.SkipTest, test)
+      with jsu.simulate_device("H100"):
+        self.assertEqual(test(), "ran")
 
   def test_error_and_device_must_both_match(self):
-    def skip(devices):
+    def skip(patterns):
       return jsu.skip_if_errors(
-          error_patterns=["x", "boom"], device_patterns=devices,
+          error_patterns=["x", "boom"], device_patterns=patterns,
           reason=lambda error, device: f"{error} on {device}")
 
     boom, other = OSError("a boom"), OSError("other")
@@ -135,6 +149,31 @@ class SkipTest(OnAnL4):
       test(0, size=101377)
     with jsu.simulate_device("cpu"):
       self.assertEqual(test(0, 10**9), "ran")
+
+  def test_estimate_counts_only_on_matching_devices(self):
+    skip = lambda gpu: jsu.skip_if_smem_exceeded(gpu, estimate=lambda: 10**6)
+    self.assertIsNone(self.outcome(skip("H100")))
+    self.assertIn("needs 1000000 B", self.outcome(skip("L4")))
+
+  def test_context_manager_uses_its_estimate(self):
+    with self.assertRaises(unittest.SkipTest):
+      with jsu.skip_if_smem_exceeded(estimate=lambda: 10**6):
+        self.fail("ran")
+
+  def test_reason_names_another_error_that_was_being_handled(self):
+    overflow = RuntimeError(str(TRITON))
+    overflow.__context__ = KeyError("bug")
+    for skip in (jsu.skip_if_smem_exceeded(),
+                 jsu.skip_if_errors(error_patterns="Shared", reason="ours")):
+      self.assertEndsWith(self.outcome(skip, overflow),
+                          " (raised while handling KeyError('bug'))")
+
+  def test_reason_names_a_limit_that_is_not_the_devices(self):
+    with jsu.simulate_device("H100"):
+      self.assertEqual(
+          self.outcome(jsu.skip_if_smem_exceeded(), MOSAIC),
+          "needs 200000 B of shared memory; a limit of 101376 B applied, though"
+          " NVIDIA H100 has 232448 B")
 
   def test_bad_estimates(self):
     with self.assertRaisesRegex(TypeError, r"needs \['size'\]"):
@@ -192,6 +231,21 @@ class ShapeOfTestTest(OnAnL4):
         raise TRITON
 
     self.assertEqual(run(Case), (0, 1, 1))
+
+  def test_async_body_does_not_start_on_a_skipped_device(self):
+    @jsu.skip_if_device_kind_matches("L4")
+    async def test():
+      self.fail("ran")
+
+    self.assertRaises(unittest.SkipTest, asyncio.run, test())
+
+  def test_device_skips_a_whole_hypothesis_test(self):
+    @hypothesis.given(strategies.integers())
+    @jsu.skip_if_device_kind_matches("L4")
+    def test(size):
+      self.fail("ran")
+
+    self.assertRaises(unittest.SkipTest, test)
 
   def test_context_manager_skips_one_subtest(self):
     ran = []

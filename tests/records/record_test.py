@@ -160,8 +160,13 @@ class RunnerTest(support.TestCase):
     self.assertNotIn("shared memory", self.pytest().stdout)
 
   def test_pytest_usage_errors(self):
+    self.require_compiler("L4")
     error = lambda *args, **env: self.pytest(*args, status=4, **env).stderr
     self.assertIn("Unknown device 'L5'", error("--smem-device=L5"))
+    self.assertIn("JAX_SMEM_DEVICE: Unknown", error(JAX_SMEM_DEVICE="L5"))
+    self.assertIn("needs a GPU to simulate", error("--smem-check-only"))
+    self.assertIn("Cannot write the kernel list",
+                  error("--smem-device=L4", "--smem-kernels=no/folder"))
     self.assertIn("Cannot write the record", error("--smem-report=no/folder"))
     self.assertIn("Install the [cuda] extra",
                   error("--smem-device=L4", PYTHONPATH=self.hide_compilers()))

@@ -7,6 +7,9 @@ import unittest
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
+from jax.experimental.pallas import mosaic_gpu as plgpu
 import jax.numpy as jnp
 import kernels
 import numpy as np
@@ -75,6 +78,76 @@ class SimulationTest(support.TestCase):
     fn, args = kernels.mosaic_wgmma(64)
     with jsu.simulate_device("B200"), jsu.skip_if_smem_exceeded():
       self.assertRaisesRegex(jax.errors.JaxRuntimeError, "wgmma", fn, *args)
+
+  @absltest.skipUnless(ON_CPU, "a GPU would run the kernel")
+  def test_bug_that_the_interpreter_finds_is_no_skip(self):
+    def kernel(x_ref, out_ref):
+      out_ref[pl.ds(pl.program_id(0) * 128, 128)] = x_ref[...]
+
+    fn = kernels.triton_call(kernel, kernels.Array((64,), jnp.float32), grid=1)
+    with jsu.simulate_device("L4"), self.assertRaises(Exception) as caught:
+      fn(np.ones(128, np.float32))
+    self.assertNotIsInstance(caught.exception, unittest.SkipTest)
+
+  def test_kernel_that_asks_to_be_interpreted_need_not_compile(self):
+    fn, [x] = kernels.mapped(jnp.exp, (100,), interpret=True)
+    with jsu.simulate_device("L4"):
+      np.testing.assert_allclose(fn(x), np.exp(x), rtol=1e-6)
+
+  def test_jaxs_cap_is_honoured_and_named(self):
+    if not hasattr(mgpu.core, "artificial_shared_memory_limit"):
+      self.skipTest("this JAX has no cap")
+    fn, args = kernels.mosaic_scratch(256)
+    jsu.measure(fn, *args, device="H100")  # Its figure is now in the cache.
+    with (self.assertRaisesRegex(
+              unittest.SkipTest, "needs 131072 B of shared memory; a limit of"
+              " 101376 B applied, though NVIDIA H100 has 232448 B"),
+          jsu.simulate_device("H100"), jsu.skip_if_smem_exceeded(),
+          mgpu.core.artificial_shared_memory_limit(101376)):
+      fn(*args)
+
+  @absltest.skipUnless(jax.__version_info__ >= (0, 11), "no such interpreter")
+  def test_forced_gpu_interpreter(self):
+    from jax._src.pallas.mosaic_gpu.interpret import params
+
+    def kernel(out_ref):
+      @plgpu.warp_map
+      def _(warp):
+        out_ref[warp] = warp
+
+    with jsu.simulate_device("H100"), params.force_gpu_interpret_mode():
+      fn = kernels.mosaic_call(kernel, kernels.Array((4,), jnp.int32))
+      np.testing.assert_array_equal(fn(), np.arange(4))
+      self.assertLen(jsu.measure(fn).kernels, 1)
+
+  def test_mosaics_lower_level_api(self):
+    fn, args = kernels.mosaic_low_level(256)
+    with jsu.simulate_device("RTX PRO 6000"), self.assertRaisesRegex(
+        ValueError, "smem_bytes=131072 > max_smem_bytes=101376"):
+      fn(*args)
+
+  @parameterized.parameters("F16_F16_F32", "BF16_BF16_F32", "TF32_TF32_F32_X3")
+  def test_gpu_dot_algorithms(self, algorithm):
+    x = np.arange(256, dtype=np.float32).reshape(16, 16)
+    with jsu.simulate_device("H100"):
+      out = jnp.dot(x, x, precision=jax.lax.DotAlgorithmPreset[algorithm])
+    np.testing.assert_array_equal(out, x @ x)
+
+  @absltest.skipUnless(ON_CPU, "a GPU would run these")
+  def test_what_only_a_gpu_can_do_is_a_skip(self):
+    q = jnp.ones((1, 64, 1, 64), jnp.bfloat16)
+    with jsu.simulate_device("H100"):
+      with self.assertRaisesRegex(unittest.SkipTest, "cuDNN.*a real GPU"):
+        jax.nn.dot_product_attention(q, q, q, implementation="cudnn")
+      with self.assertRaisesRegex(unittest.SkipTest, "profiler needs a real"):
+        mgpu.profiler.Cupti().measure(jnp.sin)(q)
+
+  def test_lowered_text_is_the_gpus(self):
+    fn, args = kernels.matmul(64)
+    with jsu.simulate_device("L4"):
+      lowered = jax.jit(fn).lower(*args)
+      self.assertIn("xla.gpu.triton", lowered.as_text())
+      check(lowered.compile(), args)
 
   def test_blocks_shrink_with_no_estimate(self):
     @jsu.simulate_device("L4")
@@ -153,19 +226,30 @@ class IdleTest(support.TestCase):
         assert not loaded, loaded
         """)
 
-  def test_measuring_patches_nothing(self):
+  def test_file_can_set_jaxs_variables_first(self):
     self.require_compiler("L4")
-    self.script("""
-        import kernels, jax_smem_util as jsu
-        from jax._src.interpreters import mlir
-        before = dict(mlir._lowerings)
-        same = lambda: all(mlir._lowerings[p] is r for p, r in before.items())
-        fn, args = kernels.matmul(64)
-        jsu.measure(fn, *args, device="L4")
-        assert same()
-        with jsu.simulate_device("L4"):
-          assert not same()
+    file = self.write("wide_test.py", """
+        import os
+        os.environ["JAX_ENABLE_X64"] = "1"
+        import kernels, numpy as np
+        def test():
+          kernels.transpose(np.ones((128, 128)))
+        __name__ == "__main__" and test()
         """)
+    run = self.python(
+        "-m", "jax_smem_util", "run", "--device=L4", file, status=1)
+    self.assertIn("requested 131072", run.stderr)
+    for options in ({}, {"JAX_SMEM_DEVICE": "A10"}):
+      self.assertIn("requested 131072", self.pytest(
+          "--smem-device=L4", status=1, **options).stdout)
+
+  def test_file_that_asks_for_cuda_still_starts(self):
+    self.script("""
+        import os, jax_smem_util
+        os.environ["JAX_PLATFORMS"] = "cuda"
+        import jax
+        assert jax.numpy.ones(2).device.device_kind == "NVIDIA L4"
+        """, JAX_SMEM_DEVICE="L4")
 
   def test_without_a_compiler_the_user_is_told_once(self):
     result = self.script("""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 import dataclasses
 import functools
+import itertools
 import logging
 import re
 import sys
@@ -24,8 +25,7 @@ JAX_TRITON = "triton_kernel_call"
 KERNELS = (*PALLAS, MOSAIC, JAX_TRITON)
 # The custom calls that launch a kernel of the user's, sizable or not.
 KERNEL_TARGETS = re.compile("(?i)triton|mosaic_gpu|pallas|cute|cutlass")
-_JAXS_FILES = re.compile(r"/jax/_src/|/jax_smem_util/_src/[a-z]+/(?!known)"
-                         r"|/contextlib\.py")
+_JAXS_FILES = re.compile(r"/jax/_src/|/contextlib\.py")
 
 logger = logging.getLogger(__name__)
 
@@ -67,14 +67,12 @@ class Call:
   def _wrapped_by(self, wrapper: str) -> str | None:
     """Finds the user's function, which `plgpu.kernel` hides in a wrapper."""
     for eqn in equations(self.params):
-      traceback, users = eqn.source_info.traceback, None
-      for code in traceback.raw_frames()[0] if traceback else ():
-        place = f"{code.co_filename}:{code.co_firstlineno}"
-        if place == wrapper and users:
-          return users
-        if place == wrapper:
-          break
-        users = users if _JAXS_FILES.search(place) else place
+      traceback = eqn.source_info.traceback
+      places = (f"{code.co_filename}:{code.co_firstlineno}"
+                for code in (traceback.raw_frames()[0] if traceback else ()))
+      inside = itertools.takewhile(lambda place: place != wrapper, places)
+      if users := [place for place in inside if not _JAXS_FILES.search(place)]:
+        return users[-1]
     return None
 
   @property

@@ -4,6 +4,7 @@ jax-triton is never imported here: a kernel of its making shows that it is.
 """
 
 import collections
+import contextlib
 import copy
 import functools
 import sys
@@ -17,6 +18,8 @@ from jax._src.lib.mlir import ir
 from jax_smem_util._src.compilers import errors
 from jax_smem_util._src.compilers import finding
 from jax_smem_util._src.compilers import lowering
+from jax_smem_util._src.compilers import patching
+from jax_smem_util._src.compilers import posing
 from jax_smem_util._src.core import devices
 
 CUSTOM_CALLS = ("triton_kernel_call_ffi", "triton_kernel_call")
@@ -43,15 +46,24 @@ def lower(call: finding.Call, device: devices.Device) -> Any:
   else:
     raise errors.MissingCompilerError(
         "This jax-triton compiles for AMD only on such a GPU. Install 0.4.1.")
-  try:
+  with _amd_patches if rule else contextlib.nullcontext():
     return lowering.lower(
         call.primitive, call.avals, params, call.mesh, device, rule)
-  except KeyError as error:
-    if rule is None or error.args != ("num_ctas",):
-      raise
-    raise errors.MissingCompilerError(
-        f"jax-triton cannot drive the AMD back end of Triton {_versions()[1]},"
-        f" which wants {error} in its metadata. Install Triton 3.7.") from error
+
+
+def _compile_for_amd(real: Any, ttir: Any, backend: Any, options: Any) -> Any:
+  """Stops at the figure. jax-triton's own way omits metadata that it takes."""
+  if not (pose := posing.current()) or pose.purpose != "lower":
+    return real(ttir, backend, options)
+  metadata = dict(vars(options))
+  for stage in (backend.make_ttir, backend.make_ttgir, backend.make_llir):
+    ttir = stage(ttir, metadata, options)
+  return sys.modules[_LIBRARY].CompilationResult(
+      "", "kernel", metadata["shared"], "", "")
+
+
+_amd_patches = patching.Patches(lambda: [patching.wrap(
+    sys.modules[_LIBRARY], "compile_ttir_to_hsaco_inplace", _compile_for_amd)])
 
 
 def _untouched(kernel: Any) -> Any:
@@ -62,10 +74,6 @@ def _untouched(kernel: Any) -> Any:
   else:
     kernel._jT_kernel_cache = {}
   return kernel
-
-
-def _versions() -> list[str]:
-  return [sys.modules[name].__version__ for name in ("jax_triton", "triton")]
 
 
 def identity(call: finding.Call) -> Any:
@@ -89,7 +97,8 @@ def identity(call: finding.Call) -> Any:
   configs = function.make_configs(
       params["backend_options"], params["metaparams"],
       named | dict(params["metaparams"]))
-  return (_versions(), [config.all_kwargs() for config in configs],
+  versions = [sys.modules[p].__version__ for p in ("jax_triton", "triton")]
+  return (versions, [config.all_kwargs() for config in configs],
           library.TritonFunction(params["fn"]).fn, arguments,
           [params[name] for name in (
               "metaparams", "backend_options", "compute_capability", "name")])

@@ -54,7 +54,8 @@ def need(call: finding.Call, device: devices.Device) -> list[lowering.Figure]:
       ) from error.__cause__
     if key:
       cache.store(key, figures)
-  if call.is_pallas:  # Kernels that differ only in name share an entry.
+  # Kernels that differ only in name share an entry.
+  if call.is_pallas or call.primitive.name == finding.JAX_TRITON:
     return [figure._replace(name=call.name) for figure in figures]
   return figures
 
@@ -106,7 +107,7 @@ def _compile(
           f"The kernel {call.name} is launched through {target}, which"
           " jax_smem_util cannot measure.")
   if call.primitive.name in finding.KERNELS and not figures:
-    if any(True for _ in _custom_calls(module)):
+    if _custom_calls(module):
       raise errors.unsupported_jax(f"it launches {call.name} in an unknown way")
     # A kernel with no output and no effect is never launched.
     return [lowering.Figure(call.name, 0, device.known_limit(), "")]

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 import contextlib
 import dataclasses
+import functools
 import re
 from typing import Any, NamedTuple
 import warnings
 
 import jax
+from jax._src import callback
 from jax._src import config
+from jax._src import debugging
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
@@ -74,8 +77,14 @@ def lower(
   kind = device.arch if device.platform == "rocm" else _KINDS[
       max((n for n in _KINDS if n <= capability(device)), default=75)]
   specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-  options = rule and mlir.LoweringParameters(
-      override_lowering_rules=((primitive, rule),))
+  # A call back to Python holds no kernel, and needs the GPU's own back end.
+  rules = [(callback_p, zeros) for callback_p in (
+      debugging.debug_callback_p, callback.pure_callback_p,
+      callback.io_callback_p)] + ([(primitive, rule)] if rule else [])
+  if primitive.name in ("pallas_call", "mpmd_map"):
+    rules += [(primitive, functools.partial(
+        _passing_tokens, mlir._lowerings[primitive].rule))]
+  options = mlir.LoweringParameters(override_lowering_rules=tuple(rules))
   with posing.pose(device, "lower"), _as_on_a_gpu():
     mesh = mesh_of(device, mesh, kind)
     if not mesh.empty:  # The kernel may name the mesh's axes.
@@ -88,6 +97,20 @@ def lower(
       return jax.jit(alone).trace(*specs).lower(
           lowering_platforms=(device.platform,), _private_parameters=options
       ).compiler_ir("stablehlo")
+
+
+def _passing_tokens(rule: Any, ctx: Any, /, *args: Any, **params: Any) -> Any:
+  """Parts of a kernel may have been traced with an interpreter's effects."""
+  results = rule(ctx, *args, **params)
+  if ctx.tokens_in and ctx.tokens_out is None:
+    ctx.set_tokens_out(ctx.tokens_in)
+  return results
+
+
+def zeros(ctx: Any, *operands: Any, **params: Any) -> Any:
+  """A lowering rule for any primitive."""
+  return _passing_tokens(
+      lambda ctx: [mlir.full_like_aval(ctx, 0, a) for a in ctx.avals_out], ctx)
 
 
 @contextlib.contextmanager

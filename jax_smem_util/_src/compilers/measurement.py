@@ -70,6 +70,8 @@ def measure(
   """
   if not callable(fn):
     raise TypeError(f"measure needs a function to trace, got {fn!r}.")
+  import jax  # noqa: F401  First, as a simulation may be waiting for it.
+
   with errors.supported_jax():
     from jax_smem_util._src.compilers import finding
     from jax_smem_util._src.compilers import kernels

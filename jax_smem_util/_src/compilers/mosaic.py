@@ -40,9 +40,10 @@ def cap() -> int | None:
 
 def need(op: Any, device: devices.Device) -> lowering.Figure:
   """Returns what the custom call `op` needs on `device`."""
-  op.context.allow_unregistered_dialects = True  # Serializing renames them.
+  context = ir.Context()  # With no dialects, since serializing renames them.
+  context.allow_unregistered_dialects = True
   module = ir.Module.parse(
-      ir.StringAttr(lowering.setting(op, "module")).value_bytes, op.context)
+      ir.StringAttr(lowering.setting(op, "module")).value_bytes, context)
   name, sizes, code = "kernel", [], set()
   for inner in lowering.operations(module):
     code.add(kind := inner.name)

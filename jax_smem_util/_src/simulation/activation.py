@@ -37,6 +37,8 @@ def simulating(
     device: devices.Device, all_threads: bool = False
 ) -> Iterator[None]:
   """Has JAX pose as `device`, and holds each kernel against it."""
+  import jax  # noqa: F401  First, as `start` may be waiting for it.
+
   if cause := why_unchecked(device):
     _warn(cause)
   with contextlib.ExitStack() as stack:

@@ -79,6 +79,7 @@ def _dispatch(real: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
     if pose.purpose == "check" and (outputs := placeholders.instead_of(
         jaxpr, args, calls, params["out_shardings"], params["ctx_mesh"])
     ) is not None:
+      placeholders.donate(args, params["donated_invars"], outputs)
       return outputs, None, None, []
     outputs, executable, *rest = real(*args, jaxpr=jaxpr, **params)
   if pose.purpose == "check" or checking.calls_in(jaxpr, pose.device):

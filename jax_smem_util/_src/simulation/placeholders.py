@@ -66,6 +66,19 @@ def instead_of(
   return [_make(*pair, mesh) for pair in zip(jaxpr.out_avals, shardings)]
 
 
+def donate(
+    args: Sequence[Any], is_donated: Sequence[bool], outputs: Sequence[Any]
+) -> None:
+  """Deletes the arguments whose buffers the outputs would have taken over."""
+  sizes = [output.nbytes for output in outputs]
+  for arg, donated in zip(args, is_donated):
+    if type(arg) is array.ArrayImpl:
+      arg._check_if_deleted()
+      if donated and arg.nbytes in sizes:
+        sizes.remove(arg.nbytes)
+        arg.delete()
+
+
 def _is_visible(effect: Any) -> bool:
   return isinstance(effect, effects.JaxprInputEffect) or any(
       word in type(effect).__name__ for word in ("Debug", "IO", "Error"))
@@ -135,3 +148,4 @@ def patches(undo: contextlib.ExitStack) -> Iterator[patching.Patch]:
     slot.value = None
   yield patching.wrap(array.ArrayImpl, "__repr__", _describe)
   yield patching.wrap(dispatch.device_put_p, "impl", _copy)
+  yield patching.wrap(dispatch, "_batched_device_put_impl", _copy)

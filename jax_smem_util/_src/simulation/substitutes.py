@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from jax_smem_util._src.compilers import errors
 from jax_smem_util._src.compilers import finding
+from jax_smem_util._src.compilers import lowering
 from jax_smem_util._src.compilers import mosaic
 from jax_smem_util._src.compilers import posing
 from jax_smem_util._src.compilers import xla
@@ -127,9 +128,7 @@ def _what_the_interpreter_lacks(call: finding.Call) -> str | None:
 
 def _zeros(ctx: Any, *operands: Any, **params: Any) -> Any:
   placeholders.note_untraceable()
-  if ctx.tokens_in:
-    ctx.set_tokens_out(ctx.tokens_in)
-  return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
+  return lowering.zeros(ctx)
 
 
 def _dot(lhs: Any, rhs: Any, *, precision: Any, **params: Any) -> Any:

@@ -125,19 +125,22 @@ def skip_if_device_kind_matches(
 def _halvings(
     sizes: Mapping[str, int], names: Sequence[str], floor: int,
     scale: Mapping[str, str],
-) -> Iterator[dict[str, int]]:
-  """Yields `sizes` with `names` halved in every way, largest product first."""
+) -> list[dict[str, int]]:
+  """Halves `names` in every way: largest product first, then squarest."""
   def ladder(size: int) -> list[int]:
     can_halve = size % 2 == 0 and size // 2 >= floor
     return [size, *(ladder(size // 2) if can_halve else [])]
 
-  for choice in sorted(itertools.product(*(ladder(sizes[n]) for n in names)),
-                       key=lambda c: (-math.prod(c), max(c) / min(c))):
+  ranked = []
+  for choice in itertools.product(*(ladder(sizes[name]) for name in names)):
     halved = dict(zip(names, choice))
     for name, leader in scale.items():
       steps = ladder(sizes[leader]).index(halved[leader])
       halved[name] = ladder(sizes[name])[:steps + 1][-1]
-    yield {**sizes, **halved}
+    rank = (-math.prod(choice), max(choice) / min(choice), sum(choice),
+            -math.prod(halved.values()))
+    ranked.append((rank, {**sizes, **halved}))
+  return [halved for _, halved in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def adjust_blocks_for_smem(

@@ -128,8 +128,8 @@ def attention_blocks(source: Source) -> None:
     lines = ["@jtu.adjust_blocks_for_smem(",
              '    ("block_sizes.block_q", "block_sizes.block_k"),']
     if names > set(followers):
-      lines += ["    scale={", *(f'        "{name}": "{leader}",'
-                                for name, leader in followers.items()), "    },"]
+      pairs = [f'        "{name}": "{by}",' for name, by in followers.items()]
+      lines += ["    scale={", *pairs, "    },"]
     source.replace(skip.lineno, skip.lineno, [
         " " * test.col_offset + line for line in [*lines, ")"]])
     source.converted += 1
@@ -149,7 +149,7 @@ def dot_guesses(source: Source) -> None:
       continue
     asks = len(rocm) == 1 and _has(rocm[0].body, (
         rf"\w+ = jnp\.dtype\(dtype\)\.itemsize\nif [^\n]* > (\w+)\(\):{skip}"))
-    used = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
+    used = set(re.findall(r"\w+", ast.unparse(test)))
     if not (asks and len(listed) == 1 and len(rocm[0].orelse) == 1
             and _has(rocm[0].orelse, rf"if [^\n]*:{skip}") and used >= {
                 "final_lhs_shape", "out_shape", "trans_x", "trans_y"}):
@@ -167,7 +167,7 @@ def dot_guesses(source: Source) -> None:
             "    *out_shape, final_lhs_shape[1], dtype,",
             "    trans_lhs=trans_x, trans_rhs=trans_y)",
             "if smem_bytes > jtu.smem_limit():",
-            '  self.skipTest(f"May need {smem_bytes} bytes of shared memory")')])
+            '  self.skipTest(f"May need {smem_bytes} B of shared memory")')])
     _remove_helper(source, asks[1])
     source.converted += 1
 

@@ -95,7 +95,8 @@ def make_series(tree: pathlib.Path) -> tuple[dict[str, str], list[str]]:
       if source.converted:
         new[name] = source.edited()
         paragraphs.append(f"{test} {effect}")
-    body = "\n\n".join(textwrap.fill(" ".join(p.split()), 72) for p in paragraphs)
+    body = "\n\n".join(
+        textwrap.fill(" ".join(p.split()), 72) for p in paragraphs)
     slug = re.sub(r"\W+", "-", step.subject)
     patches[f"{number:04}-{slug}.patch"] = (
         f"From {'0' * 40} Mon Sep 17 00:00:00 2001\nFrom: {author}\n"
@@ -134,7 +135,8 @@ def _definitions(source: conversions.Source) -> dict[str, ast.stmt]:
 
 def _add(test_util: str, names: list[str]) -> str:
   """Copies `names` from additions.py, with any import that they need."""
-  ours, theirs = _parse("", _ADDITIONS.read_text()), _parse(_TEST_UTIL, test_util)
+  ours = _parse(_ADDITIONS.name, _ADDITIONS.read_text())
+  theirs = _parse(_TEST_UTIL, test_util)
   has = _definitions(theirs)
   if twice := [name for name in names if re.search(rf"\b{name}\b", test_util)]:
     raise ValueError(

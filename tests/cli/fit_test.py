@@ -1,0 +1,129 @@
+"""Tests of the devices and fit commands."""
+
+import json
+import os
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import support
+
+from jax_smem_util._src.compilers import errors
+from jax_smem_util._src.compilers import xla
+
+MATMUL = "fit matmul block_m=128 block_n=128 block_k=128 dtype=float16".split()
+
+
+class CommandTest(support.TestCase):
+
+  def test_devices(self):
+    self.assertRegex(self.cli("devices")[0], r"gfx950 +163840  Instinct MI355X")
+    self.assertIn("L4 (58)", self.cli("devices")[0])
+
+  def test_fit_is_exact_with_a_compiler(self):
+    self.require_compiler("L4")
+    out, progress = self.cli(*MATMUL, "--device=L4", "--device=H100", "--json")
+    self.assertIn("[2/2] NVIDIA H100", progress)
+    l4, h100 = json.loads(out)
+    self.assertEqual(l4, {
+        "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
+        "exact": True, "fits": False, "error": None,
+        "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64}})
+    self.assertEqual((h100["need"], h100["fits"]), (196608, True))
+
+  def test_fit_says_when_it_estimates(self):
+    out = self.python("-m", "jax_smem_util", *MATMUL, "--device=A100",
+                      PYTHONPATH=self.hide_compilers()).stdout
+    self.assertRegex(out, r"131072  166912  \[#{8}\.\.\]  79%  yes +estimated")
+
+  def test_fit_check(self):
+    self.cli(*MATMUL, "--estimate", "--check", "--device=H100")
+    self.cli(*MATMUL[:-1], "--estimate", "--check", MATMUL[-1], status=1)
+
+  def test_fit_shows_each_step_down_and_ends_with_all_gpus(self):
+    self.require_compiler("L4")
+    out = self.cli(*MATMUL, "--device=L4", "--device=H100")[0]
+    self.assertRegex(out, r"matmul_kernel \(.*kernels.py:\d+\) is 29696 B")
+    for step in ("block_m=64 +98304  fits", "block_k=64 +65536  fits",
+                 "num_stages=2 +65536  fits", "num_warps=2 +131072  does not"):
+      self.assertRegex(out, step)
+    self.assertRegex(out.splitlines()[-1], "all of these +NO +exact +"
+                     "block_m=128, block_n=128, block_k=64$")
+
+  def test_fit_keeps_float64(self):
+    self.require_compiler("L4")
+    need = lambda *words: json.loads(
+        self.cli("fit", *words, "--device=H100", "--json")[0])[0]["need"]
+    self.assertEqual(need("kernels:transpose", "f64[128,128]"), 131072)
+    self.assertEqual(need("kernels:transpose", "f32[128,128]"), 65536)
+    dot = "dot m=64 n=64 k=64".split()
+    self.assertGreater(need(*dot, "dtype=float64"), need(*dot, "dtype=f32"))
+
+  def test_fit_with_no_kernel(self):
+    self.require_compiler("L4")
+    command = ("fit", "jax.numpy:sin", "f32[8]", "--device=L4")
+    self.assertRegex(self.cli(*command)[0], "L4 +- +101376 +- +no kernel")
+    self.cli(*command, "--check", status=1)
+
+  def test_crash_on_a_candidate_is_no_verdict(self):
+    self.require_compiler("L4")
+    compile_module, calls = xla.Compiler.compile, iter(range(99))
+
+    def crash_once(*args):
+      if next(calls) == 1:
+        raise errors.NoVerdictError("the compiler crashed")
+      return compile_module(*args)
+
+    with (mock.patch.object(xla.Compiler, "compile", crash_once),
+          mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder))):
+      out = self.cli(*MATMUL, "--device=L4", "--device=H100", status=2)[0]
+    self.assertIn("L4 has no figure for the kernel matmul_kernel", out)
+    self.assertRegex(out, "all of these .* unknown")
+
+  @parameterized.parameters(
+      ("fit broken:f", {}, "SyntaxError"),
+      ("fit dot", {"JAX_SMEM_DEVICE": "L5"}, "JAX_SMEM_DEVICE: Unknown"),
+      ("run broken.py", {"JAX_SMEM_DEVICE": "L5"}, "JAX_SMEM_DEVICE: Unknown"),
+      ("run broken.py", {"JAX_SMEM_REPORT": "no/folder"}, "Cannot write"))
+  def test_no_traceback(self, command, variables, message):
+    self.write("broken.py", "def f(:")
+    error = self.python("-m", "jax_smem_util", *command.split(), status=2,
+                        **variables).stderr
+    self.assertIn(message, error)
+    self.assertNotIn("Traceback", error)
+
+  def test_fit_a_users_function(self):
+    self.require_compiler("L4")
+    self.write("mine.py", """
+        import kernels
+        def matmul(x, y, block_k):
+          return kernels.matmul(block_k)[0](x, y)
+        """)
+    out = self.python(
+        "-m", "jax_smem_util", "fit", "mine:matmul", "f16[128,1024]",
+        "y=float16[1024, 128]", "block_k=64", "--device=L4", "--device=T4",
+    ).stdout
+    self.assertRegex(out, r"NVIDIA L4 +65536 .* yes +exact")
+    self.assertIn("Tesla T4 cannot run the kernel matmul_kernel", out)
+
+  @parameterized.parameters(
+      ("fit conv", "Unknown kernel 'conv'"),
+      ("fit no_module:f", "Cannot import no_module:f"),
+      ("fit dot m=1", "dot needs n, k, dtype"),
+      ("fit dot m=1 z=2", "does not take z"),
+      ("fit dot m=0 n=1 k=1 dtype=f16", "m must be a positive integer"),
+      ("fit dot m=1 n=1 k=1 dtype=f17", "Unknown dtype 'f17'"),
+      ("fit dot m=1 n=1 k=1 dtype=f16 trans_lhs=no", "must be true or false"),
+      ("fit os:getcwd f16[-1]", "a shape is positive sizes"),
+      ("fit dot --device=L5", "Unknown device 'L5'"),
+      ("fit dot --device=H100,L4", "Give one GPU"),
+      ("fit os:getcwd f16(128,1024)", "square brackets"),
+      ("fit math:sqrt f16[8] 2", "math:sqrt raised TypeError"),
+      ("run no_file.py", "no_file.py is not a file"),
+      ("report no_file", "no_file: No such file"))
+  def test_bad_input(self, command, message):
+    self.assertIn(message, self.cli(*command.split(), status=2)[1])
+
+
+if __name__ == "__main__":
+  absltest.main()

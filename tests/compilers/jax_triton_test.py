@@ -1,0 +1,87 @@
+"""Tests of measuring and simulating the real jax-triton."""
+
+import importlib
+import os
+import unittest
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import support
+
+import jax_smem_util as jsu
+from jax_smem_util._src.compilers import jax_triton
+
+
+def need(program, device="L4"):
+  fn, args = program
+  return jsu.measure(fn, *args, device=device).bytes
+
+
+class JaxTritonTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.require_jax_triton()
+    self.kernels = importlib.import_module("triton_kernels")
+    self.enter_context(
+        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
+
+  @parameterized.parameters(("L4", 65536), ("H100", 98304), ("MI300X", 65536))
+  def test_need(self, device, size):
+    self.require_compiler(device)
+    fn, args = self.kernels.matmul(BLOCK_K=64)
+    [kernel] = jsu.measure(fn, *args, device=device).kernels
+    self.assertEqual(kernel, jsu.Kernel("product_kernel", size))
+    self.assertRegex(kernel.source, r"triton_kernels.py:\d+$")
+
+  def test_gluon(self):
+    self.assertEqual(need(self.kernels.staging(2048), "H100"), 8192)
+
+  def test_autotuner_needs_its_largest_configuration_that_fits(self):
+    self.assertEqual(need(self.kernels.autotuned(32, 64, 128), "H100"), 196608)
+    self.assertEqual(need(self.kernels.autotuned(256, 128)), 131072)
+
+  def test_cache_goes_by_what_a_heuristic_decides(self):
+    chosen = lambda block: self.kernels.with_heuristic(lambda args: block)
+    self.assertEqual((need(chosen(64)), need(chosen(128))), (65536, 131072))
+    with mock.patch.object(jax_triton, "lower", side_effect=LookupError):
+      self.assertEqual(need(self.kernels.with_heuristic(
+          lambda args: args["x"].shape[0] // 2)), 65536)
+
+  def test_overflow_has_the_real_wording(self):
+    for (fn, args), message in (
+        (self.kernels.matmul(BLOCK_K=128), r"^INVALID_ARGUMENT: Shared memory"
+         r" requested \(131072 b\) exceeds device resources \(101376 b\)"),
+        (self.kernels.autotuned(256, 128), "No launchable configs")):
+      with jsu.simulate_device("L4"):
+        self.assertRaisesRegex(jax.errors.JaxRuntimeError, message, fn, *args)
+        with self.assertRaises(unittest.SkipTest), jsu.skip_if_smem_exceeded():
+          fn(*args)
+
+  @absltest.skipUnless(jax.default_backend() == "cpu", "a GPU would run it")
+  def test_kernel_that_fits_is_checked_then_skipped(self):
+    fn, args = self.kernels.matmul(BLOCK_K=64)
+    with jsu.simulate_device("L4"), self.assertRaisesRegex(
+        unittest.SkipTest, "product_kernel fits NVIDIA L4, but cannot be"):
+      fn(*args)
+
+  def test_kernel_that_cannot_run_is_named(self):
+    with self.assertRaisesRegex(jsu.KernelError, "product_kernel.*for sm_90"):
+      need(self.kernels.matmul(BLOCK_K=32, compute_capability=90))
+    with self.assertRaisesRegex(jsu.KernelError, "the kernel product_kernel"):
+      need(self.kernels.matmul(BLOCK_K=48))
+
+  def test_it_is_not_imported_for_those_who_do_not_use_it(self):
+    self.script("""
+        import sys, kernels, jax_smem_util as jsu
+        fn, args = kernels.matmul(64)
+        jsu.measure(fn, *args)
+        fn(*args)
+        assert not {"triton", "jax_triton"} & sys.modules.keys()
+        """, JAX_SMEM_DEVICE="L4")
+
+
+if __name__ == "__main__":
+  absltest.main()

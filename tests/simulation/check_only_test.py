@@ -1,0 +1,228 @@
+"""Tests of check-only runs, their summary and their kernel list."""
+
+import json
+import re
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import support
+
+# Each test's name starts with how it must end.
+SUITE = """
+import unittest
+from absl.testing import absltest
+import jax, jax.numpy as jnp, numpy as np, kernels
+from jax._src import test_util as jtu
+from numpy.testing import assert_allclose
+import jax_smem_util as jsu
+
+def run(block_k=64):
+  fn, args = kernels.matmul(block_k)
+  return fn(*args)
+
+ONES = np.ones((128, 128), np.float32)
+SHARED = jax.jit(lambda: run(32))
+
+@jtu.with_config(jax_numpy_dtype_promotion="standard")
+class Suite(jtu.JaxTestCase):
+  def test_passed_with_no_kernel(self):
+    assert jax.default_backend() == "gpu" and jnp.arange(4).sum() == 6
+  def test_passed_on_an_expected_overflow(self):
+    self.assertRaises(jax.errors.JaxRuntimeError, run, 128)
+  def test_checked_shared_a(self): SHARED()
+  def test_checked_shared_b(self): SHARED()
+  def test_checked_mosaic(self):
+    fn, args = kernels.mosaic_low_level(8)
+    assert_allclose(fn(*args), 1)
+  def test_checked_large_reference(self):
+    x = jax.random.normal(jax.random.key(0), (2**16, 2**16))
+    assert_allclose(x @ x, x)
+  def test_checked_ahead_of_time(self):
+    assert_allclose(jax.jit(run).lower().compile()(), ONES)
+  def test_checked_bare_assertions(self):
+    assert np.abs(np.asarray(run()) - ONES).max() < 1e-3
+  def test_checked_division(self): 1 / float(run().sum())
+  def test_checked_after_a_copy(self):
+    assert_allclose(jax.device_put(run(), jax.devices()[0]) + 1, 5)
+  def test_checked_subtests(self):
+    for block in (16, 32):
+      with self.subTest(block=block): assert_allclose(run(block), ONES)
+  @unittest.expectedFailure
+  def test_checked_expected_failure(self): assert_allclose(run(), ONES)
+  @jsu.adjust_blocks_for_smem("block_k")
+  def test_checked_shrunk(self, block_k=128): run(block_k)
+  @jsu.skip_if_smem_exceeded()
+  def test_skipped_overflow(self): run(128)
+  def test_failed_later_overflow(self):
+    out = run()
+    assert_allclose(out, ONES)
+    np.testing.assert_array_equal(out.astype("int32")[0], [1] * 128)
+    self.assertAllClose(out, ONES)
+    self.assertArraysEqual(out, ONES)
+    self.assertTrue((out == 1).all())
+    self.assertEqual(int(out[0, 0]), 3)
+    self.assertLess(1, np.asarray(out).max())
+    assert jnp.allclose(out, ONES) and np.array_equal(out, ONES)
+    run(256)
+  def test_failed_kernel(self):
+    fn, args = kernels.mapped(jnp.exp, (100,))
+    fn(*args)
+  def test_failed_before_any_kernel(self): assert_allclose(jnp.ones(2), 2)
+  def test_failed_on_real_values(self): run(), assert_allclose(jnp.ones(2), 2)
+  def test_failed_on_a_shape(self): assert_allclose(np.array(run()), ONES[0])
+  def test_failed_on_a_dtype(self): self.assertAllClose(run(), ONES > 0)
+  def test_failed_on_a_read_shape(self):
+    self.assertEqual(np.array(run()).shape, (1,))
+  def test_failed_with_no_value_read(self):
+    out = run()
+    self.assertAllClose(out, ONES)
+    assert out.ndim == 3
+  def test_failed_on_another_error(self): float(run().sum()) + ""
+
+if __name__ == "__main__":
+  absltest.main()
+"""
+NAMES = re.findall(r"def (test_\w+)", SUITE)
+CHECK = ("--smem-device=L4", "--smem-check-only")
+
+
+class CheckOnlyTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.require_compiler("L4")
+
+  def run_file(self, *args, **options):
+    return self.python(
+        "-m", "jax_smem_util", "run", "--device=L4", *args, **options).stderr
+
+  def assert_ends(self, ends):
+    self.assertEqual(ends, {name: name.split("_")[1] for name in NAMES})
+
+  def assert_summary(self, text):
+    self.assertIn("Checked as NVIDIA L4: 6 kernels checked, 2 overflows.\n"
+                  "23 tests: 19 with a kernel, 4 without; 0 could not", text)
+    self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
+                     r" matmul_kernel \(kernels.py:\d+\) in .*later_overflow")
+    self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
+    self.assertRegex(text, r"Stopped early.*\n.*bare_assertions\n.*division")
+
+  def test_under_pytest(self):
+    self.write("suite_test.py", SUITE)
+    self.write("conftest.py", """
+        def pytest_runtest_logreport(report):
+          if report.when == "call" and not hasattr(report, "context"):
+            is_checked = report.skipped and "checked" in report.longrepr[2]
+            print("\\n>", report.nodeid.split(":")[-1],
+                  "checked" if is_checked else report.outcome)
+        """)
+    out = self.pytest(*CHECK, "--smem-kernels=a", "--smem-report=record.jsonl",
+                      status=1).stdout
+    self.assert_ends(dict(re.findall(r"(?m)^> (test\w+) (\w+)$", out)))
+    self.assert_summary(out)
+    self.cli("report", self.folder / "record.jsonl", "--max-lost=1")
+
+    # The list is the same in reverse, on two workers and with a warm cache.
+    self.write("conftest.py", """
+        def pytest_collection_modifyitems(items):
+          items.reverse()
+        """)
+    self.assert_summary(
+        self.pytest(*CHECK, "--smem-kernels=b", "-n2", status=1).stdout)
+    self.assertEqual(self.read_record("a"), self.read_record("b"))
+    shared = [row for row in self.read_record("a") if "shared" in row["test"]]
+    self.assertEqual(shared, [{
+        "version": 1,
+        "test": f"suite_test.py::Suite::test_checked_shared_{end}",
+        "device": "NVIDIA L4", "kernel": "matmul_kernel",
+        "source": shared[0]["source"], "bytes": 32768, "limit": 101376}
+        for end in "ab"])
+
+  def test_under_absltest(self):
+    file = self.write("suite_test.py", SUITE)
+    out = self.run_file("--check-only", file, "--xml_output_file=xml", status=1)
+    self.assert_summary(out)
+    kinds = {"OK": "passed", "FAILED": "failed", "SKIPPED": "checked"}
+    ends = {name: kinds[word] for word, name in re.findall(
+        r"\[ +(OK|FAILED|SKIPPED) +\] Suite\.(\w+)", out)}
+    self.assertIn("test_skipped_overflow - needs 131072 B", out)
+    self.assertIn("shared_a - checked: 1 kernel not run", out)
+    self.assert_ends(ends | {"test_skipped_overflow": "skipped"})
+
+  def test_shared_fixture_counts_for_every_test_that_uses_it(self):
+    self.write("fixture_test.py", """
+        import numpy as np, pytest, kernels
+
+        @pytest.fixture(scope="module")
+        def out():
+          fn, args = kernels.matmul(64)
+          return np.asarray(fn(*args))
+
+        def test_a(out): assert out.shape == (128, 128)
+        def test_b(out): np.testing.assert_allclose(out, 1)
+        def test_c(): pass
+        """)
+    self.assertIn("1 passed, 2 skipped",
+                  self.pytest(*CHECK, "--smem-kernels=list").stdout)
+    self.assertEqual([line["test"][-1] for line in self.read_record("list")],
+                     ["a", "b"])
+
+  @parameterized.parameters(({}, 1), ({"TEST_TOTAL_SHARDS": "2"}, 0))
+  def test_no_kernel_is_loud(self, variables, status):
+    file = self.write("empty_test.py", "def test(): pass")
+    out = self.pytest(*CHECK, status=status, **variables).stdout
+    self.assertIn("WARNING: NO KERNEL WAS CHECKED", out)
+    out = self.run_file("--check-only", file, status=status, **variables)
+    self.assertIn("WARNING: NO KERNEL WAS CHECKED", out)
+    self.assertIn("empty_test.py ran no test", out)
+
+  def test_flag_after_the_file(self):
+    out = self.run_file(self.write("empty.py", ""), "--check-only")
+    self.assertIn("--check-only comes after", out)
+    self.assertIn("NO KERNEL", out)
+
+  def test_shards_and_devices_share_a_list_and_a_rerun_replaces_its_lines(self):
+    file = self.write("two_test.py", """
+        import os, kernels
+        from absl.testing import absltest
+        class Two(absltest.TestCase):
+          def test_a(self):
+            fn, args = kernels.matmul(int(os.environ.get("BLOCK", 64)))
+            fn(*args)
+          test_b = test_a
+        absltest.main()
+        """)
+    run = lambda *args, **variables: self.run_file(
+        "--check-only", "--kernels=list", *args, **variables)
+    run("--device=A100", file, "Two.test_b")
+    run(file)
+    run(file, BLOCK="32", TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX="0")
+    self.assertEqual(
+        [(line["test"], line["device"][7:], line["bytes"])
+         for line in self.read_record("list")],
+        [("two_test.Two.test_a", "L4", 32768),
+         ("two_test.Two.test_b", "A100", 65536),
+         ("two_test.Two.test_b", "L4", 65536)])
+
+  def test_another_file_is_not_overwritten(self):
+    notes = self.write("notes", json.dumps({"mine": 1}))
+    out = self.run_file("--kernels", notes, notes, status=2)
+    self.assertIn("something other than a kernel list", out)
+    self.assertEqual(notes.read_text(), '{"mine": 1}')
+
+  def test_variable_alone_gives_a_summary_and_bazels_list(self):
+    out = self.script("""
+        import unittest, kernels, jax_smem_util
+        class Case(unittest.TestCase):
+          def test(self):
+            fn, args = kernels.mosaic_low_level(8)
+            fn(*args)
+        unittest.main()
+        """, JAX_SMEM_DEVICE="H100",
+        TEST_UNDECLARED_OUTPUTS_DIR=str(self.folder))
+    self.assertIn("1 with a kernel, 0 without; 1 could not be run", out.stderr)
+    self.assertLen(self.read_record("smem_kernels.jsonl"), 1)
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,161 @@
+"""Applies the series to the installed JAX, and to tests with workarounds."""
+
+import pathlib
+import shutil
+import subprocess
+
+from absl.testing import absltest
+import jax
+import support
+
+ATTENTION = """
+from absl.testing import absltest, parameterized
+from jax._src import test_util as jtu
+import jax, kernels
+
+class Attention(parameterized.TestCase):
+
+  @parameterized.product(block_sizes=[(("block_q", 16), ("block_k", 256))])
+  def test_forward(self, block_sizes):
+    fn, args = kernels.matmul(dict(block_sizes)["block_k"])
+    try:
+      # This comment stays.
+      fn(*args)
+    except jax.errors.JaxRuntimeError as problem:
+      if "RESOURCE_EXHAUSTED" in str(problem):
+        self.skipTest("too large")
+      raise
+
+  def test_changed(self):
+    try:
+      pass
+    except ValueError as e:
+      if "RESOURCE_EXHAUSTED" in str(e) or "other" in str(e):
+        self.skipTest("too large")
+
+absltest.main()
+"""
+SWALLOWING = """
+import unittest
+from jax._src import test_util as jtu
+
+class Swallowing(unittest.TestCase):
+
+  def test_bug(self):
+    try:
+      raise ValueError("planted")
+    except ValueError as e:
+      if "exceeds available shared memory" in e.args[0]:
+        self.skipTest("too large")
+
+unittest.main()
+"""
+BY_NAME = """
+import unittest
+from jax._src import test_util as jtu
+
+class ByName(unittest.TestCase):
+
+  def test_code(self):
+    try:
+      self.fail()
+    except:
+      odd = ("A10", "L4$")
+      if gpu := jtu.device_kind_match(odd):
+        self.skipTest(f"{gpu} is odd")
+      raise
+
+unittest.main()
+"""
+DOT = """
+import os
+import subprocess
+from absl.testing import absltest, parameterized
+from jax._src import test_util as jtu
+import jax, jax.numpy as jnp
+
+def amd_shared_memory_limit():
+  return int(subprocess.check_output(["rocminfo", os.sep]))
+
+class Dot(parameterized.TestCase):
+
+  @parameterized.parameters(64, 256)
+  def test_dot(self, n, dtype=jnp.float32, trans_x=False, trans_y=False):
+    final_lhs_shape, out_shape = (16, 128), (16, n)
+    if jtu.is_device_rocm():
+      size = jnp.dtype(dtype).itemsize
+      if 128 * n * size > amd_shared_memory_limit():
+        self.skipTest("too large")
+    elif n > 999:
+      self.skipTest("far too large")
+    if (jax.devices()[0].shared_memory_per_block_optin == 99 * 1024
+        and dtype == jnp.float32 and lhs_and_rhs_shape in [(1, 2)]):
+      self.skipTest("listed")
+    self.assertEqual(n, 64, os.name)
+
+absltest.main()
+"""
+FILES = {"pallas/gpu_ops_test.py": ATTENTION, "mosaic/gpu_test.py": BY_NAME,
+         "pallas/mgpu_attention_test.py": SWALLOWING, "pallas/ops_test.py": DOT}
+
+
+@absltest.skipUnless(jax.__version_info__ >= (0, 10), "too old for the series")
+class SeriesTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.tree, self.series = self.folder / "tree", self.folder / "series"
+    shutil.copytree(pathlib.Path(jax.__file__).parent, self.tree / "jax")
+    for name, text in FILES.items():
+      self.write(f"tree/tests/{name}", text)
+    self.git("init")
+    self.git("add", "tests", "jax/_src/test_util.py")
+    self.git("commit", "-m", "Start")
+
+  def git(self, *args):
+    return subprocess.run(
+        ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *args],
+        cwd=self.tree, check=True, capture_output=True, text=True).stdout
+
+  def run_as_l4(self, name, status=0):
+    self.write("run.py", f"""
+        import runpy, sys
+        sys.path.insert(0, "tree")
+        runpy.run_path("tree/tests/{name}", run_name="__main__")
+        """)
+    return self.python("-m", "jax_smem_util", "run", "--device=L4", "run.py",
+                       status=status).stderr
+
+  def test_each_patch_converts_its_callers(self):
+    self.require_compiler("L4")
+    out, notes = self.cli("upstream-patch", self.tree, "--series", self.series)
+    self.assertRegex(notes, r"^warning: patch 1: tests/pallas/gpu_ops_test.py:"
+                     r" line 20: [^\n]*left alone.\n$")
+    self.assertEmpty(self.git("diff"))
+    checks = [
+        ("pallas/mgpu_attention_test.py", 1, "ValueError: planted"),
+        ("mosaic/gpu_test.py", 0, "skipped=1"),
+        ("pallas/gpu_ops_test.py", 0, "Ran 2 tests in [^\n]*\n\nOK\n"),
+        ("pallas/ops_test.py", 0, "May need 131072 B")]
+    for patch, (name, status, text) in zip(out.split(), checks, strict=True):
+      self.git("am", "--whitespace=error", patch)
+      added = self.git("show", "--numstat", "--format=", "--", "jax").split()[0]
+      self.assertBetween(int(added), 10, 150)
+      self.assertRegex(self.run_as_l4(name, status), text)
+    read = lambda name: (self.tree / "tests/pallas" / name).read_text()
+    self.assertIn("\n    # This comment stays.\n", read("gpu_ops_test.py"))
+    self.assertNotRegex(read("ops_test.py"), "rocminfo|subprocess|listed")
+    self.assertIn("already has", self.cli(
+        "upstream-patch", self.tree, "--series", self.series, status=2)[1])
+
+  def test_workaround_that_is_gone_is_reported(self):
+    self.write("tree/tests/pallas/ops_test.py", DOT.replace("99 *", "98 *"))
+    (self.tree / "tests/mosaic/gpu_test.py").unlink()
+    notes = self.cli("upstream-patch", self.tree, "--series", self.series)[1]
+    self.assertIn("gpu_test.py: its workaround was not found", notes)
+    self.assertIn("the shared memory checks of test_dot changed", notes)
+    self.assertNotIn("ops_test", next(self.series.glob("0004*")).read_text())
+
+
+if __name__ == "__main__":
+  absltest.main()
