@@ -1,12 +1,13 @@
 """Compares `measure` with the profiler's figure for each real launch.
 
-Needs a Hopper GPU. Run from the repository's root, with PYTHONPATH=tests.
+Needs a Hopper GPU and jax-triton. Run from the repository's root, with PYTHONPATH=tests.
 Exits with 1 on any difference.
 """
 
 import argparse
 from collections.abc import Iterator
 import functools
+import itertools
 import pathlib
 import random
 import re
@@ -23,6 +24,7 @@ from jax.experimental.pallas.ops.gpu import softmax
 import jax.numpy as jnp
 import kernels
 import sweep
+import triton_kernels
 
 import jax_smem_util as jsu
 from jax_smem_util._src.compilers import known_kernels
@@ -75,6 +77,35 @@ def programs() -> Iterator[tuple[str, known_kernels.Program]]:
           functools.partial(attention_mgpu.attention, config=config), (x, x, x))
 
 
+def exported(program: known_kernels.Program) -> known_kernels.Program:
+  fn, args = program
+  checks = map(jax.export.DisabledSafetyCheck.custom_call, (
+      "__gpu$xla.gpu.triton", "mosaic_gpu_v2", "triton_kernel_call_ffi"))
+  return jax.export.export(
+      jax.jit(fn), disabled_checks=list(checks))(*args).call, args
+
+
+def beyond_pallas() -> Iterator[tuple[str, known_kernels.Program]]:
+  for size, block, stages, dtype in itertools.product(
+      (64, 128), (32, 256), (1, 3), ("float16", "float32")):
+    yield "jax-triton", triton_kernels.matmul(
+        size=size, dtype=dtype, BLOCK_K=block, num_stages=stages)
+  for warps, block in itertools.product((2, 8), (16, 64, 128)):
+    yield "jax-triton", triton_kernels.matmul(BLOCK_K=block, num_warps=warps)
+  for block in (32, 64):
+    yield "heuristic", triton_kernels.with_heuristic(lambda _, b=block: b)
+  for blocks in ((32, 64), (16, 128, 256), (256, 512)):
+    yield "autotuned", triton_kernels.autotuned(*blocks)
+  for size in (512, 2048, 8192, 32768, 65536):
+    yield "gluon", triton_kernels.staging(size)
+  for rows in (1, 8, 64, 200, 452, 512):
+    yield "mosaic-low-level", kernels.mosaic_low_level(rows)
+  for block in (32, 64, 128, 256):
+    yield "exported", exported(kernels.matmul(block))
+    yield "exported", exported(triton_kernels.matmul(BLOCK_K=block))
+    yield "exported-mosaic", exported(kernels.mosaic_copy(block))
+
+
 def launches(fn, args) -> list[tuple[str, tuple[int, int]]]:
   """Runs `fn`; returns each launch's name, and static and dynamic bytes."""
   arrays = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), args)
@@ -94,14 +125,25 @@ def launches(fn, args) -> list[tuple[str, tuple[int, int]]]:
   return found
 
 
+def failure(fn, args) -> tuple[type, str] | None:
+  try:
+    launches(fn, args)
+  except Exception as error:
+    return type(error), str(error).partition("\n")[0]
+  return None
+
+
 def main() -> int:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("--shard", type=int, default=0)
   parser.add_argument("--shards", type=int, default=1)
+  parser.add_argument("--beyond-pallas", action="store_true",
+                      help="jax-triton, low-level Mosaic GPU and exports")
   args = parser.parse_args()
+  chosen = list(beyond_pallas() if args.beyond_pallas else programs())
   letters = lambda name: re.sub(r"[\W_]", "", name)
   wrong = 0
-  for backend, (fn, arrays) in list(programs())[args.shard::args.shards]:
+  for backend, (fn, arrays) in chosen[args.shard::args.shards]:
     measured = jsu.measure(fn, *arrays)
     try:
       real = launches(fn, arrays)
@@ -109,14 +151,19 @@ def main() -> int:
       if not (overflow := jsu.parse_smem_error(error)):
         raise
       sizes = [kernel.bytes for kernel in measured.kernels]
-      same = not measured.fits and overflow.requested in sizes
+      with jsu.simulate_device(jax.devices()[0]):
+        words = failure(fn, arrays)
+      same = (not measured.fits and overflow.requested in (*sizes, None)
+              and words == (type(error), str(error).partition("\n")[0]))
       print("equal" if same else "DIFFERENT", backend, "overflow", sizes,
-            overflow.requested, flush=True)
+            "" if same else (error, words), flush=True)
       wrong += not same
       continue
     for kernel in measured.kernels:
       sizes = [n for name, n in real if letters(kernel.name) in letters(name)]
-      static = 1 if backend == "mosaic" else 0
+      static = 1 if "mosaic" in backend else 0
+      if backend == "autotuned":  # It tries each configuration that fits.
+        sizes = sorted(sizes)[-1:]
       same = set(sizes) == {(static, kernel.bytes)}
       print("equal" if same else "DIFFERENT", backend, kernel.name,
             kernel.bytes, sizes or real, flush=True)

@@ -142,6 +142,16 @@ class SimulationTest(support.TestCase):
       with self.assertRaisesRegex(unittest.SkipTest, "profiler needs a real"):
         mgpu.profiler.Cupti().measure(jnp.sin)(q)
 
+  def test_export_is_for_the_gpu(self):
+    fn, args = kernels.matmul(128)
+    check = jax.export.DisabledSafetyCheck.custom_call("__gpu$xla.gpu.triton")
+    with jsu.simulate_device("H100"):
+      plain = jax.export.export(jax.jit(jnp.negative))(1.0)
+      self.assertEqual((plain.platforms, plain.call(1.0)), (("cuda",), -1))
+      exported = jax.export.export(jax.jit(fn), disabled_checks=[check])(*args)
+    with jsu.simulate_device("L4"), self.overflows():
+      exported.call(*args)
+
   def test_lowered_text_is_the_gpus(self):
     fn, args = kernels.matmul(64)
     with jsu.simulate_device("L4"):

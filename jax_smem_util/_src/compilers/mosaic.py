@@ -40,10 +40,13 @@ def cap() -> int | None:
 
 def need(op: Any, device: devices.Device) -> lowering.Figure:
   """Returns what the custom call `op` needs on `device`."""
-  context = ir.Context()  # With no dialects, since serializing renames them.
-  context.allow_unregistered_dialects = True
-  module = ir.Module.parse(
-      ir.StringAttr(lowering.setting(op, "module")).value_bytes, context)
+  op.context.allow_unregistered_dialects = True  # Serializing renames them.
+  data = ir.StringAttr(lowering.setting(op, "module")).value_bytes
+  try:
+    module = ir.Module.parse(data, op.context)
+  except ir.MLIRError:  # JAX 0.11.2 exports in a spelling that it cannot read.
+    module = ir.Module.parse(
+        data.replace(b"#gpu<dim ", b"#gpu.dim<"), op.context)
   name, sizes, code = "kernel", [], set()
   for inner in lowering.operations(module):
     code.add(kind := inner.name)

@@ -16,8 +16,10 @@ import jax
 from jax._src import hardware_utils
 from jax._src import lib
 from jax._src import xla_bridge
+from jax._src.export import _export
 from jax._src.lax.control_flow import conditionals
 from jax._src.lib import xla_client
+import jax.export
 import jax.extend.backend
 
 from jax_smem_util._src.compilers import errors
@@ -214,6 +216,9 @@ def _make_patches() -> Iterator[patching.Patch]:
   for module in (xla_bridge, jax):
     yield patching.wrap(module, "local_devices", _local_devices)
   yield patching.wrap(conditionals.platform_index_p, "bind", _platform_index)
+  for module in (_export, jax.export):
+    yield patching.wrap(module, "default_export_platform", lambda real: (
+        _pose.value.device.platform if _pose.value else real()))
   yield xla_bridge.logger, "filters", [
       *xla_bridge.logger.filters, plugin_logs.is_news]
   # With no GPU, CUDA's libraries are taken to be those that JAX was built for.

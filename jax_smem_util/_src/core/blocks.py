@@ -89,8 +89,10 @@ class _Rules:
             if size is not None or name not in self.leader_of}
 
   def check(self, names: Collection[str]) -> None:
-    for callback in filter(None, (self.estimator, self.valid)):
-      callback.check(names)
+    if self.estimator:
+      self.estimator.check(names)
+    if self.valid:
+      self.valid.check(names)
 
   def _ladder(self, name: str, size: int) -> list[int]:
     if name in self.choices:

@@ -25,9 +25,10 @@ class Need:
   @classmethod
   def of(cls, error: BaseException, device: devices.Device) -> "Need | None":
     """Reads the need from `error`, if that is an overflow."""
-    found = overflows.parse_smem_error(error)
-    return found and cls(found.requested, found.available or device.smem_limit,
-                         True, overflows.handled_error(error))
+    if not (found := overflows.parse_smem_error(error)):
+      return None
+    return cls(found.requested, found.available or device.smem_limit, True,
+               overflows.handled_error(error))
 
   @property
   def fits(self) -> bool:

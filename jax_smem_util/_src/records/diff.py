@@ -53,8 +53,9 @@ def compare(
       source = e.get("source") or ""
       sides[e["device"], e["test"], e["kernel"]][side].add(
           _Size(e["bytes"], e["limit"], source.rpartition(":")[0], source))
-  changes = [Change(kind, *key, before, after)
-             for key, sizes in sides.items() for before, after in _pairs(*sizes)
+  changes = [Change(kind, device, test, kernel, before, after)
+             for (device, test, kernel), sizes in sides.items()
+             for before, after in _pairs(*sizes)
              if (kind := _kind(before, after))]
   return sorted(changes, key=lambda c: (
       c.device, KINDS.index(c.kind), -c.latest.bytes / c.latest.limit,

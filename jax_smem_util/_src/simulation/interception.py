@@ -90,22 +90,20 @@ def _dispatch(real: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
 def _lower(real: Any, traced: Any, **options: Any) -> Any:
   """Ahead-of-time lowering, and so `jax.export` too."""
   __tracebackhide__ = True
-  pose, platforms = _simulated(), options.get("lowering_platforms")
+  if not (pose := _simulated()):
+    return real(traced, **options)
+  platforms = options.get("lowering_platforms")
   target = jax.sharding.get_abstract_mesh().abstract_device
-  if not pose or (  # It may be meant for quite another device.
-      platforms and not {"cpu", pose.device.platform} & set(platforms)
-      or target and target.device_kind != posing.kind(pose)):
-    with contextlib.nullcontext() if not pose else posing.pose(None, "run"):
+  if platforms and not {"cpu", pose.device.platform} & set(platforms) or (
+      target and target.device_kind != posing.kind(pose)):
+    with posing.pose(None, "run"):  # It is meant for quite another device.
       return real(traced, **options)
   jaxpr = finding.jaxpr_of(traced)
   with _checked(jaxpr, pose) as calls:
     lowered = real(traced, **options)
-  if platforms:
-    if calls and pose.purpose == "check" and (
-        posing.real_device().platform in platforms):
-      placeholders.note_untraceable()
-    return lowered
-  if not calls and pose.purpose != "check":
+  if calls and pose.purpose == "check":
+    placeholders.note_untraceable()  # What it compiles to has no kernels.
+  if platforms or not (calls or pose.purpose == "check"):
     return lowered
 
   @functools.cache
@@ -114,23 +112,16 @@ def _lower(real: Any, traced: Any, **options: Any) -> Any:
       return real(traced, **options | {
           "lowering_platforms": (pose.device.platform,)})
 
-  class Lowered(stages.Lowered):
-    """Shows the GPU's code, and compiles what this machine can run."""
+  def compile_here(*args: Any, **kwargs: Any) -> Any:
+    return _watched(stages.Lowered.compile(*args, **kwargs), jaxpr, pose)
 
-    __slots__ = ()
-
-    def as_text(self, *args: Any, **kwargs: Any) -> Any:
-      return (for_gpu() if calls else super()).as_text(*args, **kwargs)
-
-    def compiler_ir(self, *args: Any, **kwargs: Any) -> Any:
-      return (for_gpu() if calls else super()).compiler_ir(*args, **kwargs)
-
-    def compile(self, *args: Any, **kwargs: Any) -> Any:
-      if calls and pose.purpose == "check":
-        placeholders.note_untraceable()
-      return _watched(super().compile(*args, **kwargs), jaxpr, pose)
-
-  lowered.__class__ = Lowered
+  # It shows the GPU's code, and compiles what this machine can run.
+  methods = {"compile": compile_here} | {
+      name: lambda _, *args, name=name, **kwargs: getattr(
+          for_gpu(), name)(*args, **kwargs)
+      for name in ("as_text", "compiler_ir") if calls}
+  lowered.__class__ = type(
+      "Lowered", (stages.Lowered,), {"__slots__": (), **methods})
   return lowered
 
 

@@ -56,7 +56,7 @@ def applied(
       if value:
         stack.enter_context(mock.patch.dict(os.environ, {name: value}))
     ledger.run.is_summed_up = True
-    run = ledger.Run(check_only, file and str(file))
+    run = ledger.Run(check_only, str(file) if file else None)
     stack.enter_context(mock.patch.object(ledger, "run", run))
     record.start()
     activation.start()

@@ -1,8 +1,10 @@
 """Lowering rules for what the simulated GPU runs and this machine cannot."""
 
 from collections.abc import Callable
+import dataclasses
 import functools
 import re
+import traceback
 from typing import Any
 
 import jax
@@ -42,20 +44,15 @@ def rule_for(
     if not is_checked:  # It came by a way that `interception` does not know.
       checking.check([call], device, not real.is_gpu)
     return _kernel_rule(call, rules.get(real.platform, default), pose, real)
+  if name == "call_exported":
+    return _exported_rule(default, params["exported"], platforms, pose)
   if platforms != ("cpu",):
     return None
   if name == "dot_general" and isinstance(
       params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
     return mlir.lower_fun(_dot, multiple_results=False)
-  if name == "call_exported":
-    has = params["exported"].platforms
-    is_for_gpu = device.platform in has and "cpu" not in has
-  else:
-    is_for_gpu = not (rules or default) and (
-        primitive in mlir._platform_specific_lowerings[device.platform])
-  if is_for_gpu and pose.purpose == "check" and name == "call_exported":
-    return _zeros
-  if is_for_gpu:
+  if not (rules or default) and (
+      primitive in mlir._platform_specific_lowerings[device.platform]):
     hint = " (cuDNN)" if "attention" in name or "cudnn" in name else ""
     ledger.cannot_run(device, f"{name}{hint} needs a real GPU")
   return None
@@ -72,6 +69,23 @@ def _kernel_rule(
   if real.is_gpu and _can_run(call, real, pose.device):
     return functools.partial(_as_itself, jaxs)
   return functools.partial(_interpreted, call, jaxs, pose.device)
+
+
+def _exported_rule(
+    jaxs: Any, exported: Any, platforms: tuple[str, ...], pose: posing.Pose
+) -> Rule | None:
+  """For a function that was exported for the simulated GPU alone."""
+  if exported.platforms != (pose.device.platform,) or (
+      platforms in (exported.platforms, ("tpu",)) or platforms[1:]):
+    return None
+  calls = re.findall(r"custom_call @(\S+?)\(", exported.mlir_module())
+  if not any(map(finding.KERNEL_TARGETS.search, calls)):
+    for_here = dataclasses.replace(exported, platforms=platforms)
+    return lambda *args, exported: jaxs(*args, exported=for_here)
+  if pose.purpose != "check":
+    ledger.cannot_run(pose.device, f"the kernels of {exported.fun_name} fit,"
+                      " but once exported they need a real GPU")
+  return _zeros
 
 
 def _can_run(
@@ -102,12 +116,27 @@ def _interpreted(
   if not lacks:
     try:
       return rule(*args, **params | {"interpret": True})
-    except NotImplementedError as error:  # Any other error is the kernel's.
-      lacks = str(error).partition("\n")[0][:200]
+    except Exception as error:
+      if not (lacks := _missing_feature(error, xla.is_installed(device))):
+        raise
   state = f"fits {device.kind}" if xla.is_installed(device) else "is unchecked"
   ledger.cannot_run(device, (
       f"the kernel {call.name} {state}, but cannot be interpreted here"
       f" ({lacks})"))
+
+
+def _missing_feature(error: Exception, has_compiled: bool) -> str | None:
+  """Names what the interpreter lacks, unless `error` is the kernel's own."""
+  *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+  text, function = str(error).partition("\n")[0][:200], frame.f_code.co_name
+  if isinstance(error, NotImplementedError):
+    return text or f"{function} is not implemented for it"
+  # These two it reports less plainly.
+  if has_compiled and text.startswith("Found an unbound axis name"):
+    return "it has no named axes"
+  if "atomic" in function and "not enough values to unpack" in text:
+    return "it has no atomics on a whole reference"
+  return None
 
 
 def _what_the_interpreter_lacks(call: finding.Call) -> str | None:
@@ -119,10 +148,10 @@ def _what_the_interpreter_lacks(call: finding.Call) -> str | None:
       params["input_output_aliases"] and jax.__version_info__ < (0, 11, 2)):
     return "before JAX 0.11.2, its writes would be lost"
   if mosaic.is_used_by(call):
-    for eqn in finding.equations(params):
-      for thing in jax.tree.leaves([var.aval for var in eqn.invars]):
-        if re.search("mosaic_gpu", type(thing).__module__):
-          return f"it lacks Mosaic GPU's {type(thing).__name__}"
+    for kind in (type(var.aval) for eqn in finding.equations(params)
+                 for var in eqn.invars):
+      if "mosaic_gpu" in kind.__module__:
+        return f"it lacks Mosaic GPU's {kind.__name__}"
   return None
 
 

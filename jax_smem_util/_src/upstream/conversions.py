@@ -144,7 +144,7 @@ def dot_guesses(source: Source) -> None:
         r"if [^\n]*shared_memory_per_block_optin == 99 \* 1024 and dtype =="
         rf" jnp\.float32 and \(?lhs_and_rhs_shape in \[[\d(), ]*\]\)?:{skip}"))]
     rocm = [node for node in ifs if _has(node.test, r"jtu\.is_device_rocm\(\)")
-            and "shared_memory_limit()" in ast.unparse(node.body)]
+            and "shared_memory_limit()" in ast.unparse(node)]
     if not (listed or rocm):
       continue
     asks = len(rocm) == 1 and _has(rocm[0].body, (

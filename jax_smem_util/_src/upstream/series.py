@@ -152,7 +152,7 @@ def _add(test_util: str, names: list[str]) -> str:
     while ours.lines[first - 2].startswith(("@", "#")):
       first -= 1
     lines += [*ours.lines[first - 1:node.end_lineno], ""]
-    used |= {getattr(inner, "id", None) for inner in ast.walk(node)}
+    used |= {getattr(inner, "id", "") for inner in ast.walk(node)}
   # They go after the other skip decorators.
   at = has["device_supports_buffer_donation"].lineno
   theirs.replace(at, at - 1, lines)
