@@ -1,7 +1,7 @@
 """Compares `measure` with the profiler's figure for each real launch.
 
-Needs a Hopper GPU and jax-triton. Run from the repository's root, with PYTHONPATH=tests.
-Exits with 1 on any difference.
+Needs a Hopper GPU and jax-triton. Run from the repository's root, with
+PYTHONPATH=tests. Exits with 1 on any difference.
 """
 
 import argparse
@@ -125,11 +125,16 @@ def launches(fn, args) -> list[tuple[str, tuple[int, int]]]:
   return found
 
 
+def wording(error: Exception) -> tuple[type, str]:
+  """An error at launch ends with its executable's name, which ours lacks."""
+  return type(error), re.split(r"\n| \[executable_name", str(error))[0]
+
+
 def failure(fn, args) -> tuple[type, str] | None:
   try:
     launches(fn, args)
   except Exception as error:
-    return type(error), str(error).partition("\n")[0]
+    return wording(error)
   return None
 
 
@@ -154,14 +159,14 @@ def main() -> int:
       with jsu.simulate_device(jax.devices()[0]):
         words = failure(fn, arrays)
       same = (not measured.fits and overflow.requested in (*sizes, None)
-              and words == (type(error), str(error).partition("\n")[0]))
+              and words == wording(error))
       print("equal" if same else "DIFFERENT", backend, "overflow", sizes,
             "" if same else (error, words), flush=True)
       wrong += not same
       continue
     for kernel in measured.kernels:
       sizes = [n for name, n in real if letters(kernel.name) in letters(name)]
-      static = 1 if "mosaic" in backend else 0
+      static = int(backend in ("mosaic", "exported-mosaic"))
       if backend == "autotuned":  # It tries each configuration that fits.
         sizes = sorted(sizes)[-1:]
       same = set(sizes) == {(static, kernel.bytes)}

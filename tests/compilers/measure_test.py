@@ -175,19 +175,23 @@ class FindingTest(CudaTestCase):
         self.assertEqual([kernel.bytes for kernel in found], [65536])
 
   def test_exported_function(self):
-    def exported(fn, args):
+    def exported(fn, args, platforms=("cuda",)):
       with jsu.simulate_device("H100"):
         return jax.export.export(
-            jax.jit(fn), platforms=["cuda"], disabled_checks=[
+            jax.jit(fn), platforms=platforms, disabled_checks=[
                 jax.export.DisabledSafetyCheck.custom_call(target)
                 for target in ("__gpu$xla.gpu.triton", "mosaic_gpu_v2")]
         )(*args).call, args
 
     self.assertEqual(measure(exported(*kernels.matmul(128))).kernels,
                      (jsu.Kernel("matmul_kernel", 131072),))
+    # A new thread has none of the MLIR dialects that exporting has loaded.
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+      result = pool.submit(measure, exported(*kernels.mosaic_copy(8)), "H100")
     self.assertEqual(
-        measure(exported(*kernels.mosaic_scratch(8)), "H100").kernels,
-        (jsu.Kernel("scratch_kernel", 4096),))
+        result.result().kernels, (jsu.Kernel("copy_kernel", 4104),))
+    with self.assertRaisesRegex(jsu.MissingCompilerError, "Export it for one"):
+      measure(exported(*kernels.matmul(64), ["cuda", "rocm"]))
 
   def test_kernel_behind_another_librarys_primitive(self):
     fn, args = kernels.matmul(64)

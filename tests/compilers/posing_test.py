@@ -89,6 +89,13 @@ class PosingTest(support.TestCase):
       self.assertEqual((device().device_kind, device().core_count),
                        ("NVIDIA RTX PRO 6000 Blackwell", 188))
 
+  def test_kind_is_the_drivers(self):
+    for name, kind in (("H100", "NVIDIA H100 80GB HBM3"),
+                       ("h100 pcie", "NVIDIA H100 PCIe"),
+                       ("NVIDIA H100 NVL", "NVIDIA H100 NVL")):
+      with jsu.simulate_device(name):
+        self.assertEqual(device().device_kind, kind)
+
   def test_other_threads_and_later_code_see_no_trace(self):
     before = answers(), dict(vars(jax.Device))
     with jsu.simulate_device("L4"):

@@ -131,11 +131,14 @@ def _exported_module(exported: Any, device: devices.Device) -> Any:
   with mlir.make_ir_context() as context:
     context.allow_unregistered_dialects = True
     module = ir.Module.parse(exported.mlir_module())
-  if device.platform not in exported.platforms and any(
-      finding.KERNEL_TARGETS.search(op.attributes["call_target_name"].value)
-      for op in _custom_calls(module)):
-    raise errors.KernelError(
-        f"{exported.fun_name} was exported for {', '.join(exported.platforms)}")
+  if any(finding.KERNEL_TARGETS.search(op.attributes["call_target_name"].value)
+         for op in _custom_calls(module)):
+    said = f"{exported.fun_name} was exported for {list(exported.platforms)}"
+    if device.platform not in exported.platforms:
+      raise errors.KernelError(said)
+    if {"cuda", "rocm"} <= set(exported.platforms):
+      raise errors.MissingCompilerError(
+          f"{said}, whose kernels cannot be told apart. Export it for one.")
   return module
 
 

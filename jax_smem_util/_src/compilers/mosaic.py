@@ -4,6 +4,7 @@ import re
 import sys
 from typing import Any
 
+from jax._src.lib import mosaic_gpu_dialect
 from jax._src.lib.mlir import ir
 
 from jax_smem_util._src.compilers import errors
@@ -40,6 +41,7 @@ def cap() -> int | None:
 
 def need(op: Any, device: devices.Device) -> lowering.Figure:
   """Returns what the custom call `op` needs on `device`."""
+  mosaic_gpu_dialect.register_dialect(op.context)
   op.context.allow_unregistered_dialects = True  # Serializing renames them.
   data = ir.StringAttr(lowering.setting(op, "module")).value_bytes
   try:

@@ -36,6 +36,12 @@ _MOSAIC_LIMITS = {"trace": sys.maxsize, "lower": gpus.LIMITS["sm_90"]}
 # Parts of JAX that ask about the device as a user's code does.
 _JAXS_OWN_USERS = r"test_util|gpu_info|\.cudnn|\.pallas|\.mosaic"
 _MESSENGERS = ("default_backend", "platform_dependent")  # Ask for their caller.
+# No driver reports these by their short names, and libraries such as tokamax
+# look up their tuned blocks by the full one.
+_DRIVERS_NAMES: dict[Any, str] = {
+    ("NVIDIA H100", 132): "NVIDIA H100 80GB HBM3",
+    ("NVIDIA H100", 114): "NVIDIA H100 PCIe",
+    ("NVIDIA A100", 108): "NVIDIA A100-SXM4-40GB"}
 
 
 class Pose(NamedTuple):
@@ -84,7 +90,8 @@ def compute_capability(device: devices.Device) -> str:
 
 
 def kind(gpu: Pose) -> str:
-  return gpus.STAND_INS.get(gpu.device.kind, gpu.device.kind)
+  product = gpus.STAND_INS.get(gpu.device.kind, gpu.device.kind)
+  return _DRIVERS_NAMES.get((product, gpu.core_count), product)
 
 
 def _version(gpu: Pose) -> str:

@@ -81,6 +81,9 @@ def _dispatch(real: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
     ) is not None:
       placeholders.donate(args, params["donated_invars"], outputs)
       return outputs, None, None, []
+    if pose.purpose == "check" and _on_cpu():
+      # What is left is small, and compiling it takes most of a run's time.
+      params["compiler_options_kvs"] += (("xla_backend_optimization_level", 0),)
     outputs, executable, *rest = real(*args, jaxpr=jaxpr, **params)
   if pose.purpose == "check" or checking.calls_in(jaxpr, pose.device):
     executable = None
