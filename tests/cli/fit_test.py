@@ -6,6 +6,7 @@ from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
+import jax
 import support
 
 from jax_smem_util._src.compilers import errors
@@ -57,7 +58,8 @@ class CommandTest(support.TestCase):
     self.assertEqual(need("kernels:transpose", "f64[128,128]"), 131072)
     self.assertEqual(need("kernels:transpose", "f32[128,128]"), 65536)
     dot = "dot m=64 n=64 k=64".split()
-    self.assertGreater(need(*dot, "dtype=float64"), need(*dot, "dtype=f32"))
+    if jax.__version_info__ >= (0, 10):  # Triton had no such dot before.
+      self.assertGreater(need(*dot, "dtype=float64"), need(*dot, "dtype=f32"))
 
   def test_fit_with_no_kernel(self):
     self.require_compiler("L4")

@@ -14,6 +14,7 @@ from absl.testing import parameterized
 import jax
 from jax._src import core
 from jax._src.interpreters import mlir
+from jax._src.pallas import pallas_call
 from jax.experimental import pallas as pl
 import jax.numpy as jnp
 import kernels
@@ -208,7 +209,7 @@ class FindingTest(CudaTestCase):
 
   def test_renamed_kernel_primitive_is_refused(self):
     fn, args = kernels.matmul(64)
-    with mock.patch.object(pl.pallas_call_p, "name", "launch"):
+    with mock.patch.object(pallas_call.pallas_call_p, "name", "launch"):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "primitive launch"):
         measure((fn, args))
       with self.assertRaisesRegex(jsu.MissingCompilerError, "primitive launch"):

@@ -31,6 +31,7 @@ class Suite(jtu.JaxTestCase):
     self.assertRaises(jax.errors.JaxRuntimeError, run, 128)
   def test_checked_shared_a(self): SHARED()
   def test_checked_shared_b(self): SHARED()
+  @jsu.simulate_device("H100")
   def test_checked_mosaic(self):
     fn, args = kernels.mosaic_low_level(8)
     assert_allclose(fn(*args), 1)

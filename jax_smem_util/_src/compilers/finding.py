@@ -50,7 +50,10 @@ class Call:
       return self.params.get("name") or self._debug_info.func_name
     if self.primitive.name == JAX_TRITON:
       return self.params.get("name") or self._triton_function.__name__
-    return f"in {self.primitive.name}"  # Only the lowered code knows.
+    if self.primitive.name == MOSAIC:
+      return lowering.mosaic_name(self.params["module"])
+    holder = getattr(self.params.get("exported"), "fun_name", self.primitive)
+    return f"in {holder}"  # Only the lowered code knows.
 
   @functools.cached_property
   def source(self) -> str:

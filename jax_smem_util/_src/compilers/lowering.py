@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 import contextlib
 import dataclasses
 import functools
+import os
 import re
 from typing import Any, NamedTuple
 import warnings
@@ -99,6 +100,19 @@ def lower(
       ).compiler_ir("stablehlo")
 
 
+_dead_pools = []  # Freeing one would wait for its threads.
+
+
+def _replace_thread_pool() -> None:
+  """A forked child has none of the threads that MLIR would wait for."""
+  if pool := getattr(mlir, "global_thread_pool", None):
+    _dead_pools.append(pool)
+    mlir.global_thread_pool = type(pool)()
+
+
+os.register_at_fork(after_in_child=_replace_thread_pool)
+
+
 def _passing_tokens(rule: Any, ctx: Any, /, *args: Any, **params: Any) -> Any:
   """Parts of a kernel may have been traced with an interpreter's effects."""
   results = rule(ctx, *args, **params)
@@ -146,3 +160,11 @@ def operations(module: Any) -> list[Any]:
 def setting(op: Any, name: str) -> Any:
   """Returns one entry of a custom call's configuration."""
   return ir.DictAttr(op.attributes["mhlo.backend_config"])[name]
+
+
+def mosaic_name(module: Any) -> str:
+  """Returns the name of the kernel in a Mosaic GPU module."""
+  symbols = (op.attributes["sym_name"].value for op in module.body
+             if "sym_name" in op.attributes)
+  return next((symbol.removesuffix("_mosaic_gpu") for symbol in symbols
+               if symbol.endswith("_mosaic_gpu")), "kernel")

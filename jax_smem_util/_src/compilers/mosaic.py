@@ -49,19 +49,16 @@ def need(op: Any, device: devices.Device) -> lowering.Figure:
   except ir.MLIRError:  # JAX 0.11.2 exports in a spelling that it cannot read.
     module = ir.Module.parse(
         data.replace(b"#gpu<dim ", b"#gpu.dim<"), op.context)
-  name, sizes, code = "kernel", [], set()
+  sizes, code = [], set()
   for inner in lowering.operations(module):
     code.add(kind := inner.name)
     if kind.endswith("inline_asm"):
       code.add(str(inner.attributes["asm_string"]))
-    elif kind.endswith("func.func") and (
-        symbol := inner.attributes["sym_name"].value).endswith("_mosaic_gpu"):
-      name = symbol.removesuffix("_mosaic_gpu")
     elif kind.endswith("gpu.launch"):
       # The size of shared memory is a launch's only 32-bit operand.
       sizes += [ir.IntegerAttr(value.owner.attributes["value"]).value
                 for value in inner.operands if str(value.type) == "i32"]
-  return figure(name, max(sizes), code, device)
+  return figure(lowering.mosaic_name(module), max(sizes), code, device)
 
 
 def figure(

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import contextlib
 import functools
 import re
+import sys
 import threading
 from typing import Any
 
@@ -143,16 +144,17 @@ def _watched(compiled: Any, jaxpr: Any, pose: posing.Pose) -> Any:
 
 
 def _lower_equation(
-    real: Any, primitive: Any, eqn_ctx: Any, effects: Any, rules: Any,
-    default: Any, ctx: Any, /, *operands: Any, **params: Any,
+    real: Any, ctx: Any, name: str, rules: Any, default: Any, /, *args: Any,
+    **params: Any,
 ) -> Any:
   __tracebackhide__ = True
-  if pose := _simulated():
+  # A rule may call this again, to choose among its own variants.
+  if (pose := _simulated()) and (
+      sys._getframe(2).f_code is mlir._uncached_lowering.__code__):
     rule = substitutes.rule_for(
-        primitive, rules, default, ctx, params, pose, _thread.is_checked)
+        ctx, rules, default, params, pose, _thread.is_checked)
     rules, default = ({}, rule) if rule else (rules, default)
-  return real(
-      primitive, eqn_ctx, effects, rules, default, ctx, *operands, **params)
+  return real(ctx, name, rules, default, *args, **params)
 
 
 def _build_mosaic_kernel(real: Any, body: Any, *args: Any, **kw: Any) -> Any:
@@ -189,7 +191,7 @@ def _patch_mosaic(module: Any) -> None:
 def _make_patches() -> Iterator[patching.Patch]:
   yield patching.wrap(pjit, "_pjit_call_impl_python", _dispatch)
   yield patching.wrap(stages.Traced, "lower", _lower)
-  yield patching.wrap(mlir, "_uncached_lowering", _lower_equation)
+  yield patching.wrap(mlir, "lower_per_platform", _lower_equation)
   if ledger.run.check_only:
     yield from placeholders.patches(patches.undo)
   patches.undo.callback(

@@ -27,13 +27,13 @@ Rule = Callable[..., Any]
 
 
 def rule_for(
-    primitive: Any, rules: dict[str, Rule], default: Rule | None, ctx: Any,
+    ctx: Any, rules: dict[str, Rule], default: Rule | None,
     params: dict[str, Any], pose: posing.Pose, is_checked: bool,
 ) -> Rule | None:
   """Returns the rule for an equation, or None if JAX's own will do."""
   __tracebackhide__ = True
   platforms = tuple(ctx.platforms or ctx.module_context.platforms)
-  device, name = pose.device, primitive.name
+  device, primitive, name = pose.device, ctx.primitive, ctx.primitive.name
   if name in finding.KERNELS:
     real = posing.real_device()
     call = finding.Call(primitive, ctx.avals_in, params,

@@ -23,8 +23,6 @@ from jax._src.test_util import pattern_search
 from jax._src.typing import DTypeLike
 import numpy as np
 
-logger = logging.getLogger(__name__)
-
 
 def _match_error(patterns: str | Sequence[str], error: Exception) -> str | None:
   """Returns a pattern in `error` or its causes, unless an assertion failed."""
@@ -172,8 +170,8 @@ def adjust_blocks_for_smem(
       overflow = None
       for sizes in _halvings(dict(given), names, floor, scale or {}):
         if overflow:
-          logger.warning("Retrying with %s: %s",
-                         {name: sizes[name] for name in names}, overflow)
+          logging.getLogger(__name__).warning(
+              "Retrying with %s: %s", {n: sizes[n] for n in names}, overflow)
           call.arguments.update(
               {holder: type(given)(sizes.items())} if holder else sizes)
         try:

@@ -159,7 +159,7 @@ def _add(test_util: str, names: list[str]) -> str:
 
   imports = {ast.unparse(node): node for node in theirs.tree.body
              if isinstance(node, ast.Import | ast.ImportFrom)}
-  for module in sorted(used & {"functools", "inspect", "itertools", "math"}):
+  for module in sorted(used & {"inspect", "itertools", "logging", "math"}):
     if f"import {module}" not in imports:
       previous = max(text for text in imports
                      if "import c" < text < f"import {module}")
