@@ -1,5 +1,7 @@
 """One test source, run as several GPUs would run it."""
 
+load("@jax_smem_util//python:defs.bzl", "py_test")
+
 _LIBRARY = Label("//bazel:library")
 _RUNNER = Label("//:jax_smem_util/__main__.py")
 
@@ -12,6 +14,7 @@ def smem_multiplatform_test(
         deps = [],
         env = {},
         tags = [],
+        check_only = False,
         **kwargs):
     """Makes a py_test for each simulated device, and one for real hardware.
 
@@ -28,6 +31,7 @@ def smem_multiplatform_test(
       deps: Its dependencies. jax_smem_util is always one.
       env: Its environment variables.
       tags: Tags for every target.
+      check_only: Whether the simulated targets check kernels and run none.
       **kwargs: Passed on to each py_test, `shard_count` for one.
     """
     if type(devices) != "list" or not all(devices):
@@ -44,11 +48,12 @@ def smem_multiplatform_test(
         tests[name + "_" + suffix] = device
 
     for test, device in tests.items():
-        native.py_test(
+        flags = ["--check-only"] if check_only and device else []
+        py_test(
             name = test,
             srcs = srcs + [_RUNNER],
             main = _RUNNER,
-            args = ["run", "$(rootpath %s)" % main] + args,
+            args = ["run"] + flags + ["$(rootpath %s)" % main] + args,
             deps = deps + [_LIBRARY],
             env = dict(env, JAX_SMEM_DEVICE = device or ""),
             tags = tags + ([] if device else ["requires-gpu"]),

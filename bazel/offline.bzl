@@ -1,8 +1,8 @@
 """Lets a workspace of Python alone build with no network.
 
-Bazel 6 downloads its Java, C++ and coverage tools just to resolve toolchains,
-though py_library and py_test are built in and use none of them. Do not call
-this from a workspace that needs the real ones.
+Bazel 6 and 7 download their Java, C++ and coverage tools just to resolve
+toolchains, though py_library and py_test are built in and use none of them. Do
+not call this from a workspace that needs the real ones.
 """
 
 def _forward(*rules):
@@ -12,6 +12,10 @@ def _forward(*rules):
     ])
 
 _REPOSITORIES = {
+    "bazel_skylib": {
+        "BUILD": "",
+        "bzl_library.bzl": "def bzl_library(**kwargs):\n    pass\n",
+    },
     "remote_coverage_tools": {
         "BUILD": "\n".join([
             'filegroup(name = "%s", visibility = ["//visibility:public"])' % name
@@ -26,6 +30,10 @@ _REPOSITORIES = {
         "java/BUILD": "",
         "java/defs.bzl": _forward("java_binary", "java_import", "java_library", "java_runtime", "java_toolchain"),
     },
+    "rules_python": {
+        "python/BUILD": "",
+        "python/defs.bzl": _forward("py_binary", "py_library", "py_test"),
+    },
 }
 
 def _files_impl(ctx):
@@ -36,6 +44,7 @@ _files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
 
 # buildifier: disable=unnamed-macro
 def no_downloads():
-    """Defines the repositories that Bazel would otherwise download."""
+    """Defines the repositories that Bazel would download, unless you have."""
     for name, files in _REPOSITORIES.items():
-        _files(name = name, files = files)
+        if not native.existing_rule(name):
+            _files(name = name, files = files)

@@ -1,5 +1,6 @@
 """Starts a simulation, for one thread or for the process. Imports no JAX."""
 
+import atexit
 from collections.abc import Iterator
 import contextlib
 import functools
@@ -53,6 +54,7 @@ def simulating(
 
 
 _process = contextlib.ExitStack()
+atexit.register(_process.close)  # While Python is still whole.
 
 
 def start() -> None:
