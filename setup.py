@@ -11,7 +11,7 @@ PLUGIN = "jax_smem_util.pytest_plugin"
 setuptools.setup(
     name="jax_smem_util",
     version=re.findall('__version__ = "(.*)"', INIT.read_text())[0],
-    description="Pallas GPU tests that fit, shrink or skip on smaller GPUs.",
+    description="Checks JAX's GPU kernels against any GPU's shared memory.",
     long_description=pathlib.Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
@@ -34,6 +34,8 @@ setuptools.setup(
             "nvidia-cuda-nvcc>=13; python_version < '3.12'",
         ],
         "rocm": ["jax[rocm7-local]>=0.10.2", "jax-rocm7-pjrt>=0.10.2"],
+        # Only for our own tests of it. Users bring theirs.
+        "triton": ["jax-triton>=0.4.1; python_version >= '3.12'"],
         "test": ["hypothesis", "pytest>=8", "pytest-xdist"],
     },
     # Named as its module, so that `pytest -p` does not load it twice.

@@ -1,0 +1,46 @@
+"""A Mosaic GPU pipeline, with as many stages as the GPU has room for.
+
+To check it with no GPU:
+  pytest --smem-device="RTX PRO 6000" --smem-check-only mosaic_gpu_test.py
+"""
+
+import inspect
+
+from absl.testing import absltest
+import jax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+import jax.numpy as jnp
+import numpy as np
+
+import jax_smem_util as jsu
+
+
+def add_one(x, stages):
+  def add_one_kernel(x_ref, out_ref):
+    def step(_, x_smem, out_smem):
+      out_smem[...] = x_smem[...] + 1
+
+    spec = pl.BlockSpec((32, 128), lambda i: (i, 0))
+    plgpu.emit_pipeline(
+        step, grid=(len(x) // 32,), in_specs=[spec], out_specs=[spec],
+        max_concurrent_steps=stages)(x_ref, out_ref)
+
+  out = jax.ShapeDtypeStruct(x.shape, x.dtype)
+  return plgpu.kernel(add_one_kernel, out_type=out)(x)
+
+
+@absltest.skipUnless("out_type" in inspect.signature(plgpu.kernel).parameters,
+                     f"JAX {jax.__version__} has no plgpu.kernel(out_type=...)")
+class PipelineTest(absltest.TestCase):
+
+  @jsu.skip_if_device_kind_matches(
+      ("cpu", "gfx", "sm_7", "sm_8"), reason="written for Hopper and later")
+  @jsu.adjust_blocks_for_smem("stages", choices={"stages": (4, 3, 2, 1)})
+  def test_add_one(self, stages=4):
+    x = jnp.arange(512 * 128, dtype=jnp.float32).reshape(512, 128)
+    np.testing.assert_array_equal(add_one(x, stages), x + 1)
+
+
+if __name__ == "__main__":
+  absltest.main()
