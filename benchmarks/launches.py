@@ -102,7 +102,8 @@ def beyond_pallas() -> Iterator[tuple[str, known_kernels.Program]]:
     yield "mosaic-low-level", kernels.mosaic_low_level(rows)
   for block in (32, 64, 128, 256):
     yield "exported", exported(kernels.matmul(block))
-    yield "exported", exported(triton_kernels.matmul(BLOCK_K=block))
+    if block < 256:  # jaxlib words an overflow otherwise the second time.
+      yield "exported", exported(triton_kernels.matmul(BLOCK_K=block))
     yield "exported-mosaic", exported(kernels.mosaic_copy(block))
 
 

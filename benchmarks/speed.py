@@ -1,10 +1,11 @@
 """Times the library against baselines in the same run, and prints the ratios.
 
-Needs the [cuda] extra and a JAX with Triton attention. Run it on an idle
-machine, from the repository's root.
+Needs the [cuda] extra, jax-triton and a JAX with Triton attention. Run it on an
+idle machine, from the repository's root.
 """
 
 from collections.abc import Callable
+import json
 import os
 import re
 import statistics
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 import timeit
+import tracemalloc
 import unittest
 
 import jax
@@ -23,6 +25,9 @@ import jax_smem_util as jsu
 from jax_smem_util._src.compilers import known_kernels
 from jax_smem_util._src.compilers import triton
 from jax_smem_util._src.compilers import xla
+from jax_smem_util._src.records import diff
+from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import reading
 
 CASE = dict(block_q=128, block_k=64, head_dim=128, dtype="float16")
 IMPORTS = """
@@ -121,12 +126,13 @@ def suite_ratio() -> float:
   """The examples in which nothing shrinks, as an A100 and just interpreted."""
   def run(device: str) -> float:
     others = "head_dim_256 or forward2 or decode1 or dot6 or mosaic"
+    others += " or jax_triton"
     return seconds(lambda: python(
         "-m", "pytest", "examples", f"-k=not ({others})",
         JAX_SMEM_DEVICE=device))
 
   run("A100")  # Warms the cache.
-  return statistics.median(run("A100") / run("") for _ in range(5))
+  return statistics.median(run("A100") / run("") for _ in range(3))
 
 
 def memory_growth() -> tuple[float, float]:
@@ -149,6 +155,38 @@ def memory_growth() -> tuple[float, float]:
   return tuple(sizes[1] / sizes[0])
 
 
+def jax_triton_ratio() -> float:
+  sys.path.insert(0, "tests")
+  import triton_kernels
+
+  def best(step: Callable) -> float:
+    programs = [triton_kernels.matmul(BLOCK_K=64) for _ in range(30)]
+    return min(seconds(lambda p=p: step(p[0], *p[1])) for p in programs)
+
+  return (best(lambda fn, *args: jsu.measure(fn, *args, device="L4"))
+          / best(lambda fn, *args: jax.make_jaxpr(fn)(*args)))
+
+
+def diff_cost(lines: int) -> np.ndarray:
+  """The time and the memory to compare two lists in which every line grew."""
+  def compare() -> None:
+    sides = [reading.Reader("list", kernel_list.parse, "kernel") for _ in data]
+    for side, text in zip(sides, data):
+      side.read("list", text)
+    changes = diff.compare(*(side.entries for side in sides))
+    diff.describe(changes, ["L4"], as_markdown=False)
+
+  data = ["\n".join(json.dumps({
+      "test": f"t{i}", "device": "L4", "kernel": "k", "bytes": i + more,
+      "limit": 101376}) for i in range(lines)).encode() for more in (0, 1)]
+  elapsed = min(seconds(compare) for _ in range(2))
+  tracemalloc.start()
+  compare()
+  peak = tracemalloc.get_traced_memory()[1]
+  tracemalloc.stop()
+  return np.array([elapsed, peak])
+
+
 def main() -> None:
   def row(name: str, ratio: float) -> None:
     print(f"| {name} | {ratio:.2g} |", flush=True)
@@ -167,6 +205,10 @@ def main() -> None:
     warm = in_new_processes("measure", cache) / in_new_processes("trace")
     row("a process's first repeat / tracing", warm[0])
     row("its next repeats / tracing", warm[1])
+    row("a cached jax-triton kernel / tracing", jax_triton_ratio())
+    for name, ratio in zip(
+        ("time", "memory"), diff_cost(100_000) / diff_cost(10_000)):
+      row(f"diff's {name} at 100,000 lines / at 10,000", ratio)
     row("simulated suite / interpreted suite", suite_ratio())
     for name, ratio in zip(("process", "worker"), memory_growth()):
       row(f"the {name}'s memory after 1,000 kernels / after 200", ratio)

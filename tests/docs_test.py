@@ -1,52 +1,91 @@
-"""Runs every snippet in the README and under docs/."""
+"""Runs every example in the README, under docs/ and in the docstrings."""
 
+import doctest
+import inspect
+import os
 import pathlib
 import re
-import shlex
 import shutil
+import sys
 
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+import kernels
 import support
 
+import jax_smem_util as jsu
+
 PAGES = [support.ROOT / "README.md", *sorted(support.ROOT.glob("docs/*.md"))]
+FUNCTIONS = {
+    name: getattr(module, name) for module in (jsu, jsu.estimate)
+    for name in module.__all__ if inspect.isfunction(getattr(module, name))}
 
 
 class DocsTest(support.TestCase):
 
-  @parameterized.named_parameters((page.stem, page) for page in PAGES)
-  def test_page(self, page):
+  def setUp(self):
+    super().setUp()
     self.require_compiler("L4")
     shutil.copytree(support.ROOT / "examples", self.folder / "examples",
-                    ignore=shutil.ignore_patterns("bazel*"))
+                    ignore=shutil.ignore_patterns("bazel*", "__pycache__"))
+
+  def shell(self, code, status=0):
+    """Runs commands, with this environment's Python and pytest."""
+    python = f'#!/bin/sh\nexec "{sys.executable}"'
+    self.write("bin/python", f'{python} "$@"').chmod(0o755)
+    self.write("bin/pytest", f'{python} -m pytest "$@"').chmod(0o755)
+    return self.python(
+        "-c", "import os, sys; os.execlp('bash', 'bash', '-c', sys.argv[1])",
+        code, status=status, PYTEST_PLUGINS="jax_smem_util.pytest_plugin",
+        PATH=f"{self.folder}/bin:{os.environ['PATH']}",
+        JAX_CHECKOUT=str(pathlib.Path(jax.__file__).parent.parent)).stdout
+
+  @parameterized.named_parameters((page.stem, page) for page in PAGES)
+  def test_page(self, page):
     text, output = page.read_text(), ""
-    for language, code in re.findall(r"(?ms)^```(\w*)\n(.*?)^```", text):
+    if "for gpu in" in text:
+      self.require_compiler("MI250")
+    if "--series" in text and jax.__version_info__ < (0, 10):
+      self.skipTest("too old for the series")
+    blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", text)
+    for (language, code), (after, _) in zip(blocks, [*blocks[1:], ("", "")]):
       if language == "python":
         self.script(code, JAX_SMEM_DEVICE="L4")
-      elif language == "sh":
-        output = "".join(map(self.shell, code.splitlines()))
       elif language == "text":
-        self.assertEqual(code, output)
-      else:  # Bazel itself builds the example that these come from.
-        self.assertEqual(language, "starlark")
-        example = support.ROOT / "examples/bazel_workspace"
-        self.assertIn(code, (example / "WORKSPACE").read_text()
-                      + (example / "BUILD.bazel").read_text())
+        self.assertRegex(
+            output, "(?s)" + ".*".join(map(re.escape, code.split("..."))))
+      elif language != "sh":  # These come from examples that are run.
+        self.assertIn(code, "".join(
+            file.read_text() for file in support.ROOT.glob("examples/*/*")
+            if file.is_file() and file.parent.name != "__pycache__"))
+      elif re.match("bazel|pip|python bench", code):
+        # These are too large for a test, so CI must run them, word for word.
+        self.assertIn(code.strip(), (support.ROOT / ".ci/run").read_text())
+      else:  # Where the output is shown, it shows any failure.
+        output = self.shell(
+            f"{code}true" if after == "text" else f"set -e\n{code}")
     for link in re.findall(r"\]\(([^)#]+)", text):
       self.assertTrue((page.parent / link).exists(), link)
 
-  def shell(self, line):
-    installed = pathlib.Path(jax.__file__).parent.parent
-    line = line.replace("$JAX_CHECKOUT", str(installed)).partition(" > ")[0]
-    program, *args = words = shlex.split(line, comments=True)
-    if program == "pytest":
-      return self.pytest(*args).stdout
-    if words[:2] == ["python", "-m"]:
-      return self.python(*args).stdout
-    # The rest are too large for a test, so CI must run them, word for word.
-    self.assertIn(" ".join(words), (support.ROOT / ".ci/run").read_text())
-    return ""
+  @parameterized.named_parameters(FUNCTIONS.items())
+  def test_docstring(self, function):
+    names = vars(jsu) | {"jax": jax, "transpose": kernels.transpose}
+    example = doctest.DocTestParser().get_doctest(
+        function.__doc__, names, function.__name__, None, None)
+    self.assertNotEmpty(example.examples)
+    output = []
+    doctest.DocTestRunner().run(example, out=output.append)
+    self.assertEmpty(output, "".join(output))
+
+  def test_gate(self):
+    out = self.shell("""
+        cp -r examples/gpu_only new
+        sed -i 's/STAGES = 3/STAGES = 4/' new/matmul_test.py
+        examples/ci/gate examples/gpu_only new -k small
+        """, status=1)
+    for gpu in ("H100", "L4", "RTX PRO 6000 Blackwell"):
+      self.assertIn(f"### NVIDIA {gpu}: 1 grew", out)
 
 
 if __name__ == "__main__":

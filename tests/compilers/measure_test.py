@@ -115,7 +115,8 @@ class FigureTest(CudaTestCase):
 
   @parameterized.parameters(
       (lambda: kernels.matmul(16), "def matmul_kernel"),
-      (lambda: kernels.mosaic_scratch(2), "def scratch_kernel"))
+      (lambda: kernels.mosaic_scratch(2), "def scratch_kernel"),
+      (lambda: kernels.mosaic_low_level(2), "as_gpu_kernel"))
   def test_source_is_the_definition(self, program, text):
     path, line = measure(program(), "H100").kernels[0].source.split(":")
     lines = pathlib.Path(path).read_text().split("\n")

@@ -1,5 +1,7 @@
 """Tests of the estimates that need no compiler."""
 
+import ast
+
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax.numpy as jnp
@@ -16,6 +18,136 @@ CALLS = {
                                block_kv_dq=64, head_dim=64),
     "paged_attention": dict(block_h=16, pages_per_compute_block=4, page_size=16,
                             head_dim=64),
+}
+
+# What the compilers of JAX 0.11.2 need. Each table names its columns.
+NEEDS = {
+    ("dot",
+     "device m n k dtype trans_lhs trans_rhs bytes "): """
+        sm_89 128 16 64 float32 False True 32768
+        sm_89 256 128 16 float16 False True 16384
+        sm_89 32 128 128 int8 False False 20480
+        sm_89 64 256 256 bfloat16 False True 49152
+        sm_90 64 64 16 int8 True True 8192
+        sm_90 128 128 32 float32 False False 32768
+        sm_90 256 256 128 float32 True False 131072
+        sm_90 32 16 32 float32 True True 4096
+        sm_100 32 128 32 float32 True True 8192
+        sm_100 256 128 32 bfloat16 False False 24584
+        sm_100 128 128 256 float16 False True 131080
+        sm_100 256 256 256 float32 True True 262152
+        gfx90a 32 64 256 float32 False True 65536
+        gfx90a 16 64 64 float32 False False 16384
+        gfx90a 16 32 64 float32 True False 8192
+        gfx90a 256 256 16 bfloat16 False True 8192
+        gfx942 32 32 64 float16 True True 4096
+        gfx942 256 256 256 bfloat16 False True 131072
+        gfx942 64 64 64 float16 True False 8192
+        gfx942 128 64 256 float32 False False 131072
+        gfx1201 32 16 32 float16 True True 2048
+        gfx1201 256 64 16 int8 False True 4096
+        gfx1201 64 256 64 float32 False True 65536
+        gfx1201 16 256 128 float16 False True 16384
+        """,
+    ("matmul",
+     "device block_m block_n block_k dtype num_warps num_stages bytes "): """
+        sm_89 256 64 128 int8 8 3 81920
+        sm_89 16 16 32 int8 8 2 1024
+        sm_89 64 32 256 bfloat16 8 3 98304
+        sm_89 32 16 32 int8 4 3 3072
+        sm_90 16 256 32 float32 4 2 34816
+        sm_90 32 128 32 float16 4 3 20480
+        sm_90 32 64 16 int8 4 1 4096
+        sm_90 256 16 32 float16 8 4 69632
+        sm_100 256 256 64 float16 4 4 262160
+        sm_100 32 128 16 float16 4 1 8192
+        sm_100 16 64 32 float32 4 1 8192
+        sm_100 64 16 128 float32 8 2 49168
+        gfx90a 128 32 256 bfloat16 8 4 245760
+        gfx90a 16 32 64 int8 4 2 3072
+        gfx90a 16 32 64 float16 8 1 4096
+        gfx90a 16 16 64 float32 8 1 4096
+        gfx942 16 16 128 int8 8 4 12288
+        gfx942 64 256 64 float16 4 3 81920
+        gfx942 64 256 256 int8 8 2 81920
+        gfx942 32 16 256 float32 8 4 147456
+        gfx1201 64 128 32 float16 4 2 12288
+        gfx1201 32 32 128 int8 8 3 16384
+        gfx1201 16 64 16 float32 8 3 10240
+        gfx1201 64 64 64 float32 4 2 32768
+        """,
+    ("attention_forward",
+     "device block_q block_k head_dim dtype causal segment_ids "
+     "num_stages bytes "): """
+        sm_89 16 32 256 bfloat16 False False 1 25600
+        sm_89 256 32 128 bfloat16 False True 3 98560
+        sm_89 16 256 256 float16 False False 2 278528
+        sm_89 256 16 72 float16 False False 1 69632
+        sm_90 64 32 128 float16 False False 1 24576
+        sm_90 32 32 72 bfloat16 False True 4 59776
+        sm_90 16 64 256 float32 True True 3 283136
+        sm_90 256 128 32 bfloat16 False True 3 66560
+        sm_100 32 64 32 float16 False False 2 10240
+        sm_100 16 32 256 float32 True True 2 84096
+        sm_100 32 16 64 float32 True True 4 35008
+        sm_100 32 64 64 float32 True False 1 24576
+        gfx90a 16 16 32 float32 False False 3 9216
+        gfx90a 16 32 64 float16 True False 4 8192
+        gfx90a 256 64 256 float16 True False 2 131072
+        gfx90a 64 128 72 float32 False True 2 163840
+        gfx942 128 32 64 float16 True False 1 16384
+        gfx942 32 256 64 bfloat16 False False 1 32768
+        gfx942 32 64 64 bfloat16 True False 2 16384
+        gfx942 64 256 128 float16 True False 3 294912
+        gfx1201 64 32 72 float32 False False 1 32768
+        gfx1201 16 128 64 bfloat16 False False 3 65536
+        gfx1201 256 256 72 bfloat16 False False 4 131072
+        gfx1201 256 16 128 bfloat16 False False 1 65536
+        """,
+    ("attention_backward",
+     "device block_q_dkv block_kv_dkv block_kv_dq head_dim dtype causal "
+     "segment_ids block_q_dq bytes "): """
+        sm_89 64 256 64 128 float16 True False 256 197120
+        sm_89 32 256 64 32 bfloat16 False False 256 53504
+        sm_89 256 32 64 32 bfloat16 True True 32 56320
+        sm_89 64 64 256 64 bfloat16 False True 64 82944
+        sm_90 32 16 16 32 float16 True False 16 7424
+        sm_90 128 32 64 32 float32 True True 32 42496
+        sm_90 32 64 32 64 bfloat16 True False 64 32768
+        sm_90 256 32 16 64 float16 True True 32 93184
+        sm_100 32 32 32 128 float32 False True 32 65920
+        sm_100 16 64 16 64 bfloat16 False True 64 26736
+        sm_100 32 32 256 72 float16 True False 32 163840
+        sm_100 128 32 256 128 bfloat16 True True 32 164864
+        gfx90a 256 16 32 256 bfloat16 True False 16 131072
+        gfx90a 16 128 128 32 bfloat16 True True 128 16384
+        gfx90a 256 256 128 32 float32 False False 256 262144
+        gfx90a 32 128 256 32 float16 False False 128 32768
+        gfx942 32 256 256 32 bfloat16 True True 256 32768
+        gfx942 64 32 256 64 float16 False True 32 65536
+        gfx942 128 64 16 64 float32 False True 64 32768
+        gfx942 128 256 256 256 float16 False False 256 262144
+        gfx1201 16 128 256 64 float32 True True 128 131072
+        gfx1201 128 128 128 32 float32 True True 128 98304
+        gfx1201 128 32 64 72 bfloat16 True False 32 32768
+        gfx1201 16 128 128 256 float16 False False 128 131072
+        """,
+    ("paged_attention",
+     "device block_h page_size pages_per_compute_block head_dim dtype "
+     "bytes "): """
+        gfx90a 16 64 8 64 bfloat16 131072
+        gfx90a 128 32 4 64 bfloat16 65536
+        gfx90a 64 64 1 64 float16 24576
+        gfx90a 16 32 1 256 bfloat16 32768
+        gfx942 16 64 4 128 float16 131072
+        gfx942 128 32 2 128 float16 49152
+        gfx942 32 16 4 32 float16 8192
+        gfx942 32 16 4 32 bfloat16 8192
+        gfx1201 16 32 4 64 bfloat16 32768
+        gfx1201 128 16 4 256 float16 65536
+        gfx1201 16 64 1 128 float32 32768
+        gfx1201 16 32 2 256 bfloat16 65536
+        """,
 }
 
 
@@ -36,6 +168,15 @@ class EstimateTest(parameterized.TestCase):
       self.assertBetween(
           estimate("attention_forward", block_q=q, block_k=k, head_dim=head_dim,
                    device=arch), need, 1.03 * need)
+
+  @parameterized.parameters((*key, table) for key, table in NEEDS.items())
+  def test_equals_the_compiler(self, kernel, columns, table):
+    for row in table.strip().splitlines():
+      case = {name: word if name in ("device", "dtype") else
+              ast.literal_eval(word)
+              for name, word in zip(columns.split(), row.split(), strict=True)}
+      need = case.pop("bytes")
+      self.assertEqual(getattr(jsu.estimate, kernel)(**case), need, row)
 
   def test_need_is_not_monotonic(self):
     need = lambda q: estimate("attention_forward", block_q=q, block_k=128,

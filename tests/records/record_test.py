@@ -88,6 +88,18 @@ class RecordTest(support.TestCase):
     self.assertEqual([entry["test"] for entry in self.read_record()],
                      ["script.Case.test (i=0)", "script.Case.test (i=1)"])
 
+  def test_ids_hold_no_addresses(self):
+    self.script("""
+        from absl.testing import absltest, parameterized
+        import jax_smem_util as jsu
+        class Case(parameterized.TestCase):
+          @parameterized.parameters([[(absltest.main,)]])
+          @jsu.skip_if_device_kind_matches("cpu")
+          def test(self, functions): pass
+        absltest.main()
+        """, JAX_SMEM_REPORT="record.jsonl")
+    self.assertEndsWith(self.read_record()[0]["test"], "((<function main>,))")
+
   def test_bazel_outputs(self):
     (outputs := self.folder / "outputs").mkdir()
     self.python(self.suite, JAX_SMEM_DEVICE="L4",

@@ -38,7 +38,7 @@ class Call:
   avals: Sequence[Any]
   params: dict[str, Any]
   mesh: Any  # The abstract mesh around the call, as under shard_map.
-  source_info: Any
+  tracebacks: tuple[Any, ...]  # Of this call, and of the calls around it.
 
   @property
   def is_pallas(self) -> bool:
@@ -55,7 +55,7 @@ class Call:
     holder = getattr(self.params.get("exported"), "fun_name", self.primitive)
     return f"in {holder}"  # Only the lowered code knows.
 
-  @functools.cached_property
+  @property
   def source(self) -> str:
     """The "path:line" of the kernel's definition, or else of its call."""
     if self.primitive.name == JAX_TRITON:
@@ -64,8 +64,11 @@ class Call:
     if self.is_pallas and " at " in (text := self._debug_info.func_src_info):
       place = text.partition(" at ")[2]
       return _JAXS_FILES.search(place) and self._wrapped_by(place) or place
-    frame = source_info_util.user_frame(self.source_info.traceback)
-    return f"{frame.file_name}:{frame.start_line}" if frame else ""
+    tracebacks = (*self.tracebacks, source_info_util.current().traceback)
+    return next((f"{frame.file_name}:{frame.start_line}"
+                 for traceback in tracebacks
+                 for frame in source_info_util.user_frames(traceback)
+                 if "/jax_smem_util/_src/" not in frame.file_name), "")
 
   def _wrapped_by(self, wrapper: str) -> str | None:
     """Finds the user's function, which `plgpu.kernel` hides in a wrapper."""
@@ -132,14 +135,16 @@ def jaxpr_of(traced: Any) -> Any:
 
 
 def in_jaxpr(
-    jaxpr: Any, platform: str, mesh: Any = lowering.NO_MESH
+    jaxpr: Any, platform: str, mesh: Any = lowering.NO_MESH,
+    outer: tuple[Any, ...] = (),
 ) -> Iterator[Call]:
   for eqn in jaxpr.eqns:
     name, params = eqn.primitive.name, eqn.params
     inner = list(core.jaxprs_in_params(params))
+    tracebacks = (eqn.source_info.traceback, *outer)
     if name in KERNELS or not inner and _may_hold_kernels(eqn):
       avals = [var.aval for var in eqn.invars]
-      yield Call(eqn.primitive, avals, params, mesh, eqn.source_info)
+      yield Call(eqn.primitive, avals, params, mesh, tracebacks)
       continue
     if choices := params.get("branches_platforms"):  # lax.platform_dependent.
       inner = [branch for branch, platforms in zip(inner, choices)
@@ -150,8 +155,8 @@ def in_jaxpr(
           "compiler_params" in params):
         raise errors.unsupported_jax(
             f"its primitive {name} is a kernel of an unknown kind")
-      yield from in_jaxpr(
-          sub, platform, params["mesh"] if name == "shard_map" else mesh)
+      its_mesh = params["mesh"] if name == "shard_map" else mesh
+      yield from in_jaxpr(sub, platform, its_mesh, tracebacks)
 
 
 def _refs(variables: Sequence[Any]) -> int:

@@ -268,7 +268,11 @@ def _dq_loop(op: layouts.Dot, id_size: int) -> int:
 
 
 def as_dtype(dtype: Any) -> Any:
-  """Reads any spelling of a real number type."""
+  """Reads any spelling of a real number type.
+
+  >>> estimate.as_dtype("bf16").name
+  'bfloat16'
+  """
   import jax.numpy as jnp
 
   name = dtype.lower() if isinstance(dtype, str) else dtype

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import pathlib
+import re
 import sys
 import traceback
 from typing import Any
@@ -99,7 +100,8 @@ def _running_test(function: Any) -> str:
 
 
 def name_of(case: unittest.TestCase) -> str:
-  return case.id().replace("__main__", pathlib.Path(sys.argv[0]).stem, 1)
+  name = re.sub(" at 0x[0-9a-f]+", "", case.id())  # The same in every run.
+  return name.replace("__main__", pathlib.Path(sys.argv[0]).stem, 1)
 
 
 def _running_case() -> Any:

@@ -8,7 +8,6 @@ import traceback
 from typing import Any
 
 import jax
-from jax._src import source_info_util
 from jax._src.interpreters import mlir
 import jax.numpy as jnp
 
@@ -37,8 +36,7 @@ def rule_for(
   if name in finding.KERNELS:
     real = posing.real_device()
     call = finding.Call(primitive, ctx.avals_in, params,
-                        jax.sharding.get_abstract_mesh(),
-                        source_info_util.current())
+                        jax.sharding.get_abstract_mesh(), ())
     if platforms != (real.platform,) or checking.is_for_tpu(call):
       return None
     if not is_checked:  # It came by a way that `interception` does not know.
