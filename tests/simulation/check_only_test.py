@@ -74,6 +74,8 @@ class Suite(jtu.JaxTestCase):
   def test_failed_on_a_dtype(self): self.assertAllClose(run(), ONES > 0)
   def test_failed_on_a_read_shape(self):
     self.assertEqual(np.array(run()).shape, (1,))
+  def test_failed_on_a_read_dtype(self):
+    assert np.array(run()).dtype == np.int8
   def test_failed_with_no_value_read(self):
     out = run()
     self.assertAllClose(out, ONES)
@@ -102,7 +104,7 @@ class CheckOnlyTest(support.TestCase):
 
   def assert_summary(self, text):
     self.assertIn("Checked as NVIDIA L4: 6 kernels checked, 2 overflows.\n"
-                  "23 tests: 19 with a kernel, 4 without; 0 could not", text)
+                  "24 tests: 20 with a kernel, 4 without; 0 could not", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" matmul_kernel \(kernels.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 import contextlib
 import dataclasses
+import re
 import threading
+import traceback
 from typing import Any, NoReturn
 
 from jax_smem_util._src.core import devices
@@ -11,6 +13,7 @@ from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.records import kernel_list
 
 OUTSIDE = "(outside any test)"
+_ABOUT_A_SHAPE = r"assert \S+\.(shape|dtype|ndim|size) == (?!.* and )"
 
 
 @dataclasses.dataclass
@@ -66,6 +69,9 @@ def _is_from_values(error: BaseException) -> bool:
   if isinstance(error, BaseExceptionGroup):
     return all(map(_is_from_values, error.exceptions))
   if (behind := error.__context__) and not _is_from_values(behind):
+    return False
+  frames = traceback.extract_tb(error.__traceback__)
+  if frames and re.match(_ABOUT_A_SHAPE, frames[-1].line or ""):
     return False
   return type(error).__name__ == "Failed" or isinstance(  # That is pytest's.
       error, AssertionError | ArithmeticError | RuntimeWarning)

@@ -4,7 +4,7 @@
 test_util.py has, and like its other helpers they take regular expressions.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 import functools
 import inspect
@@ -26,17 +26,19 @@ import numpy as np
 
 def _match_error(patterns: str | Sequence[str], error: Exception) -> str | None:
   """Returns a pattern in `error` or its causes, unless an assertion failed."""
-  chain: list[BaseException] = [error]
-  causes: list[BaseException] = [error]
-  for link in chain:
-    if isinstance(link, (AssertionError, unittest.SkipTest)):
-      return None
-    for other in (link.__cause__, link.__context__):
-      if other is not None and other not in chain:
-        chain.append(other)
-        if link in causes and other is link.__cause__:
-          causes.append(other)
-  return pattern_search(patterns, "\n".join(map(str, causes)))
+  def follow(link: Any, *attributes: str) -> list[BaseException]:
+    seen, pending = [], [link]
+    while pending:
+      if (link := pending.pop()) is not None and link not in seen:
+        seen.append(link)
+        pending += [getattr(link, name) for name in attributes]
+    return seen
+
+  if any(isinstance(e, (AssertionError, unittest.SkipTest))
+         for e in follow(error, "__cause__", "__context__")):
+    return None
+  messages = map(str, follow(error, "__cause__"))
+  return pattern_search(patterns, "\n".join(messages))
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def skip_if_errors(
     error_patterns: str | Sequence[str],
     device_patterns: str | Sequence[str] | None = None,
     reason: str | None = None,
-) -> Iterator[None]:
+) -> Generator[None]:
   """Skips a test that raises a matching error. Also a context manager.
 
   Args:
@@ -95,7 +97,7 @@ def _exceeds_device_smem(error: Exception) -> bool:
 @contextmanager
 def skip_if_smem_exceeded(
     device_patterns: str | Sequence[str] | None = None,
-) -> Iterator[None]:
+) -> Generator[None]:
   """Skips a test whose kernel needs more shared memory than this GPU has."""
   try:
     yield
@@ -110,7 +112,7 @@ def skip_if_smem_exceeded(
 @contextmanager
 def skip_if_device_kind_matches(
     device_patterns: str | Sequence[str], *, reason: str | None = None
-) -> Iterator[None]:
+) -> Generator[None]:
   """Skips a test if a regular expression is found in the device's kind.
 
   Also a context manager. The device is not looked up until the test runs.

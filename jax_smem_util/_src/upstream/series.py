@@ -167,7 +167,7 @@ def _add(test_util: str, names: list[str]) -> str:
       theirs.replace(at, at - 1, [f"import {module}"])
   for text, node in imports.items():
     if isinstance(node, ast.ImportFrom) and node.module == "collections.abc":
-      wanted = used & {"Callable", "Iterator", "Mapping", "Sequence"}
+      wanted = used & {"Callable", "Generator", "Mapping", "Sequence"}
       listed = sorted(wanted | set(text.split(" import ")[1].split(", ")))
       line = f"from collections.abc import {', '.join(listed)}"
       theirs.replace(node.lineno, node.end_lineno or 0, [line] if len(
