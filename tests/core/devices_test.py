@@ -125,6 +125,14 @@ class RealDeviceTest(absltest.TestCase):
     self.assertEqual(jsu.get_device(gpu).smem_limit, 163840)
     self.assertEqual(jsu.get_device(fake_gpu("NVIDIA L4")).arch, "sm_89")
 
+  def test_vendor_and_cores(self):
+    for gpu, platform in (
+        (fake_gpu("Z1", compute_capability="gfx942", core_count=7), "rocm"),
+        (fake_gpu("AMD Z1", core_count=7), "rocm"),
+        (fake_gpu("NVIDIA Z1", core_count=7), "cuda")):
+      device = jsu.get_device(gpu)
+      self.assertEqual((device.platform, device.core_count), (platform, 7))
+
   def test_new_gpu_has_its_own_limit_or_none(self):
     new = fake_gpu("NVIDIA Z1", compute_capability="15.0")
     self.assertIsNone(jsu.get_device(new).smem_limit)

@@ -1,7 +1,10 @@
 """Tests of the skip decorators, on every shape of test."""
 
 import asyncio
+import contextlib
+import math
 import re
+import types
 import unittest
 from unittest import mock
 
@@ -12,6 +15,7 @@ from hypothesis import strategies
 
 import jax_smem_util as jsu
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import skips
 
 TRITON = RuntimeError(
@@ -175,11 +179,42 @@ class SkipTest(OnAnL4):
           "needs 200000 B of shared memory; a limit of 101376 B applied, though"
           " NVIDIA H100 has 232448 B")
 
+  def test_overflow_skips_even_if_the_estimate_fits(self):
+    skip = jsu.skip_if_smem_exceeded(estimate=lambda **anything: 0)
+    self.assertIn("needs 200000 B", self.outcome(skip, TRITON))
+
+  def test_measurement_is_exact_and_for_this_device(self):
+    def skip(device):
+      return jsu.skip_if_smem_exceeded(estimate=lambda: types.SimpleNamespace(
+          bytes=200000, exact=True, device=jsu.get_device(device)))
+
+    self.assertEndsWith(self.outcome(skip("sm_89")), "NVIDIA L4 has 101376 B")
+    for other in ("L40S", jsu.Device("New", "cuda", "sm_90", 1)):
+      self.assertIn("measured for", str(self.outcome(skip(other))))
+
+  def test_listeners_hear_the_device_and_the_need(self):
+    heard = []
+    with mock.patch.object(outcomes, "listeners", [heard.append]):
+      self.outcome(jsu.skip_if_smem_exceeded(), TRITON)
+      self.outcome(jsu.skip_if_smem_exceeded(estimate=lambda: 200000))
+      for floor in (64, 16):
+        with contextlib.suppress(unittest.SkipTest):
+          jsu.adjust_blocks_for_smem(
+              "a", floor=floor, estimate=lambda a: a * 3125)(lambda a: a)(64)
+    self.assertEqual(
+        [(o.device.kind, o.need.requested, o.need.exact, o.before, o.after)
+         for o in heard],
+        [("NVIDIA L4", 200000, True, None, None),
+         *[("NVIDIA L4", 200000, False, None, None)] * 2,
+         ("NVIDIA L4", 200000, False, {"a": 64}, {"a": 32})])
+
   def test_bad_estimates(self):
     with self.assertRaisesRegex(TypeError, r"needs \['size'\]"):
       jsu.skip_if_smem_exceeded(estimate=lambda size: size)(lambda other: None)
     with self.assertRaisesRegex(TypeError, "must return bytes"):
       jsu.skip_if_smem_exceeded(estimate=lambda: None)(lambda: None)()
+    with self.assertRaisesRegex(ValueError, "returned inf bytes"):
+      jsu.skip_if_smem_exceeded(estimate=lambda: math.inf)(lambda: None)()
     with self.assertRaisesRegex(TypeError, "not on the class"):
       jsu.skip_if_smem_exceeded(estimate=lambda: 0)(type("Case", (), {}))
 

@@ -100,7 +100,7 @@ def lower(
       ).compiler_ir("stablehlo")
 
 
-_dead_pools = []  # Freeing one would wait for its threads.
+_dead_pools: list[Any] = []  # Freeing one would wait for its threads.
 
 
 def _replace_thread_pool() -> None:
