@@ -116,12 +116,14 @@ class CheckOnlyTest(support.TestCase):
         def pytest_runtest_logreport(report):
           if report.when == "call" and not hasattr(report, "context"):
             is_checked = report.skipped and "checked" in report.longrepr[2]
-            print("\\n>", report.nodeid.split(":")[-1],
-                  "checked" if is_checked else report.outcome)
+            with open("ends", "a") as file:
+              print(report.nodeid.split(":")[-1],
+                    "checked" if is_checked else report.outcome, file=file)
         """)
     out = self.pytest(*CHECK, "--smem-kernels=a", "--smem-report=record.jsonl",
                       status=1).stdout
-    self.assert_ends(dict(re.findall(r"(?m)^> (test\w+) (\w+)$", out)))
+    ends = (self.folder / "ends").read_text().splitlines()
+    self.assert_ends(dict(map(str.split, ends)))
     self.assert_summary(out)
     self.cli("report", self.folder / "record.jsonl", "--max-lost=1")
 
