@@ -45,6 +45,12 @@ class Call:
     return self.primitive.name in PALLAS
 
   @property
+  def back_end_options(self) -> list[Any]:
+    """The parameters whose types show which of Pallas's back ends is meant."""
+    return [self.params.get("compiler_params"), self.params.get("mesh"),
+            *self.params.get("meshes", ())]
+
+  @property
   def name(self) -> str:
     if self.is_pallas:
       return self.params.get("name") or self._debug_info.func_name

@@ -97,8 +97,8 @@ def _compile(
     used = {eqn.primitive.name for eqn in finding.equations(call.params)}
     return [mosaic.figure(call.name, overflow.requested, used, device)]
 
-  figures = []
-  for op in _custom_calls(module):
+  figures, custom_calls = [], _custom_calls(module)
+  for op in custom_calls:
     target = op.attributes["call_target_name"].value
     if target in _BACKENDS:
       figures.append(_BACKENDS[target].need(op, device))
@@ -107,7 +107,7 @@ def _compile(
           f"The kernel {call.name} is launched through {target}, which"
           " jax_smem_util cannot measure.")
   if call.primitive.name in finding.KERNELS and not figures:
-    if _custom_calls(module):
+    if custom_calls:
       raise errors.unsupported_jax(f"it launches {call.name} in an unknown way")
     # A kernel with no output and no effect is never launched.
     return [lowering.Figure(call.name, 0, device.known_limit(), "")]

@@ -28,9 +28,8 @@ _INSTRUCTIONS = (
 
 def is_used_by(call: finding.Call) -> bool:
   """Whether a Pallas kernel says that it is for Mosaic GPU."""
-  options = [call.params.get("compiler_params"), call.params.get("mesh"),
-             *call.params.get("meshes", ())]
-  return any("mosaic_gpu" in type(option).__module__ for option in options)
+  return any("mosaic_gpu" in type(option).__module__
+             for option in call.back_end_options)
 
 
 def cap() -> int | None:

@@ -38,8 +38,7 @@ def calls_in(jaxpr: Any, device: devices.Device) -> list[finding.Call]:
 
 
 def is_for_tpu(call: finding.Call) -> bool:
-  options = [*map(call.params.get, ("interpret", "compiler_params", "mesh")),
-             *call.params.get("meshes", ())]
+  options = [call.params.get("interpret"), *call.back_end_options]
   return any("pallas.mosaic." in type(o).__module__ for o in options)
 
 
