@@ -27,7 +27,7 @@ import sweep
 import triton_kernels
 
 import jax_smem_util as jsu
-from jax_smem_util._src.compilers import known_kernels
+from jax_smem_util._src.kernels import known_kernels
 
 Array = jax.ShapeDtypeStruct
 

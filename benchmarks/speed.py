@@ -22,7 +22,7 @@ from jax.experimental import topologies
 import numpy as np
 
 import jax_smem_util as jsu
-from jax_smem_util._src.compilers import known_kernels
+from jax_smem_util._src.kernels import known_kernels
 from jax_smem_util._src.compilers import triton
 from jax_smem_util._src.compilers import xla
 from jax_smem_util._src.records import diff

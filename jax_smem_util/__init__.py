@@ -2,11 +2,6 @@
 
 from jax_smem_util import estimate
 from jax_smem_util._src import released as _released
-from jax_smem_util._src.compilers.errors import KernelError
-from jax_smem_util._src.compilers.errors import MissingCompilerError
-from jax_smem_util._src.compilers.measurement import Kernel
-from jax_smem_util._src.compilers.measurement import Measurement
-from jax_smem_util._src.compilers.measurement import measure
 from jax_smem_util._src.core.blocks import NoFitError
 from jax_smem_util._src.core.blocks import adjust_blocks_for_smem
 from jax_smem_util._src.core.blocks import fit_blocks
@@ -15,6 +10,7 @@ from jax_smem_util._src.core.devices import get_device
 from jax_smem_util._src.core.devices import simulate_device
 from jax_smem_util._src.core.overflows import SmemOverflow
 from jax_smem_util._src.core.overflows import parse_smem_error
+from jax_smem_util._src.core.refusals import KernelError
 from jax_smem_util._src.core.skips import device_kind_matches
 from jax_smem_util._src.core.skips import pattern_search
 from jax_smem_util._src.core.skips import skip_if_device_kind_matches
@@ -24,9 +20,13 @@ from jax_smem_util._src.core.skips import (
 )
 from jax_smem_util._src.core.skips import skip_if_smem_exceeded
 from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
+from jax_smem_util._src.errors import MissingCompilerError
+from jax_smem_util._src.kernels.measurement import Kernel
+from jax_smem_util._src.kernels.measurement import Measurement
+from jax_smem_util._src.kernels.measurement import measure
 from jax_smem_util._src.simulation import options as _options
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Device",

@@ -1,17 +1,18 @@
 """pytest's --smem flags. Idle unless asked."""
 
+import argparse
 import contextlib
 import os
+import pathlib
 import tempfile
-from typing import Any
 
 import pytest
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.records import record
-from jax_smem_util._src.simulation import ledger
 from jax_smem_util._src.simulation import options
 from jax_smem_util._src.simulation import pytest_runner
+from jax_smem_util._src.simulation import runs
 
 _IS_STARTED = pytest.StashKey[bool]()
 
@@ -22,10 +23,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
       help="Run as this GPU would, such as L4, MI250 or sm_89.")
   add("--smem-check-only", action="store_true",
       help="Check every kernel against that GPU, and run none.")
+  add("--smem-strict", action="store_true",
+      help="Fail the run if anything goes unchecked.")
+  add("--smem-device-count", type=options.positive_count, metavar="N",
+      help="Simulate this many of that GPU.")
   add("--smem-kernels", metavar="FILE",
       help="List each test's kernels in this file, as JSON lines.")
   add("--smem-report", metavar="FILE",
       help="Append each skip and shrink to this file, as JSON lines.")
+  # How the `check` command hears from the runs that it starts.
+  add("--smem-results", type=pathlib.Path, help=argparse.SUPPRESS)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -38,23 +45,30 @@ def pytest_configure(config: pytest.Config) -> None:
   _start(config, config.option)  # In case a conftest.py loaded this plugin.
 
 
-def _start(config: pytest.Config, flags: Any) -> None:
-  check_only = flags.smem_check_only or ledger.run.check_only
-  kernels = flags.smem_kernels or ledger.run.kernel_file
-  device, file = flags.smem_device, flags.smem_report
-  if _IS_STARTED in config.stash or device is None and not any((
-      file, check_only, kernels,
-      *map(os.environ.get, (devices.DEVICE_VARIABLE, record.REPORT_VARIABLE)))):
+def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
+  outer = runs.current()  # The `run` command's, if its file calls pytest.
+  run = runs.Run(
+      device_name=flags.smem_device,
+      check_only=flags.smem_check_only or outer.check_only,
+      strict=flags.smem_strict or outer.strict,
+      device_count=flags.smem_device_count or outer.device_count,
+      kernel_file=flags.smem_kernels or outer.kernel_file,
+      results_file=flags.smem_results)
+  report = flags.smem_report
+  is_asked_for = (
+      run.device_name is not None, run.check_only, run.strict, run.device_count,
+      run.kernel_file, report, os.environ.get(devices.DEVICE_VARIABLE),
+      os.environ.get(record.REPORT_VARIABLE))
+  if _IS_STARTED in config.stash or not any(is_asked_for):
     return
   config.stash[_IS_STARTED] = True
   stack = contextlib.ExitStack()
   config.add_cleanup(stack.close)
-  if not file and not record.path():
+  if not report and not record.path():
     folder = stack.enter_context(tempfile.TemporaryDirectory())
-    file = os.path.join(folder, "smem_report.jsonl")
+    report = os.path.join(folder, "smem_report.jsonl")
   try:
-    stack.enter_context(
-        options.applied("--smem-", device, file, check_only, kernels))
+    stack.enter_context(options.applied(run, "--smem-", report))
   except (ValueError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
-  config.pluginmanager.register(pytest_runner.Plugin())
+  config.pluginmanager.register(pytest_runner.Plugin(run))

@@ -12,9 +12,15 @@ import jax_smem_util as jsu
 
 SOURCE = pathlib.Path(jsu.__file__).parent / "_src"
 MAY_IMPORT = {
-    "core": "", "compilers": "core", "records": "core", "upstream": "",
-    "simulation": "core compilers records",
-    "cli": "core compilers records simulation upstream"}
+    "core": "",
+    "records": "core",
+    "upstream": "",
+    "jax_bridge": "errors core",
+    "toolchain": "errors core jax_bridge",
+    "kernels": "errors core records jax_bridge toolchain",
+    "simulation": "errors core records jax_bridge toolchain kernels",
+    "gate": "core records",
+    "cli": "errors core records toolchain kernels simulation gate upstream"}
 RELEASED = {
     "blocks": "NoFitError adjust_blocks_for_smem fit_blocks",
     "compilers": "KernelError MissingCompilerError",
@@ -28,7 +34,7 @@ RELEASED = {
 
 
 def imports(folder):
-  for file in (SOURCE / folder).glob("*.py"):
+  for file in (SOURCE / folder).rglob("*.py"):
     for node in ast.walk(ast.parse(file.read_text())):
       if isinstance(node, ast.Import | ast.ImportFrom):
         prefix = f"{node.module}." if hasattr(node, "module") else ""
@@ -45,8 +51,11 @@ class LayoutTest(parameterized.TestCase):
               if name.startswith("jax_smem_util.")}
       self.assertEqual(used - {folder}, set(allowed.split()), folder)
 
-  def test_core_uses_nothing_private_of_jaxs(self):
-    self.assertEmpty([name for name in imports("core") if "jax._src" in name])
+  def test_only_the_bridge_uses_jaxs_internals(self):
+    for file in SOURCE.parent.rglob("*.py"):
+      if file.parent.name not in ("jax_bridge", "upstream"):
+        self.assertNotRegex(file.read_text(), r"jax(lib)?\._src", file)
+    self.assertIn("jax._src.pjit", list(imports("jax_bridge")))
 
   @parameterized.parameters(RELEASED.items())
   def test_released_path(self, module, names):

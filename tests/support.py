@@ -15,7 +15,7 @@ from absl.testing import parameterized
 
 import jax_smem_util as jsu
 from jax_smem_util._src.cli import main
-from jax_smem_util._src.simulation import activation
+from jax_smem_util._src.toolchain import plugins
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 # What must be installed, so that its absence is a failure and no skip.
@@ -36,7 +36,7 @@ class TestCase(parameterized.TestCase):
 
   def require_compiler(self, device):
     device = jsu.get_device(device)
-    self._require(device.platform, activation.why_unchecked(device))
+    self._require(device.platform, plugins.why_missing(device))
 
   def require_jax_triton(self):
     self.require_compiler("L4")

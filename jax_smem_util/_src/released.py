@@ -7,10 +7,10 @@ import types
 # Each old module, and the modules under _src that now hold its names.
 _MOVED = {
     "blocks": ["core.blocks"],
-    "compilers": ["compilers.errors"],
+    "compilers": ["errors", "core.refusals"],
     "devices": ["core.devices"],
     "errors": ["core.overflows"],
-    "measurement": ["compilers.measurement"],
+    "measurement": ["kernels.measurement"],
     "simulation": ["simulation.activation", "core.devices"],
     "skips": ["core.skips"],
 }

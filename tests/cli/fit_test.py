@@ -9,8 +9,8 @@ from absl.testing import parameterized
 import jax
 import support
 
-from jax_smem_util._src.compilers import errors
-from jax_smem_util._src.compilers import xla
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.toolchain import xla
 
 MATMUL = "fit matmul block_m=128 block_n=128 block_k=128 dtype=float16".split()
 
@@ -26,9 +26,14 @@ class CommandTest(support.TestCase):
     out, progress = self.cli(*MATMUL, "--device=L4", "--device=H100", "--json")
     self.assertIn("[2/2] NVIDIA H100", progress)
     l4, h100 = json.loads(out)
+    self.assertContainsSubset(
+        [(("block_k", 64), 65536, True), (("num_warps", 2), 131072, False)],
+        [(*step["changes"].items(), step["need"], step["fits"])
+         for step in l4.pop("steps")])
     self.assertEqual(l4, {
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
         "exact": True, "fits": False, "error": None,
+        "passed_over": [], "notes": [],
         "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64}})
     self.assertEqual((h100["need"], h100["fits"]), (196608, True))
 
@@ -73,7 +78,7 @@ class CommandTest(support.TestCase):
 
     def crash_once(*args):
       if next(calls) == 1:
-        raise errors.NoVerdictError("the compiler crashed")
+        raise refusals.NoVerdictError("the compiler crashed")
       return compile_module(*args)
 
     with (mock.patch.object(xla.Compiler, "compile", crash_once),

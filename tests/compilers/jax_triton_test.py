@@ -11,7 +11,7 @@ import jax
 import support
 
 import jax_smem_util as jsu
-from jax_smem_util._src.compilers import jax_triton
+from jax_smem_util._src.jax_bridge import lowering
 
 
 def need(program, device="L4"):
@@ -46,7 +46,7 @@ class JaxTritonTest(support.TestCase):
   def test_cache_goes_by_what_a_heuristic_decides(self):
     chosen = lambda block: self.kernels.with_heuristic(lambda args: block)
     self.assertEqual((need(chosen(64)), need(chosen(128))), (65536, 131072))
-    with mock.patch.object(jax_triton, "lower", side_effect=LookupError):
+    with mock.patch.object(lowering, "lower", side_effect=LookupError):
       self.assertEqual(need(self.kernels.with_heuristic(
           lambda args: args["x"].shape[0] // 2)), 65536)
 

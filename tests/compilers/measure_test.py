@@ -22,10 +22,13 @@ import numpy as np
 import support
 
 import jax_smem_util as jsu
-from jax_smem_util._src.compilers import finding
-from jax_smem_util._src.compilers import fingerprint
-from jax_smem_util._src.compilers import lowering
-from jax_smem_util._src.compilers import xla
+from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import posing
+from jax_smem_util._src.kernels import finding
+from jax_smem_util._src.kernels import fingerprint
+from jax_smem_util._src.toolchain import plugins
+from jax_smem_util._src.toolchain import xla
 
 MEASURE = """
 import kernels, jax_smem_util as jsu
@@ -35,7 +38,7 @@ print(jsu.measure(fn, *args, device="{}").bytes)
 # Leaves a thread waiting for a compile that takes minutes.
 BUSY = MEASURE.format("L4") + """
 import os, signal, sys, threading, jax.numpy as jnp
-from jax_smem_util._src.compilers import xla
+from jax_smem_util._src.toolchain import xla
 sys.stdout.flush()
 worker, waiting = xla.get(jsu.get_device("L4")).start(), threading.Event()
 poll = worker.socket.poll
@@ -268,7 +271,8 @@ class CacheTest(CudaTestCase):
       x = kernels.Array((64,), jnp.float32)
       fn = kernels.triton_call(
           kernel, x, warps=warps, grid=2, in_specs=[spec], out_specs=spec)
-      [call] = finding.in_function(fn, (x,), {}, jsu.get_device("L4"))
+      with posing.pose(jsu.get_device("L4"), poses.Purpose.TRACE) as gpu:
+        [call] = finding.in_function(fn, (x,), {}, gpu)
       return fingerprint.fingerprint(call.params)
 
     self.assertEqual(key(), key())
@@ -377,7 +381,9 @@ class MissingCompilerTest(support.TestCase):
     self.assertIn(extra, result.stderr.splitlines()[-1])
 
   def test_versions_that_crash_or_differ_are_refused(self):
-    find = xla._find
+    def find(platform):
+      plugins.get(jsu.get_device({"cuda": "L4", "rocm": "MI250"}[platform]))
+
     with mock.patch("jaxlib.version.__version__", "0.9.1"):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "0.10.2 or later"):
         find("rocm")

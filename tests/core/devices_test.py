@@ -74,7 +74,7 @@ class NameTest(parameterized.TestCase):
                      (platform, arch, limit))
 
   def test_no_product_is_taken_for_another(self):
-    for kind in gpus.PRODUCTS:
+    for kind in (product.kind for product in gpus.PRODUCTS):
       for name in (kind, kind.upper(), kind.lower().replace(" ", "")):
         self.assertEqual(jsu.get_device(name).kind, kind)
 
@@ -85,7 +85,8 @@ class NameTest(parameterized.TestCase):
     self.assertEqual(jsu.get_device(name).core_count, cores)
 
   def test_each_architecture_has_a_product_to_stand_for_it(self):
-    self.assertCountEqual(gpus.STAND_INS, gpus.LIMITS)
+    self.assertEqual({product.arch for product in gpus.PRODUCTS},
+                     set(gpus.SPECS))
 
   def test_a_drivers_full_name_is_kept(self):
     kind = "NVIDIA H100 80GB HBM3"

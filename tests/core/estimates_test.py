@@ -200,7 +200,7 @@ class EstimateTest(parameterized.TestCase):
   @parameterized.parameters(*CALLS)
   def test_every_architecture_and_type(self, kernel):
     new = [jsu.Device("New", "cuda", arch, 1) for arch in ("sm_150", None)]
-    for device in (*gpus.LIMITS, *new):
+    for device in (*gpus.SPECS, *new):
       for dtype in ("int8", "float8_e4m3fn", jnp.float8_e5m2fnuz, "float64"):
         need = estimate(kernel, device=device, dtype=dtype)
         self.assertIsInstance(need, int)

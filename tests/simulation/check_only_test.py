@@ -72,9 +72,9 @@ class Suite(jtu.JaxTestCase):
   def test_failed_on_real_values(self): run(), assert_allclose(jnp.ones(2), 2)
   def test_failed_on_a_shape(self): assert_allclose(np.array(run()), ONES[0])
   def test_failed_on_a_dtype(self): self.assertAllClose(run(), ONES > 0)
-  def test_failed_on_a_read_shape(self):
+  def test_checked_on_a_read_shape(self):
     self.assertEqual(np.array(run()).shape, (1,))
-  def test_failed_on_a_read_dtype(self):
+  def test_checked_on_a_read_dtype(self):
     assert np.array(run()).dtype == np.int8
   def test_failed_with_no_value_read(self):
     out = run()
@@ -103,12 +103,15 @@ class CheckOnlyTest(support.TestCase):
     self.assertEqual(ends, {name: name.split("_")[1] for name in NAMES})
 
   def assert_summary(self, text):
-    self.assertIn("Checked as NVIDIA L4: 6 kernels checked, 2 overflows.\n"
-                  "24 tests: 20 with a kernel, 4 without; 0 could not", text)
+    self.assertIn(
+        "Checked as NVIDIA L4: 7 kernels checked, 2 overflows (1 handled), 1"
+        " other refusal.\n24 tests: 21 with a kernel, 3 without; 0 could not be"
+        " run, 4 stopped early, 0 with something not checked.", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" matmul_kernel \(kernels.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
-    self.assertRegex(text, r"Stopped early.*\n.*bare_assertions\n.*division")
+    self.assertRegex(text, r"Stopped early.*\n.*bare_assertions: Assert.*\n"
+                     ".*division: ZeroDivisionError")
 
   def test_under_pytest(self):
     self.write("suite_test.py", SUITE)

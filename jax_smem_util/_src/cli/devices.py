@@ -14,16 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
   table = [["arch", "bytes a block", "products (cores)"]]
-  for arch, limit in gpus.LIMITS.items():
-    names = [re.sub("^(NVIDIA|AMD) ", "", kind)
-             + (f" ({gpus.CORES[kind]})" if kind in gpus.CORES else "")
-             for kind, its_arch in gpus.PRODUCTS.items() if its_arch == arch]
+  for arch, spec in gpus.SPECS.items():
+    names = [_describe(product) for product in gpus.PRODUCTS
+             if product.arch == arch]
     # A NUL stands for each space that a line must not break at.
     words = ", ".join(name.replace(" ", "\0") for name in names)
     for i, line in enumerate(textwrap.wrap(words, 56)):
-      head = ["", ""] if i else [arch, str(limit)]
+      head = ["", ""] if i else [arch, str(spec.smem)]
       table.append([*head, line.replace("\0", " ")])
   print(text.align(table, right=(1,)))
-  print("\nAn architecture's first product stands for it, and lends its number"
-        "\nof cores to any product that is listed without one.")
+  print("\nAn architecture's first product stands for it. For a product that is"
+        "\nlisted with no cores, that one's are used, and said to be a guess.")
   return 0
+
+
+def _describe(product: gpus.Product) -> str:
+  name = re.sub("^(NVIDIA|AMD) ", "", product.kind)
+  return f"{name} ({product.cores})" if product.cores else name

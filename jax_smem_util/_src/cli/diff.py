@@ -10,7 +10,7 @@ from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import text
 
 
-def _percent(word: str) -> float:
+def percent(word: str) -> float:
   try:
     if 0 <= (number := float(word.removesuffix("%"))) < math.inf:
       return number
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(name, metavar=name.upper(),
         help="a kernel list, or a folder or archive that holds some")
   add("--markdown", action="store_true", help="print Markdown")
-  add("--max-growth", type=_percent, metavar="PERCENT",
+  add("--max-growth", type=percent, metavar="PERCENT",
       help="also exit with 1 if a kernel grew by more than this")
 
 
@@ -38,6 +38,12 @@ def _read(path: str) -> list[reading.Entry]:
         *reader.problems[:10]])))
   if not reader.entries:
     raise ValueError(f"{path} lists no kernel, so there is nothing to compare.")
+  for entry in reader.entries:
+    if entry.get("unfinished"):
+      raise ValueError(text.plain(
+          f"{path} is out of date: a run of {entry['unfinished'][0]} as"
+          f" {entry['device']} did not finish. Run that again, or make a new"
+          " list."))
   return reader.entries
 
 
@@ -50,10 +56,11 @@ def run(args: argparse.Namespace) -> int:
         f" {args.new} for {sorted(after)}. Run both as the same device.")
   changes = diff.compare(old, new)
   print(diff.describe(changes, before | after, args.markdown))
+  most = math.inf if args.max_growth is None else args.max_growth
   failures = {
       "new overflows": sum(change.kind == "new overflow" for change in changes),
-      "kernels that grew past --max-growth": args.max_growth is not None
-      and sum(change.growth > args.max_growth for change in changes)}
+      "kernels that grew past --max-growth":
+          sum(change.growth > most for change in changes)}
   for what, count in failures.items():
     if count:
       print(f"error: {what}: {count}", file=sys.stderr)

@@ -3,16 +3,22 @@
 import argparse
 import dataclasses
 import json
+import math
 import sys
+from unittest import mock
 
 from jax_smem_util._src.cli import fit_arguments
 from jax_smem_util._src.cli import fit_rows
-from jax_smem_util._src.compilers import errors
+from jax_smem_util._src.cli import fit_subject
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import text
 
+_SHOWN = 3
 _DEFAULT_DEVICES = ("A100", "A10", "L4", "H100", "B200", "RTX PRO 6000",
                     "MI250", "MI300X", "MI355X", "RX 7900", "RX 9070")
 
@@ -23,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("arguments", nargs="*", metavar="[NAME=]VALUE",
       help="such as block_q=128, dtype=float16, or an array: 'float16[512,64]'")
   add("--device", action="append", help="a GPU; may be repeated")
+  add("--vary", action="append", default=[], metavar="NAME",
+      help="search this integer argument, and not the blocks; may be repeated")
   add("--estimate", action="store_true", help="do not use the compilers")
   add("--json", action="store_true", help="print JSON")
   add("--check", action="store_true", help="exit with 1 unless all rows fit")
@@ -31,78 +39,110 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
   devices.process_device()  # A mistyped variable is an error now.
   gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))
-  subject = fit_rows.Subject(args.kernel, args.arguments, args.estimate)
-  rows = []
-  for i, gpu in enumerate(gpus, 1):
-    if not args.estimate:
-      print(f"[{i}/{len(gpus)}] {gpu.kind}", file=sys.stderr, flush=True)
-    rows.append(subject.row(gpu))
-  if args.json:
-    print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
-  else:
-    try:
-      advice = [_advice(subject, gpu, row) for gpu, row in zip(gpus, rows)
-                if not row.fits and not row.error]
-      table = _table(subject, gpus, rows)
-    except errors.NoVerdictError as error:
-      raise ValueError(str(error)) from None
-    causes = dict.fromkeys(
-        row.error for row in rows if row.error and not _has_no_kernel(row))
-    print("\n\n".join([*causes, *advice, table]))
-  if subject.has_crashed or all(
-      row.error and not _has_no_kernel(row) for row in rows):
+  subject = fit_subject.Subject(args.kernel, args.arguments, args.estimate)
+  search = fit_rows.Search(subject, args.vary)
+  # What these would log is in the rows.
+  with (mock.patch.object(outcomes.logger, "disabled", True),
+        mock.patch.object(caveats.logger, "disabled", True)):
+    rows = []
+    for i, gpu in enumerate(gpus, 1):
+      if not args.estimate:
+        print(f"[{i}/{len(gpus)}] {gpu.kind}", file=sys.stderr, flush=True)
+      rows.append(search.row(gpu))
+    if args.json:
+      print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
+    else:
+      heading = "largest that fits" if args.vary else "largest blocks that fit"
+      print(*_paragraphs(subject, gpus, rows),
+            _table(search, gpus, rows, heading), sep="\n\n")
+  if search.has_crashed or all(_has_erred(row) for row in rows):
     return 2
   return int(args.check and not all(row.fits for row in rows))
 
 
-def _has_no_kernel(row: fit_rows.Row) -> bool:
-  return row.error == fit_rows.NO_KERNEL
+def _has_erred(row: fit_rows.Row) -> bool:
+  return row.error not in (None, fit_rows.NO_KERNEL)
 
 
-def _advice(
-    subject: fit_rows.Subject, gpu: devices.Device, row: fit_rows.Row
-) -> str:
-  kernel = subject.largest_kernel(gpu)
-  what = "the kernel" if not kernel else text.plain(
-      f"{kernel.name} ({kernel_list.portable(kernel.source)})")
-  steps = [
-      ["", step, "-", "cannot run"] if need is None else
-      ["", step, str(need), "fits" if need <= row.limit else "does not fit"]
-      for step, need in subject.steps(gpu)]
-  title = (f"On {row.device}, {what} is {(row.need or 0) - row.limit} B over"
+def _paragraphs(
+    subject: fit_subject.Subject, gpus: list[devices.Device],
+    rows: list[fit_rows.Row],
+) -> list[str]:
+  paragraphs = [str(row.error) for row in rows if _has_erred(row)]
+  for gpu, row in zip(gpus, rows):
+    if row.need is not None and not row.fits:
+      paragraphs.append(_advice(subject.size(gpu, {}), row))
+    if row.passed_over:
+      paragraphs.append(_passed_over(row))
+  paragraphs += [text.plain(note) for row in rows for note in row.notes]
+  return list(dict.fromkeys(paragraphs))
+
+
+def _advice(size: fit_subject.Size, row: fit_rows.Row) -> str:
+  what = "the kernel"
+  if kernel := size.largest:
+    what = text.plain(f"{kernel.name} ({kernel_list.portable(kernel.source)})")
+  title = (f"On {row.device}, {what} is {size.bytes - row.limit} B over"
            f"{'' if row.exact else ' [estimated]'}.")
-  if not steps:
+  if not row.steps:
     return title
-  return f"{title} One step down needs:\n{text.align(steps, right=(2,))}"
+  return f"{title} One step down needs:\n{_steps(row.steps)}"
+
+
+def _passed_over(row: fit_rows.Row) -> str:
+  title = f"On {row.device}, the search passed over:"
+  rest = len(row.passed_over) - _SHOWN
+  more = f"\n  and {rest} more" if rest > 0 else ""
+  return f"{title}\n{_steps(row.passed_over[:_SHOWN])}{more}"
+
+
+def _steps(steps: list[fit_rows.Step]) -> str:
+  table = []
+  for step in steps:
+    if step.error:
+      need, verdict = "-", f"cannot run: {text.plain(text.shortened(step.error))}"
+    else:
+      need, verdict = str(step.need), "fits" if step.fits else "does not fit"
+    table.append(["", blocks.format_blocks(step.changes), need, verdict])
+  return text.align(table, right=(2,))
 
 
 def _table(
-    subject: fit_rows.Subject, gpus: list[devices.Device],
-    rows: list[fit_rows.Row],
+    search: fit_rows.Search, gpus: list[devices.Device],
+    rows: list[fit_rows.Row], heading: str,
 ) -> str:
   def listed(found: dict[str, int] | None) -> str:
-    return blocks.format_blocks(found or {}) or "none" if subject.blocks else ""
+    if not search.varied:
+      return ""
+    return blocks.format_blocks(found) if found else "none"
 
   table = [["GPU", "need", "limit", "need / limit", "fits", "figure",
-            "largest blocks that fit" if subject.blocks else ""]]
+            heading if search.varied else ""]]
   for row in rows:
     if row.need is None:
       table.append([row.device, "-", str(row.limit), "", "-",
-                    fit_rows.NO_KERNEL if _has_no_kernel(row) else "error", ""])
+                    "error" if _has_erred(row) else fit_rows.NO_KERNEL,
+                    listed(row.largest_blocks) if row.largest_blocks else ""])
       continue
-    filled = min(10, -(-10 * row.need // row.limit))
+    filled = min(10, math.ceil(10 * row.need / row.limit))
     table.append([
         row.device, str(row.need), str(row.limit),
         f"[{'#' * filled:.<10}] {row.need / row.limit:4.0%}",
         "yes" if row.fits else "NO", "exact" if row.exact else "estimated",
         listed(row.largest_blocks)])
-  if subject.blocks and len(rows) > 1:
-    if any(row.error for row in rows):
-      verdict = ["-", "", "unknown, as a GPU above has no figure"]
-    else:
-      has_blocks = all(row.largest_blocks for row in rows)
-      verdict = ["yes" if all(row.fits for row in rows) else "NO",
-                 "exact" if all(row.exact for row in rows) else "estimated",
-                 listed(subject.largest_blocks(gpus) if has_blocks else None)]
-    table.append(["all of these", "", "", "", *verdict])
+  if not search.varied or len(rows) == 1:
+    return text.align(table, right=(1, 2))
+
+  if any(row.error and not row.largest_blocks for row in rows):
+    verdict = ["-", "", "unknown, as a GPU above has no figure"]
+  else:
+    has_blocks = all(row.largest_blocks for row in rows)
+    is_exact = all(row.exact or row.error for row in rows)
+    try:
+      common = search.largest(gpus) if has_blocks else None
+    except refusals.NoVerdictError as error:
+      raise ValueError(str(error)) from None
+    verdict = ["yes" if all(row.fits for row in rows) else "NO",
+               "exact" if is_exact else "estimated", listed(common)]
+  table.append(["all of these", "", "", "", *verdict])
   return text.align(table, right=(1, 2))

@@ -1,6 +1,8 @@
 """Reads the kernel and the arguments that `fit` is given."""
 
 import ast
+from collections.abc import Iterable, Mapping
+import dataclasses
 import inspect
 import pkgutil
 import re
@@ -10,6 +12,21 @@ from jax_smem_util._src.core import estimates
 
 KNOWN = ("dot", "matmul", "attention_forward", "attention_backward",
          "paged_attention")
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+  """An array's type, and its shape: sizes, or names of integer arguments."""
+
+  dtype: Any
+  sizes: tuple[int | str, ...]
+
+  def given(self, numbers: Mapping[str, Any]) -> object:
+    import jax
+
+    shape = [numbers[size] if isinstance(size, str) else size
+             for size in self.sizes]
+    return jax.ShapeDtypeStruct(tuple(shape), self.dtype)
 
 
 def parse(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
@@ -23,16 +40,29 @@ def parse(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
   return args, kwargs
 
 
+def names_in_shapes(values: Iterable[object]) -> set[str]:
+  return {size for value in values if isinstance(value, Array)
+          for size in value.sizes if isinstance(size, str)}
+
+
+def _parse_array(dtype: str, shape: str) -> Array:
+  sizes: list[int | str] = []
+  for size in re.sub(r"(?<=\d)\s*x\s*(?=\d)|,", " ", shape).split():
+    if size.isidentifier():
+      sizes.append(size)
+    elif size.isdecimal() and int(size) > 0:
+      sizes.append(int(size))
+    else:
+      raise ValueError(f"{dtype}[{shape}]: a shape is positive sizes or names,"
+                       " as in f16[128,64] or f16[seq,64].")
+  return Array(bool if dtype == "bool" else estimates.as_dtype(dtype),
+               tuple(sizes))
+
+
 def _parse_value(text: str) -> Any:
   """Reads "float16[128,64]" as an array, and "64" or "true" as themselves."""
   if match := re.fullmatch(r"(\w+)\[(.*)\]", text):
-    import jax
-
-    sizes = re.split(r"[,x\s]+", match[2].strip()) if match[2].strip() else []
-    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-      raise ValueError(f"{text}: a shape is positive sizes, as in f16[128,64].")
-    dtype = bool if match[1] == "bool" else estimates.as_dtype(match[1])
-    return jax.ShapeDtypeStruct(tuple(map(int, sizes)), dtype)
+    return _parse_array(match[1], match[2])
   if re.fullmatch(r"[a-zA-Z]+\d+\s*[\[({<:][\d,x\s]*[\])}>]?", text):
     raise ValueError(
         f"{text}: write an array with square brackets, as in 'f16[128,64]'.")
@@ -43,7 +73,7 @@ def _parse_value(text: str) -> Any:
     return text
 
 
-def has_64_bits(values: list[Any]) -> bool:
+def has_64_bits(values: Iterable[object]) -> bool:
   """Whether an array or a type among `values` needs jax_enable_x64."""
   names = (str(getattr(value, "dtype", value)).lower() for value in values)
   return any(re.fullmatch("(float|fp?|u?int)64|double", n) for n in names)

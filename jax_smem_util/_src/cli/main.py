@@ -3,8 +3,9 @@
 import argparse
 import io
 import sys
-from typing import Any
+import types
 
+from jax_smem_util._src.cli import check
 from jax_smem_util._src.cli import devices
 from jax_smem_util._src.cli import diff
 from jax_smem_util._src.cli import fit
@@ -12,9 +13,9 @@ from jax_smem_util._src.cli import report
 from jax_smem_util._src.cli import run
 from jax_smem_util._src.cli import upstream_patch
 
-_COMMANDS: dict[str, Any] = {
-    "devices": devices, "fit": fit, "run": run, "report": report, "diff": diff,
-    "upstream-patch": upstream_patch}
+_COMMANDS: dict[str, types.ModuleType] = {
+    "check": check, "fit": fit, "devices": devices, "run": run,
+    "report": report, "diff": diff, "upstream-patch": upstream_patch}
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -6,17 +6,21 @@ import runpy
 import sys
 import traceback
 
-from jax_smem_util._src.simulation import ledger
 from jax_smem_util._src.simulation import options
+from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import unittest_runner
+from jax_smem_util._src.simulation import usages
 
-_FLAGS = ("device", "check-only", "kernels", "report")
+_FLAGS = ("device", "check-only", "kernels", "report", "strict", "device-count")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("--device", help="the GPU to simulate (default: JAX_SMEM_DEVICE)")
   add("--check-only", action="store_true", help="check kernels, and run none")
+  add("--strict", action="store_true", help="fail if anything goes unchecked")
+  add("--device-count", type=options.positive_count, metavar="N",
+      help="simulate this many of the GPU")
   add("--kernels", metavar="FILE", help="list each test's kernels in this file")
   add("--report", metavar="FILE", help="the record (default: JAX_SMEM_REPORT)")
   add("file", help="a Python file")
@@ -33,20 +37,27 @@ def run(args: argparse.Namespace) -> int:
       print(f"warning: {flag} comes after {args.file}, so it goes to that file."
             " If it is meant for `run`, put it before the file's name.",
             file=sys.stderr)
-  with options.applied(
-      "--", args.device, args.report, args.check_only, args.kernels):
+  this = runs.Run(args.device, args.check_only, args.strict, args.device_count,
+                  args.kernels)
+  with options.applied(this, "--", args.report):
+    writer = unittest_runner.list_writer(this, args.file)
+    if writer:
+      writer.begin()
     unittest_runner.follow_tests()
-    status = _run_file(args.file, args.arguments)
-    if ledger.run.is_summed_up:  # The file ran pytest.
+    status = _run_file(args.file, args.arguments, this.outside)
+    if this.is_summed_up:  # The file ran pytest.
+      if writer:
+        writer.end({})
       return status
-    if not ledger.run.tests:
+    if not this.tests:
       print(f"warning: {args.file} ran no test. If it has tests, end it with"
             " absltest.main(), or run it with pytest.", file=sys.stderr)
-    has_failed = unittest_runner.finish()
+    is_complete = bool(this.tests) or not status
+    has_failed = unittest_runner.finish(this, writer, is_complete)
     return status or int(has_failed)
 
 
-def _run_file(file: str, arguments: list[str]) -> int:
+def _run_file(file: str, arguments: list[str], usage: usages.Usage) -> int:
   """Runs `file` as `python file` would, and returns its exit status."""
   sys.argv = [file, *arguments]
   sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
@@ -57,7 +68,9 @@ def _run_file(file: str, arguments: list[str]) -> int:
       return stop.code or 0
     print(stop.code, file=sys.stderr)
     return 1
-  except Exception:
+  except (Exception, usages.EndlessWait) as error:
+    for note in usage.note_failure(error):
+      error.add_note(note)
     traceback.print_exc()
     return 1
   return 0

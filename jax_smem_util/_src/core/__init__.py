@@ -1,1 +1,1 @@
-"""Devices, decorators and estimates. Needs no other folder, and no jax._src."""
+"""Devices, decorators and estimates. It stands alone, on public JAX."""

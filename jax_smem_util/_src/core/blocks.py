@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import contextlib
+import dataclasses
 import functools
 import heapq
 import math
@@ -11,6 +12,7 @@ import unittest
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.core import wrapping
 
 T = TypeVar("T")
@@ -125,6 +127,17 @@ class _Rules:
           break
 
 
+@dataclasses.dataclass(frozen=True)
+class _Overflow:
+  need: outcomes.Need
+  blocks: Blocks
+  gpu: devices.Device
+
+  @property
+  def size(self) -> float:
+    return self.need.requested or math.inf
+
+
 class _Search:
   """One walk through the candidates, which remembers those that failed."""
 
@@ -134,19 +147,31 @@ class _Search:
     self._rules, self._values, self._gpus = rules, values, gpus
     self.start = rules.read(values)
     self.first_need: outcomes.Need | None = None
-    self._least: Any = None  # The smallest need, its blocks and its device.
+    self.refusal: Exception | None = None  # The first.
+    self._refused = ""  # The same, in words.
+    self._least: _Overflow | None = None
     self._vain_runs = 0
 
   def fail(
       self, need: outcomes.Need, blocks: Blocks, gpu: devices.Device
   ) -> None:
     self.first_need = self.first_need or need
-    size = need.requested or math.inf
-    least = self._least and self._least[0].requested or math.inf
-    if size < least:
+    overflow = _Overflow(need, blocks, gpu)
+    least = self._least.size if self._least else math.inf
+    if overflow.size < least:
       self._vain_runs = 0
-    if size <= least:
-      self._least = need, blocks, gpu
+    if overflow.size <= least:
+      self._least = overflow
+
+  def pass_over(self, refusal: Exception, blocks: Blocks) -> None:
+    words = f"passed over {format_blocks(blocks)}: {refusal}"
+    outcomes.logger.warning("%s", words)
+    if self.refusal is None:
+      self.refusal, self._refused = refusal, words
+
+  def why_shrunk(self, gpu: devices.Device) -> str:
+    causes = [self.first_need.explain(gpu)] if self.first_need else []
+    return "; ".join(filter(None, [*causes, self._refused]))
 
   def _may_fit(self, blocks: Blocks, gpu: devices.Device) -> bool:
     rules = self._rules
@@ -154,27 +179,38 @@ class _Search:
     # The blocks as given are the test's own business, valid or not.
     if rules.valid and blocks != self.start and not rules.valid(values):
       return False
-    if rules.estimator and gpu.smem_limit:
-      if not (need := rules.estimator(values)).fits:
-        self.fail(need, blocks, gpu)
-        return False
-    return True
+    if not (rules.estimator and gpu.smem_limit):
+      return True
+    try:
+      need = rules.estimator(values)
+    except refusals.NoVerdictError:
+      raise
+    except refusals.KernelError as refusal:
+      self._vain_runs += 1
+      self.pass_over(refusal, blocks)
+      return False
+    if not need.fits:
+      self.fail(need, blocks, gpu)
+    return need.fits
 
   def __iter__(self) -> Iterator[Blocks]:
     """Yields those that may fit, best first, then raises NoFitError."""
     stop = ""
-    # Need is not monotonic in block size, so no candidate can be passed over.
+    # Need is not monotonic in block size, so every candidate gets its turn.
     for blocks in self._rules.candidates(self.start):
-      if self._vain_runs == _PATIENCE:
+      if self._vain_runs >= _PATIENCE:
         stop = (f"; stopped after {_PATIENCE} runs in which smaller blocks did"
                 " not lower it")
         break
       if all(self._may_fit(blocks, gpu) for gpu in self._gpus):
         self._vain_runs += 1
         yield blocks
-    need, blocks, gpu = self._least
-    detail = f" (smallest need, with {format_blocks(blocks)}{stop})"
-    raise NoFitError(need.explain(gpu, detail), need)
+    least = self._least
+    if least is None:
+      raise NoFitError(f"every candidate tried was refused; {self._refused}")
+    detail = f" (smallest need, with {format_blocks(least.blocks)}{stop})"
+    causes = [least.need.explain(least.gpu, detail), self._refused]
+    raise NoFitError("; ".join(filter(None, causes)), least.need)
 
 
 def fit_blocks(
@@ -226,7 +262,8 @@ def adjust_blocks_for_smem(
   """Runs a test with the largest blocks that fit, or skips it if none do.
 
   Blocks that fit stay as they are, and so does everything off GPUs. A real
-  overflow reruns the body with the next candidate; no other failure does.
+  overflow reruns the body with the next candidate, and so does the GPU's
+  refusal of a shrunk one. No other failure does.
 
   >>> @adjust_blocks_for_smem(("block", "stages"), choices={"stages": (2, 1)})
   ... def test_matmul(self, block=128, stages=3): ...
@@ -287,16 +324,17 @@ def _attempts(
     yield contextlib.nullcontext(), args, kwargs
     return
 
-  def announce_shrink(blocks: Blocks, need: outcomes.Need) -> str:
+  def announce_shrink(blocks: Blocks) -> str:
     reason = (f"shrunk {format_blocks(search.start)} to"
-              f" {format_blocks(blocks)}: {need.explain(device)}")
+              f" {format_blocks(blocks)}: {search.why_shrunk(device)}")
     outcomes.announce(outcomes.Outcome(
-        device, reason, need, test, search.start, blocks,
+        device, reason, search.first_need, test, search.start, blocks,
         values | arguments.replace(values, blocks)))
     return reason
 
   @contextlib.contextmanager
   def attempt(blocks: Blocks) -> Iterator[None]:
+    is_shrunk = blocks != search.start
     try:
       yield
     except unittest.SkipTest:
@@ -304,15 +342,20 @@ def _attempts(
     except Exception as error:
       if need := outcomes.Need.of(error, device):
         return search.fail(need, blocks, device)
-      if search.first_need:
-        error.add_note(announce_shrink(blocks, search.first_need))
+      if is_shrunk and refusals.is_refusal(error):
+        return search.pass_over(error, blocks)
+      if is_shrunk:
+        error.add_note(announce_shrink(blocks))
       raise
-    if search.first_need:
-      announce_shrink(blocks, search.first_need)
+    if is_shrunk:
+      announce_shrink(blocks)
 
   try:
     for blocks in search:
-      changes = arguments.replace(values, blocks) if search.first_need else {}
+      is_shrunk = blocks != search.start
+      changes = arguments.replace(values, blocks) if is_shrunk else {}
       yield attempt(blocks), *parameters.replace(args, kwargs, changes)
   except NoFitError as error:
+    if search.refusal:  # It may be a bug, which a skip would hide.
+      raise search.refusal from search.refusal.__cause__
     outcomes.skip(outcomes.Outcome(device, str(error), error.need, test))

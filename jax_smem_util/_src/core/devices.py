@@ -5,10 +5,12 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
 import threading
 from typing import Any, TypeVar
 
 from jax_smem_util._src.core import gpus
+from jax_smem_util._src.core import names
 from jax_smem_util._src.core import wrapping
 
 T = TypeVar("T")
@@ -26,6 +28,8 @@ class Device:
     smem_limit: Bytes of shared memory a block. None off GPUs, and on a GPU
       that neither reports its limit nor is in the table.
     core_count: Its SMs or compute units, if known.
+    driver_kind: What JAX answers for a simulated device, if that is not `kind`.
+    core_count_is_guess: Whether `core_count` is borrowed from another product.
   """
 
   kind: str
@@ -33,6 +37,10 @@ class Device:
   arch: str | None
   smem_limit: int | None
   core_count: int | None = dataclasses.field(default=None, compare=False)
+  driver_kind: str | None = dataclasses.field(
+      default=None, compare=False, repr=False)
+  core_count_is_guess: bool = dataclasses.field(
+      default=False, compare=False, repr=False)
 
   def __post_init__(self) -> None:
     if self.smem_limit is not None and not (
@@ -93,19 +101,40 @@ def _from_name(name: str) -> Device:
   name = name.strip()
   if name.lower() in ("cpu", "tpu"):
     return Device(name.lower(), name.lower(), None, None)
-  if product := gpus.find_product(name):
-    arch = gpus.PRODUCTS[product]
-    # A driver's full name is kept, since a pattern may match its details.
-    kind = name if product in name else product
-  else:
-    kind = arch = gpus.parse_arch(name) or ""
-  if arch not in gpus.LIMITS:
-    near = gpus.near_names(name) or ["NVIDIA L4", "AMD Instinct MI250"]
+  match = names.find_product(name)
+  arch = match.product.arch if match else names.parse_arch(name)
+  if arch and re.fullmatch(r"sm_[1-6]\d|gfx[6-8]\w\w|gfx900", arch):
+    raise ValueError(
+        f"{name} is too old: no back end of Pallas compiles for {arch}. Name a"
+        " newer GPU, such as L4 or MI250.")
+  stand_in = gpus.stand_in(arch)
+  if stand_in is None:
+    near = names.near_names(name) or ["NVIDIA L4", "AMD Instinct MI250"]
     raise ValueError(
         f"Unknown device {name!r}. Near names: {', '.join(near)}. Give one GPU"
         " or one architecture, such as 'sm_89', and no other words.")
-  return Device(kind, "rocm" if "gfx" in arch else "cuda", arch,
-                gpus.LIMITS[arch], gpus.core_count(name, arch))
+  arch = stand_in.arch
+  guess = Device(
+      arch, "rocm" if "gfx" in arch else "cuda", arch, gpus.SPECS[arch].smem,
+      stand_in.cores, stand_in.driver_kind, core_count_is_guess=True)
+  return _as_product(guess, name, match) if match else guess
+
+
+def _as_product(guess: Device, name: str, match: names.Match) -> Device:
+  """Fills in what is known of a product, over what its architecture gave."""
+  product = match.product
+  kind, driver_kind, cores = product.kind, product.driver_kind, product.cores
+  if match.mig_slice:
+    kind = driver_kind = f"{driver_kind} MIG {match.mig_slice}"
+    cores = product.mig.get(match.mig_slice)
+  # A driver's full name is kept, since a pattern may match its details.
+  if name.startswith((product.kind, product.driver_kind)):
+    kind = name
+    driver_kind = name if match.says_more else driver_kind
+  return dataclasses.replace(
+      guess, kind=kind, driver_kind=driver_kind,
+      core_count=cores or product.cores or guess.core_count,
+      core_count_is_guess=not (cores and match.is_same_chip))
 
 
 def _from_jax(device: Any) -> Device:
@@ -113,14 +142,16 @@ def _from_jax(device: Any) -> Device:
   if device.platform not in ("gpu", "cuda", "rocm"):
     return Device(kind, device.platform, None, None)
   # Attributes come first: ROCm's kind can be just "AMD Radeon(TM) Graphics".
-  arch = (gpus.parse_arch(str(getattr(device, "compute_capability", "")))
-          or gpus.parse_arch(kind)
-          or gpus.PRODUCTS.get(gpus.find_product(kind) or ""))
+  capability = str(getattr(device, "compute_capability", ""))
+  arch = names.parse_arch(capability) or names.parse_arch(kind)
+  if not arch and (match := names.find_product(kind)):
+    arch = match.product.arch
   is_amd = "gfx" in arch if arch else device.platform == "rocm" or "AMD" in kind
   limit = getattr(device, "shared_memory_per_block_optin", None)
-  return Device(
-      kind, "rocm" if is_amd else "cuda", arch,
-      limit or gpus.LIMITS.get(arch or ""), getattr(device, "core_count", None))
+  if not limit:
+    limit = gpus.SPECS[arch].smem if arch in gpus.SPECS else None
+  return Device(kind, "rocm" if is_amd else "cuda", arch, limit,
+                getattr(device, "core_count", None))
 
 
 def process_device() -> Device | None:
@@ -161,11 +192,11 @@ class Simulation(threading.local):
     self._entered: list[Any] = []
 
   def __call__(self, target: T) -> T:
-    return wrapping.wrap_tests(target, lambda test: wrapping.attempt(
-        test, lambda args, kwargs: [(self, args, kwargs)]))
+    return wrapping.wrap_tests(target, lambda test: wrapping.within(test, self))
 
   def __enter__(self) -> Device:
-    device = (context := assume(self._device, *simulators)).__enter__()
+    context = assume(self._device, *simulators)
+    device = context.__enter__()
     self._entered.append(context)
     return device
 

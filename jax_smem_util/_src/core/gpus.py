@@ -1,172 +1,450 @@
-"""The table of GPUs, and the many spellings of their names."""
+"""The table of GPUs: each architecture's limits, and the products."""
 
-import difflib
-import functools
-import re
+from collections.abc import Mapping
+import dataclasses
 
-# Bytes of shared memory that one block may use.
-LIMITS: dict[str, int] = {
-    arch: kib * 1024
-    for kib, archs in (
-        (96, "sm_70 sm_72"),
-        (64, "sm_75"),
-        (163, "sm_80 sm_87"),
-        (99, "sm_86 sm_89 sm_120 sm_121"),
-        (227, "sm_90 sm_100 sm_103 sm_107 sm_110"),
-        (64, "gfx906 gfx908 gfx90a gfx942"),
-        (160, "gfx950"),
-        (320, "gfx1250"),
-        (64, "gfx1010 gfx1011 gfx1012 gfx1030 gfx1031 gfx1032 gfx1033 gfx1034"),
-        (64, "gfx1035 gfx1036 gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151"),
-        (64, "gfx1152 gfx1153 gfx1200 gfx1201"),
-    )
-    for arch in archs.split()
+Dim3 = tuple[int, int, int]
+_KIB = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+  """The limits that an architecture puts on a launch.
+
+  Attributes:
+    smem: Bytes of shared memory that one block may use.
+    warp_size: Threads in a warp, or in one of AMD's waves.
+    threads: Threads in a block.
+    block: Threads in a block, along each axis.
+    grid: Blocks along each axis.
+    grid_threads: Threads in a whole grid along one axis, if that is limited.
+    cluster: Blocks in a cluster.
+    large_cluster: The same, for a kernel that opts in to more.
+  """
+
+  smem: int
+  warp_size: int = 32
+  threads: int = 1024
+  block: Dim3 = (1024, 1024, 64)
+  grid: Dim3 = (2**31 - 1, 65535, 65535)
+  grid_threads: int | None = None
+  cluster: int = 1
+  large_cluster: int = 1
+
+
+def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
+  return Spec(smem, warp_size, block=(1024, 1024, 1024), grid_threads=2**32 - 1,
+              cluster=cluster, large_cluster=cluster)
+
+
+SPECS: dict[str, Spec] = {
+    "sm_70": Spec(96 * _KIB),
+    "sm_72": Spec(96 * _KIB),
+    "sm_75": Spec(64 * _KIB),
+    "sm_80": Spec(163 * _KIB),
+    "sm_86": Spec(99 * _KIB),
+    "sm_87": Spec(163 * _KIB),
+    "sm_89": Spec(99 * _KIB),
+    "sm_90": Spec(227 * _KIB, cluster=8, large_cluster=16),
+    "sm_100": Spec(227 * _KIB, cluster=8, large_cluster=16),
+    "sm_103": Spec(227 * _KIB, cluster=8, large_cluster=16),
+    "sm_107": Spec(227 * _KIB, cluster=8, large_cluster=16),
+    "sm_110": Spec(227 * _KIB, cluster=8, large_cluster=8),
+    "sm_120": Spec(99 * _KIB, cluster=8, large_cluster=16),
+    "sm_121": Spec(99 * _KIB, cluster=8, large_cluster=12),
+    "gfx906": _amd(64 * _KIB, warp_size=64),
+    "gfx908": _amd(64 * _KIB, warp_size=64),
+    "gfx90a": _amd(64 * _KIB, warp_size=64),
+    "gfx942": _amd(64 * _KIB, warp_size=64),
+    "gfx950": _amd(160 * _KIB, warp_size=64),
+    "gfx1250": _amd(320 * _KIB, cluster=16),
+    "gfx1010": _amd(64 * _KIB),
+    "gfx1011": _amd(64 * _KIB),
+    "gfx1012": _amd(64 * _KIB),
+    "gfx1030": _amd(64 * _KIB),
+    "gfx1031": _amd(64 * _KIB),
+    "gfx1032": _amd(64 * _KIB),
+    "gfx1033": _amd(64 * _KIB),
+    "gfx1034": _amd(64 * _KIB),
+    "gfx1035": _amd(64 * _KIB),
+    "gfx1036": _amd(64 * _KIB),
+    "gfx1100": _amd(64 * _KIB),
+    "gfx1101": _amd(64 * _KIB),
+    "gfx1102": _amd(64 * _KIB),
+    "gfx1103": _amd(64 * _KIB),
+    "gfx1150": _amd(64 * _KIB),
+    "gfx1151": _amd(64 * _KIB),
+    "gfx1152": _amd(64 * _KIB),
+    "gfx1153": _amd(64 * _KIB),
+    "gfx1200": _amd(64 * _KIB),
+    "gfx1201": _amd(64 * _KIB),
 }
 
-# Architecture, the driver's name for a series, and its models, each with its
-# SMs or compute units where they are published. An architecture's first model
-# stands for it.
-_SERIES = """\
-sm_70|Tesla {}|V100:80 V100S:80
-sm_70|Quadro {}|GV100:80
-sm_70|NVIDIA TITAN {}|V:80
-sm_72|{}|Xavier:8
-sm_75|Tesla {}|T4:40
-sm_75|NVIDIA {}|T4G:40 T400:6 T500:14 T550:16 T600:10 T1000:14 T1200:16
-sm_75|NVIDIA TITAN {}|RTX:72
-sm_75|Quadro {}|T1000:14 T2000:16
-sm_75|Quadro RTX {}|3000:30 4000:36 5000:48 6000:72 8000:72
-sm_75|NVIDIA GeForce GTX {}|1630:8 1650:14 1660:22
-sm_75|NVIDIA GeForce RTX {}|2060:30 2070:36 2080:46
-sm_80|NVIDIA {}|A100:108 A100X:108 A30:56 A30X:56 A800:108
-sm_86|NVIDIA {}|A10:72 A10G:80 A10M A2:10 A16:10 A40:84
-sm_86|NVIDIA RTX A{}|400:6 500:16 1000:18 2000:26 3000:32 4000:48 4500:56
-sm_86|NVIDIA RTX A{}|5000:64 5500:80 6000:84
-sm_86|NVIDIA GeForce RTX {}|2050:16 3050:20 3060:28 3070:46 3080:68 3090:82
-sm_87|{}|Orin:16
-sm_89|NVIDIA {}|L4:58 L2 L20:92 L40:142 L40S:142 L40G
-sm_89|NVIDIA RTX {} Ada Generation|500:16 1000:20 2000:22 2000E:22 3000:36
-sm_89|NVIDIA RTX {} Ada Generation|3500:40 4000:48 4500:60 5000:100 5880:110
-sm_89|NVIDIA RTX {} Ada Generation|6000:142
-sm_89|NVIDIA RTX {} SFF Ada Generation|4000:48
-sm_89|NVIDIA GeForce RTX {}|4050:20 4060:24 4070:46 4080:76 4090:128 4090D:114
-sm_90|NVIDIA {}|H100:132 H200:132 H20:78 H800:132 GH200:132
-sm_100|NVIDIA {}|B200:148 B100 GB200:152
-sm_103|NVIDIA {}|B300:148 GB300:152
-sm_107|NVIDIA VR{}|200:212
-sm_107|NVIDIA VR {}|NVL72:212
-sm_110|NVIDIA {}|Thor:20
-sm_120|NVIDIA RTX PRO {} Blackwell|6000:188 500:14 1000:20 2000:34 3000:46
-sm_120|NVIDIA RTX PRO {} Blackwell|4000:70 4500:82 5000:110
-sm_120|NVIDIA GeForce RTX {}|5050:20 5060:30 5070:48 5080:84 5090:170 5090D:170
-sm_121|NVIDIA {}|GB10:48
-sm_121|NVIDIA DGX {}|Spark:48
-gfx906|AMD Instinct {}|MI50:60 MI60:64
-gfx906|AMD Radeon {}|VII:60
-gfx908|AMD Instinct {}|MI100:120
-gfx90a|AMD Instinct {}|MI250:104 MI250X:110 MI210:104 MI200
-gfx942|AMD Instinct {}|MI300X:304 MI300 MI300A:228 MI308X MI325X:304 MI325:304
-gfx950|AMD Instinct {}|MI355X:256 MI355:256 MI350X:256 MI350:256
-gfx1250|AMD Instinct {}|MI450
-gfx1010|AMD Radeon RX {}|5700:36 5600:32
-gfx1011|AMD Radeon PRO {}|V520:36
-gfx1012|AMD Radeon RX {}|5500:22
-gfx1030|AMD Radeon RX {}|6800:60 6900:80 6950:80
-gfx1030|AMD Radeon PRO {}|W6800:60 V620:72
-gfx1031|AMD Radeon RX {}|6700:36 6750:40
-gfx1032|AMD Radeon RX {}|6600:28 6650:32
-gfx1033|AMD Custom GPU {}|0405:8
-gfx1034|AMD Radeon RX {}|6400:12 6500:16
-gfx1035|AMD Radeon {}|680M:12
-gfx1036|AMD Radeon {}|610M:2
-gfx1100|AMD Radeon RX {}|7900:96
-gfx1100|AMD Radeon PRO {}|W7800:70 W7900:96
-gfx1101|AMD Radeon RX {}|7700:54 7800:60
-gfx1101|AMD Radeon PRO {}|W7700:48 V710:54
-gfx1102|AMD Radeon RX {}|7600:32
-gfx1102|AMD Radeon PRO {}|W7500:28 W7600:32
-gfx1103|AMD Radeon {}|780M:12 760M:8
-gfx1150|AMD Radeon {}|890M:16 880M:12
-gfx1151|AMD Radeon {}|8060S:40 8050S:32
-gfx1152|AMD Radeon {}|860M:8
-gfx1153|AMD Radeon {}|820M:2
-gfx1200|AMD Radeon RX {}|9060:32
-gfx1201|AMD Radeon RX {}|9070:56
-gfx1201|AMD Radeon AI PRO {}|R9700:64"""
 
-PRODUCTS: dict[str, str] = {}  # Device kind to architecture.
-CORES: dict[str, int] = {}
-STAND_INS: dict[str, str] = {}  # Architecture to device kind.
-for _arch, _series, _models in (row.split("|") for row in _SERIES.split("\n")):
-  for _model, _cores in re.findall(r"(\w+):?(\d*)", _models):
-    PRODUCTS[_kind := _series.format(_model)] = _arch
-    STAND_INS.setdefault(_arch, _kind)
-    CORES |= {_kind: int(_cores)} if _cores else {}
+@dataclasses.dataclass(frozen=True)
+class Product:
+  """A GPU that can be bought.
 
-# "Quadro" is no mere brand: a Quadro RTX 6000 is not an RTX 6000 Ada.
-_BRANDS = (r"^(?:nvidia|geforce|tesla|grid|jetson|[adhm]gx|amd|instinct|radeon"
-           r"|\(tm\)|\(r\)|[\W_])+")
-# What may follow a model. Any other word could be a second device, or show
-# that the model is there by accident, as in "a2-highgpu-1g".
-_VARIANTS = (
-    r"\dg\.\d+gb|\d+ ?(?:gi?b?|[abcq]\b)|(?<![a-z\d])\d{2,3}\b|hbm\w*|sxm\d?"
-    r"|pci-?e|nvl(?:ink)?\d*|pg\d+|dgxs|fhhl|oam|mig|[vh]f|ls|3e|x\d\b|mega|ti"
-    r"|super(?:chip)?|xtx?|gre|nano|nx|laptop|mobile|with|max.?q|design|server"
-    r"|workstation|edition|active|gpu|graphics|accelerator|tensor ?core"
-    r"|gen(?:eration)?|ampere|hopper|blackwell|ultra\b|[\W_]")
+  Attributes:
+    kind: Its name.
+    arch: A key of SPECS, unless it is too old to have one.
+    cores: What JAX reports as its `core_count`, if that is published.
+    driver: The name that its driver reports, if that is not `kind`.
+    mig: The cores of each of its MIG slices.
+  """
+
+  kind: str
+  arch: str
+  cores: int | None = None
+  driver: str | None = None
+  mig: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+  @property
+  def driver_kind(self) -> str:
+    return self.driver or self.kind
 
 
-def parse_arch(text: str) -> str | None:
-  """Reads "8.9", "SM 90a" or "gfx90a:xnack-" as an architecture's name."""
-  text = re.sub(r"[\s_-]", "", text.lower())
-  if match := re.fullmatch(r"(?:sm(\d+)\.?|(\d+)\.)(\d)[af]?", text):
-    return f"sm_{match[1] or match[2]}{match[3]}"
-  match = re.fullmatch(r"(gfx[\da-f]+)(?::(?:sramecc|xnack)\+?)*", text)
-  return match[1] if match else None
+_A100_40_MIG = {"1g.5gb": 14, "1g.10gb": 14, "2g.10gb": 28, "3g.20gb": 42,
+                "4g.20gb": 56, "7g.40gb": 98}
+_A100_80_MIG = {"1g.10gb": 14, "1g.20gb": 14, "2g.20gb": 28, "3g.40gb": 42,
+                "4g.40gb": 56, "7g.80gb": 98}
+_A30_MIG = {"1g.6gb": 14, "2g.12gb": 28, "4g.24gb": 56}
+_H100_MIG = {"1g.10gb": 16, "1g.20gb": 26, "2g.20gb": 32, "3g.40gb": 60,
+             "4g.40gb": 64, "7g.80gb": 132}
+_H100_PCIE_MIG = {"1g.10gb": 14, "2g.20gb": 30, "3g.40gb": 46, "4g.40gb": 62,
+                  "7g.80gb": 114}
+_H200_MIG = {"1g.18gb": 16, "1g.35gb": 26, "2g.35gb": 32, "3g.71gb": 60,
+             "4g.71gb": 64, "7g.141gb": 132}
+_B200_MIG = {"1g.23gb": 18, "1g.45gb": 30, "2g.45gb": 36, "3g.90gb": 70,
+             "4g.90gb": 72, "7g.180gb": 148}
+
+# An architecture's first product stands for it, and a model's first row is
+# the one that its short name means. Radeon's cores are pairs of compute units.
+PRODUCTS: tuple[Product, ...] = (
+    Product("Tesla V100", "sm_70", cores=80),
+    Product("Tesla V100S", "sm_70", cores=80),
+    Product("Quadro GV100", "sm_70", cores=80),
+    Product("NVIDIA TITAN V", "sm_70", cores=80),
+    Product("Xavier", "sm_72", cores=8),
+    Product("Xavier NX", "sm_72", cores=6, driver="Xavier"),
+    Product("Tesla T4", "sm_75", cores=40),
+    Product("NVIDIA T4G", "sm_75", cores=40),
+    Product("NVIDIA T400", "sm_75", cores=6),
+    Product("NVIDIA T500", "sm_75", cores=14),
+    Product("NVIDIA T550", "sm_75", cores=16),
+    Product("NVIDIA T600", "sm_75", cores=10),
+    Product("NVIDIA T1000", "sm_75", cores=14),
+    Product("NVIDIA T1200", "sm_75", cores=16),
+    Product("NVIDIA TITAN RTX", "sm_75", cores=72),
+    Product("Quadro T1000", "sm_75", cores=14),
+    Product("Quadro T2000", "sm_75", cores=16),
+    Product("Quadro RTX 3000", "sm_75", cores=30),
+    Product("Quadro RTX 4000", "sm_75", cores=36),
+    Product("Quadro RTX 5000", "sm_75", cores=48),
+    Product("Quadro RTX 6000", "sm_75", cores=72),
+    Product("Quadro RTX 8000", "sm_75", cores=72),
+    Product("NVIDIA GeForce GTX 1630", "sm_75", cores=8),
+    Product("NVIDIA GeForce GTX 1650", "sm_75", cores=14),
+    Product("NVIDIA GeForce GTX 1650 SUPER", "sm_75", cores=20),
+    Product("NVIDIA GeForce GTX 1650 Ti", "sm_75", cores=16),
+    Product("NVIDIA GeForce GTX 1660", "sm_75", cores=22),
+    Product("NVIDIA GeForce GTX 1660 SUPER", "sm_75", cores=22),
+    Product("NVIDIA GeForce GTX 1660 Ti", "sm_75", cores=24),
+    Product("NVIDIA GeForce RTX 2060", "sm_75", cores=30),
+    Product("NVIDIA GeForce RTX 2060 12GB", "sm_75", cores=34,
+            driver="NVIDIA GeForce RTX 2060"),
+    Product("NVIDIA GeForce RTX 2060 SUPER", "sm_75", cores=34),
+    Product("NVIDIA GeForce RTX 2070", "sm_75", cores=36),
+    Product("NVIDIA GeForce RTX 2070 SUPER", "sm_75", cores=40),
+    Product("NVIDIA GeForce RTX 2080", "sm_75", cores=46),
+    Product("NVIDIA GeForce RTX 2080 SUPER", "sm_75", cores=48),
+    Product("NVIDIA GeForce RTX 2080 Ti", "sm_75", cores=68),
+    Product("NVIDIA A100", "sm_80", cores=108, driver="NVIDIA A100-SXM4-40GB",
+            mig=_A100_40_MIG),
+    Product("NVIDIA A100-SXM4-80GB", "sm_80", cores=108, mig=_A100_80_MIG),
+    Product("NVIDIA A100-PCIE-40GB", "sm_80", cores=108, mig=_A100_40_MIG),
+    Product("NVIDIA A100 80GB PCIe", "sm_80", cores=108, mig=_A100_80_MIG),
+    Product("NVIDIA A100X", "sm_80", cores=108),
+    Product("NVIDIA A30", "sm_80", cores=56, mig=_A30_MIG),
+    Product("NVIDIA A30X", "sm_80", cores=56),
+    Product("NVIDIA A800", "sm_80", cores=108, driver="NVIDIA A800-SXM4-80GB",
+            mig=_A100_80_MIG),
+    Product("NVIDIA A800 80GB PCIe", "sm_80", cores=108, mig=_A100_80_MIG),
+    Product("NVIDIA A10", "sm_86", cores=72),
+    Product("NVIDIA A10G", "sm_86", cores=80),
+    Product("NVIDIA A10M", "sm_86"),
+    Product("NVIDIA A2", "sm_86", cores=10),
+    Product("NVIDIA A16", "sm_86", cores=10),
+    Product("NVIDIA A40", "sm_86", cores=84),
+    Product("NVIDIA RTX A400", "sm_86", cores=6),
+    Product("NVIDIA RTX A500", "sm_86", cores=16,
+            driver="NVIDIA RTX A500 Laptop GPU"),
+    Product("NVIDIA RTX A1000", "sm_86", cores=18),
+    Product("NVIDIA RTX A1000 Laptop GPU", "sm_86", cores=16),
+    Product("NVIDIA RTX A2000", "sm_86", cores=26),
+    Product("NVIDIA RTX A2000 Laptop GPU", "sm_86", cores=20),
+    Product("NVIDIA RTX A3000", "sm_86", cores=32,
+            driver="NVIDIA RTX A3000 Laptop GPU"),
+    Product("NVIDIA RTX A4000", "sm_86", cores=48),
+    Product("NVIDIA RTX A4000 Laptop GPU", "sm_86", cores=40),
+    Product("NVIDIA RTX A4500", "sm_86", cores=56),
+    Product("NVIDIA RTX A4500 Laptop GPU", "sm_86", cores=46),
+    Product("NVIDIA RTX A5000", "sm_86", cores=64),
+    Product("NVIDIA RTX A5000 Laptop GPU", "sm_86", cores=48),
+    Product("NVIDIA RTX A5500", "sm_86", cores=80),
+    Product("NVIDIA RTX A5500 Laptop GPU", "sm_86", cores=58),
+    Product("NVIDIA RTX A6000", "sm_86", cores=84),
+    Product("NVIDIA GeForce RTX 2050", "sm_86", cores=16),
+    Product("NVIDIA GeForce RTX 3050", "sm_86", cores=20),
+    Product("NVIDIA GeForce RTX 3050 6GB", "sm_86", cores=18,
+            driver="NVIDIA GeForce RTX 3050"),
+    Product("NVIDIA GeForce RTX 3050 Laptop GPU", "sm_86", cores=16),
+    Product("NVIDIA GeForce RTX 3050 6GB Laptop GPU", "sm_86", cores=20),
+    Product("NVIDIA GeForce RTX 3050 Ti Laptop GPU", "sm_86", cores=20),
+    Product("NVIDIA GeForce RTX 3060", "sm_86", cores=28),
+    Product("NVIDIA GeForce RTX 3060 Laptop GPU", "sm_86", cores=30),
+    Product("NVIDIA GeForce RTX 3060 Ti", "sm_86", cores=38),
+    Product("NVIDIA GeForce RTX 3070", "sm_86", cores=46),
+    Product("NVIDIA GeForce RTX 3070 Laptop GPU", "sm_86", cores=40),
+    Product("NVIDIA GeForce RTX 3070 Ti", "sm_86", cores=48),
+    Product("NVIDIA GeForce RTX 3070 Ti Laptop GPU", "sm_86", cores=46),
+    Product("NVIDIA GeForce RTX 3080", "sm_86", cores=68),
+    Product("NVIDIA GeForce RTX 3080 12GB", "sm_86", cores=70,
+            driver="NVIDIA GeForce RTX 3080"),
+    Product("NVIDIA GeForce RTX 3080 Laptop GPU", "sm_86", cores=48),
+    Product("NVIDIA GeForce RTX 3080 Ti", "sm_86", cores=80),
+    Product("NVIDIA GeForce RTX 3080 Ti Laptop GPU", "sm_86", cores=58),
+    Product("NVIDIA GeForce RTX 3090", "sm_86", cores=82),
+    Product("NVIDIA GeForce RTX 3090 Ti", "sm_86", cores=84),
+    Product("Orin", "sm_87", cores=16),
+    Product("Orin NX", "sm_87", cores=8, driver="Orin"),
+    Product("Orin Nano", "sm_87", cores=8, driver="Orin"),
+    Product("NVIDIA L4", "sm_89", cores=58),
+    Product("NVIDIA L2", "sm_89"),
+    Product("NVIDIA L20", "sm_89", cores=92),
+    Product("NVIDIA L40", "sm_89", cores=142),
+    Product("NVIDIA L40S", "sm_89", cores=142),
+    Product("NVIDIA L40G", "sm_89"),
+    Product("NVIDIA RTX 500 Ada Generation", "sm_89", cores=16,
+            driver="NVIDIA RTX 500 Ada Generation Laptop GPU"),
+    Product("NVIDIA RTX 1000 Ada Generation", "sm_89", cores=20,
+            driver="NVIDIA RTX 1000 Ada Generation Laptop GPU"),
+    Product("NVIDIA RTX 2000 Ada Generation", "sm_89", cores=22),
+    Product("NVIDIA RTX 2000 Ada Generation Laptop GPU", "sm_89", cores=24),
+    Product("NVIDIA RTX 2000E Ada Generation", "sm_89", cores=22),
+    Product("NVIDIA RTX 3000 Ada Generation", "sm_89", cores=36,
+            driver="NVIDIA RTX 3000 Ada Generation Laptop GPU"),
+    Product("NVIDIA RTX 3500 Ada Generation", "sm_89", cores=40,
+            driver="NVIDIA RTX 3500 Ada Generation Laptop GPU"),
+    Product("NVIDIA RTX 4000 Ada Generation", "sm_89", cores=48),
+    Product("NVIDIA RTX 4000 Ada Generation Laptop GPU", "sm_89", cores=58),
+    Product("NVIDIA RTX 4000 SFF Ada Generation", "sm_89", cores=48),
+    Product("NVIDIA RTX 4500 Ada Generation", "sm_89", cores=60),
+    Product("NVIDIA RTX 5000 Ada Generation", "sm_89", cores=100),
+    Product("NVIDIA RTX 5000 Ada Generation Laptop GPU", "sm_89", cores=76),
+    Product("NVIDIA RTX 5880 Ada Generation", "sm_89", cores=110),
+    Product("NVIDIA RTX 6000 Ada Generation", "sm_89", cores=142),
+    Product("NVIDIA GeForce RTX 4050", "sm_89", cores=20,
+            driver="NVIDIA GeForce RTX 4050 Laptop GPU"),
+    Product("NVIDIA GeForce RTX 4060", "sm_89", cores=24),
+    Product("NVIDIA GeForce RTX 4060 Laptop GPU", "sm_89", cores=24),
+    Product("NVIDIA GeForce RTX 4060 Ti", "sm_89", cores=34),
+    Product("NVIDIA GeForce RTX 4070", "sm_89", cores=46),
+    Product("NVIDIA GeForce RTX 4070 Laptop GPU", "sm_89", cores=36),
+    Product("NVIDIA GeForce RTX 4070 SUPER", "sm_89", cores=56),
+    Product("NVIDIA GeForce RTX 4070 Ti", "sm_89", cores=60),
+    Product("NVIDIA GeForce RTX 4070 Ti SUPER", "sm_89", cores=66),
+    Product("NVIDIA GeForce RTX 4080", "sm_89", cores=76),
+    Product("NVIDIA GeForce RTX 4080 Laptop GPU", "sm_89", cores=58),
+    Product("NVIDIA GeForce RTX 4080 SUPER", "sm_89", cores=80),
+    Product("NVIDIA GeForce RTX 4090", "sm_89", cores=128),
+    Product("NVIDIA GeForce RTX 4090 Laptop GPU", "sm_89", cores=76),
+    Product("NVIDIA GeForce RTX 4090D", "sm_89", cores=114,
+            driver="NVIDIA GeForce RTX 4090 D"),
+    Product("NVIDIA H100", "sm_90", cores=132, driver="NVIDIA H100 80GB HBM3",
+            mig=_H100_MIG),
+    Product("NVIDIA H100 PCIe", "sm_90", cores=114, mig=_H100_PCIE_MIG),
+    Product("NVIDIA H100 NVL", "sm_90", cores=132),
+    Product("NVIDIA H200", "sm_90", cores=132, mig=_H200_MIG),
+    Product("NVIDIA H200 NVL", "sm_90", cores=132),
+    Product("NVIDIA H20", "sm_90", cores=78),
+    Product("NVIDIA H800", "sm_90", cores=132),
+    Product("NVIDIA H800 PCIe", "sm_90", cores=114),
+    Product("NVIDIA GH200", "sm_90", cores=132),
+    Product("NVIDIA B200", "sm_100", cores=148, mig=_B200_MIG),
+    Product("NVIDIA B100", "sm_100"),
+    Product("NVIDIA GB200", "sm_100", cores=152),
+    Product("NVIDIA B300", "sm_103", cores=148),
+    Product("NVIDIA GB300", "sm_103", cores=152),
+    Product("NVIDIA VR200", "sm_107", cores=212),
+    Product("NVIDIA VR NVL72", "sm_107", cores=212),
+    Product("NVIDIA Thor", "sm_110", cores=20),
+    Product("NVIDIA RTX PRO 6000 Blackwell", "sm_120", cores=188),
+    Product("NVIDIA RTX PRO 6000 Blackwell Server Edition", "sm_120",
+            cores=188),
+    Product("NVIDIA RTX PRO 6000 Blackwell Workstation Edition", "sm_120",
+            cores=188),
+    Product("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", "sm_120",
+            cores=188),
+    Product("NVIDIA RTX PRO 500 Blackwell", "sm_120", cores=14,
+            driver="NVIDIA RTX PRO 500 Blackwell Generation Laptop GPU"),
+    Product("NVIDIA RTX PRO 1000 Blackwell", "sm_120", cores=20,
+            driver="NVIDIA RTX PRO 1000 Blackwell Generation Laptop GPU"),
+    Product("NVIDIA RTX PRO 2000 Blackwell", "sm_120", cores=34),
+    Product("NVIDIA RTX PRO 2000 Blackwell Generation Laptop GPU", "sm_120",
+            cores=26),
+    Product("NVIDIA RTX PRO 3000 Blackwell", "sm_120", cores=46,
+            driver="NVIDIA RTX PRO 3000 Blackwell Generation Laptop GPU"),
+    Product("NVIDIA RTX PRO 4000 Blackwell", "sm_120", cores=70),
+    Product("NVIDIA RTX PRO 4000 Blackwell Generation Laptop GPU", "sm_120",
+            cores=60),
+    Product("NVIDIA RTX PRO 4500 Blackwell", "sm_120", cores=82),
+    Product("NVIDIA RTX PRO 5000 Blackwell", "sm_120", cores=110),
+    Product("NVIDIA RTX PRO 5000 Blackwell Generation Laptop GPU", "sm_120",
+            cores=82),
+    Product("NVIDIA GeForce RTX 5050", "sm_120", cores=20),
+    Product("NVIDIA GeForce RTX 5050 Laptop GPU", "sm_120", cores=20),
+    Product("NVIDIA GeForce RTX 5060", "sm_120", cores=30),
+    Product("NVIDIA GeForce RTX 5060 Laptop GPU", "sm_120", cores=26),
+    Product("NVIDIA GeForce RTX 5060 Ti", "sm_120", cores=36),
+    Product("NVIDIA GeForce RTX 5070", "sm_120", cores=48),
+    Product("NVIDIA GeForce RTX 5070 Laptop GPU", "sm_120", cores=36),
+    Product("NVIDIA GeForce RTX 5070 Ti", "sm_120", cores=70),
+    Product("NVIDIA GeForce RTX 5070 Ti Laptop GPU", "sm_120", cores=46),
+    Product("NVIDIA GeForce RTX 5080", "sm_120", cores=84),
+    Product("NVIDIA GeForce RTX 5080 Laptop GPU", "sm_120", cores=60),
+    Product("NVIDIA GeForce RTX 5090", "sm_120", cores=170),
+    Product("NVIDIA GeForce RTX 5090 Laptop GPU", "sm_120", cores=82),
+    Product("NVIDIA GeForce RTX 5090D", "sm_120", cores=170,
+            driver="NVIDIA GeForce RTX 5090 D"),
+    Product("NVIDIA GB10", "sm_121", cores=48),
+    Product("NVIDIA DGX Spark", "sm_121", cores=48, driver="NVIDIA GB10"),
+    Product("AMD Instinct MI50", "gfx906", cores=60),
+    Product("AMD Instinct MI60", "gfx906", cores=64),
+    Product("AMD Radeon VII", "gfx906", cores=60),
+    Product("AMD Instinct MI100", "gfx908", cores=120),
+    Product("AMD Instinct MI250", "gfx90a", cores=104),
+    Product("AMD Instinct MI250X", "gfx90a", cores=110),
+    Product("AMD Instinct MI210", "gfx90a", cores=104),
+    Product("AMD Instinct MI200", "gfx90a"),
+    Product("AMD Instinct MI300X", "gfx942", cores=304),
+    Product("AMD Instinct MI300", "gfx942"),
+    Product("AMD Instinct MI300A", "gfx942", cores=228),
+    Product("AMD Instinct MI308X", "gfx942"),
+    Product("AMD Instinct MI325X", "gfx942", cores=304),
+    Product("AMD Instinct MI325", "gfx942", cores=304,
+            driver="AMD Instinct MI325X"),
+    Product("AMD Instinct MI355X", "gfx950", cores=256),
+    Product("AMD Instinct MI355", "gfx950", cores=256,
+            driver="AMD Instinct MI355X"),
+    Product("AMD Instinct MI350X", "gfx950", cores=256),
+    Product("AMD Instinct MI350", "gfx950", cores=256,
+            driver="AMD Instinct MI350X"),
+    Product("AMD Instinct MI450", "gfx1250"),
+    Product("AMD Instinct MI455X", "gfx1250"),
+    Product("AMD Radeon RX 5700", "gfx1010", cores=18),
+    Product("AMD Radeon RX 5700 XT", "gfx1010", cores=20),
+    Product("AMD Radeon RX 5600", "gfx1010", cores=16),
+    Product("AMD Radeon RX 5600 XT", "gfx1010", cores=18),
+    Product("AMD Radeon PRO W5700", "gfx1010", cores=18),
+    Product("AMD Radeon PRO V520", "gfx1011", cores=18),
+    Product("AMD Radeon RX 5500", "gfx1012", cores=11),
+    Product("AMD Radeon RX 5500 XT", "gfx1012", cores=11),
+    Product("AMD Radeon PRO W5500", "gfx1012", cores=11),
+    Product("AMD Radeon RX 6800", "gfx1030", cores=30),
+    Product("AMD Radeon RX 6800 XT", "gfx1030", cores=36),
+    Product("AMD Radeon RX 6900", "gfx1030", cores=40,
+            driver="AMD Radeon RX 6900 XT"),
+    Product("AMD Radeon RX 6950", "gfx1030", cores=40,
+            driver="AMD Radeon RX 6950 XT"),
+    Product("AMD Radeon PRO W6800", "gfx1030", cores=30),
+    Product("AMD Radeon PRO V620", "gfx1030", cores=36),
+    Product("AMD Radeon RX 6700", "gfx1031", cores=18),
+    Product("AMD Radeon RX 6700 XT", "gfx1031", cores=20),
+    Product("AMD Radeon RX 6750", "gfx1031", cores=20,
+            driver="AMD Radeon RX 6750 XT"),
+    Product("AMD Radeon RX 6600", "gfx1032", cores=14),
+    Product("AMD Radeon RX 6600 XT", "gfx1032", cores=16),
+    Product("AMD Radeon RX 6650", "gfx1032", cores=16,
+            driver="AMD Radeon RX 6650 XT"),
+    Product("AMD Radeon PRO W6600", "gfx1032", cores=14),
+    Product("AMD Custom GPU 0405", "gfx1033", cores=4),
+    Product("AMD Radeon RX 6400", "gfx1034", cores=6),
+    Product("AMD Radeon RX 6500", "gfx1034", cores=8,
+            driver="AMD Radeon RX 6500 XT"),
+    Product("AMD Radeon PRO W6400", "gfx1034", cores=6),
+    Product("AMD Radeon 680M", "gfx1035", cores=6),
+    Product("AMD Radeon 660M", "gfx1035", cores=3),
+    Product("AMD Radeon 610M", "gfx1036", cores=1),
+    Product("AMD Radeon RX 7900", "gfx1100", cores=48,
+            driver="AMD Radeon RX 7900 XTX"),
+    Product("AMD Radeon RX 7900 XT", "gfx1100", cores=42),
+    Product("AMD Radeon RX 7900 GRE", "gfx1100", cores=40),
+    Product("AMD Radeon PRO W7800", "gfx1100", cores=35),
+    Product("AMD Radeon PRO W7900", "gfx1100", cores=48),
+    Product("AMD Radeon RX 7700", "gfx1101", cores=27,
+            driver="AMD Radeon RX 7700 XT"),
+    Product("AMD Radeon RX 7800", "gfx1101", cores=30,
+            driver="AMD Radeon RX 7800 XT"),
+    Product("AMD Radeon PRO W7700", "gfx1101", cores=24),
+    Product("AMD Radeon PRO V710", "gfx1101", cores=27),
+    Product("AMD Radeon RX 7600", "gfx1102", cores=16),
+    Product("AMD Radeon RX 7600 XT", "gfx1102", cores=16),
+    Product("AMD Radeon PRO W7500", "gfx1102", cores=14),
+    Product("AMD Radeon PRO W7600", "gfx1102", cores=16),
+    Product("AMD Radeon 780M", "gfx1103", cores=6),
+    Product("AMD Radeon 760M", "gfx1103", cores=4),
+    Product("AMD Radeon 740M", "gfx1103", cores=2),
+    Product("AMD Radeon 890M", "gfx1150", cores=8),
+    Product("AMD Radeon 880M", "gfx1150", cores=6),
+    Product("AMD Radeon 8060S", "gfx1151", cores=20),
+    Product("AMD Radeon 8050S", "gfx1151", cores=16),
+    Product("AMD Radeon 860M", "gfx1152", cores=4),
+    Product("AMD Radeon 840M", "gfx1152", cores=2),
+    Product("AMD Radeon 820M", "gfx1153", cores=1),
+    Product("AMD Radeon RX 9060", "gfx1200", cores=14),
+    Product("AMD Radeon RX 9060 XT", "gfx1200", cores=16),
+    Product("AMD Radeon RX 9070", "gfx1201", cores=28),
+    Product("AMD Radeon RX 9070 XT", "gfx1201", cores=32),
+    Product("AMD Radeon RX 9070 GRE", "gfx1201", cores=24),
+    Product("AMD Radeon AI PRO R9700", "gfx1201", cores=32),
+)
+
+# No back end of Pallas compiles for these.
+TOO_OLD: tuple[Product, ...] = (
+    Product("Tesla K20", "sm_35"),
+    Product("Tesla K40", "sm_35"),
+    Product("Tesla K80", "sm_37"),
+    Product("Tesla M40", "sm_52"),
+    Product("Tesla M60", "sm_52"),
+    Product("NVIDIA GeForce GTX 950", "sm_52"),
+    Product("NVIDIA GeForce GTX 960", "sm_52"),
+    Product("NVIDIA GeForce GTX 970", "sm_52"),
+    Product("NVIDIA GeForce GTX 980", "sm_52"),
+    Product("Tesla P100", "sm_60"),
+    Product("Tesla P4", "sm_61"),
+    Product("Tesla P40", "sm_61"),
+    Product("Quadro P1000", "sm_61"),
+    Product("Quadro P2000", "sm_61"),
+    Product("Quadro P4000", "sm_61"),
+    Product("Quadro P5000", "sm_61"),
+    Product("Quadro P6000", "sm_61"),
+    Product("NVIDIA TITAN X", "sm_61"),
+    Product("NVIDIA TITAN Xp", "sm_61"),
+    Product("NVIDIA GeForce GTX 1050", "sm_61"),
+    Product("NVIDIA GeForce GTX 1060", "sm_61"),
+    Product("NVIDIA GeForce GTX 1070", "sm_61"),
+    Product("NVIDIA GeForce GTX 1080", "sm_61"),
+    Product("AMD Radeon RX 570", "gfx803"),
+    Product("AMD Radeon RX 580", "gfx803"),
+    Product("AMD Radeon RX 590", "gfx803"),
+    Product("AMD Instinct MI25", "gfx900"),
+)
+
+# Other names for a model.
+NICKNAMES = {"Rubin": "VR200", "Vera Rubin": "VR200", "R200": "VR200"}
 
 
-def find_product(name: str) -> str | None:
-  """Returns the key of PRODUCTS that `name` spells, if it spells just one."""
-  text = re.sub(_BRANDS, "", name.lower()).replace("_", " ")
-  text = re.sub(r"(?<=mi250x) ?/ ?mi250", "", text)  # The driver's name for it.
-  for end in range(len(text), 0, -1):  # The longest first: "L40S", not "L40".
-    product, rest = _spellings().get(_squash(text[:end])), text[end:]
-    if product and not re.match(r"\d+(?!\d|gb)", rest):  # "A100" is no "A10".
-      own = PRODUCTS[product].replace("_", " ?").replace("89", "89|ada")
-      other_vendor = "nvidia" if product.startswith("AMD") else "amd"
-      if other_vendor not in name.lower() and not re.sub(
-          f"{own}|{_VARIANTS}", "", rest):
-        return product
-  return None
-
-
-def core_count(name: str, arch: str | None) -> int | None:
-  """The cores of the product in `name`, or else of its stand-in."""
-  if arch == "sm_90" and re.search("(?i)h[18]00.*pci", name):
-    return 114
-  return CORES.get(find_product(name) or "") or CORES.get(
-      STAND_INS.get(arch or "", ""))
-
-
-def near_names(name: str) -> list[str]:
-  """Returns the known products and architectures that look most like `name`."""
-  known = _spellings() | {_squash(arch): arch for arch in LIMITS}
-  text = _squash(re.sub(_BRANDS, "", name.lower()))
-  close = difflib.get_close_matches(text, known, n=8, cutoff=0.4)
-  return list(dict.fromkeys(known[key] for key in close))[:5]
-
-
-def _squash(text: str) -> str:
-  return re.sub(r"[\W_]", "", text)
-
-
-@functools.cache
-def _spellings() -> dict[str, str]:
-  spellings = {}
-  for product in PRODUCTS:
-    model = re.sub(f"{_BRANDS}| blackwell| generation", "", product.lower())
-    # People drop the series, as in "4090" and "W7900", or put "PRO" last.
-    for text in (model, re.sub("^(rtx|gtx|rx|pro|ai pro) ", "", model),
-                 re.sub(r"^rtx pro (\d+)", r"rtx \1 pro", model)):
-      spellings[_squash(text)] = product
-  return spellings
+def stand_in(arch: str | None) -> Product | None:
+  """Returns the product that stands for an architecture."""
+  return next((product for product in PRODUCTS if product.arch == arch), None)

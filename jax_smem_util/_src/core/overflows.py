@@ -36,7 +36,7 @@ _WORDINGS = [
         "(?:: requested #(?:, available:? #)?)?",
         r"Shared memory requested (?:exceeds device resources"  # jaxlib.
         r"|\(#(?: b\) exceeds device resources \(#)?)",
-        "FAILED_PRECONDITION: No launchable configs()()",  # Its autotuner.
+        r"No launchable configs\.()()",  # Its autotuner.
         "out of resource: shared memory"  # Triton.
         "(?:, Required: #(?:, Hardware limit: #)?)?",
         r"uses too much shared data"  # ptxas.

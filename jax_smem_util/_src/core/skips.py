@@ -72,8 +72,10 @@ def _match_device(
 ) -> Pattern | None:
   if patterns is None:
     return device.kind
-  return _search(patterns, device.kind) or (
-      _search(patterns, device.arch) if device.arch else None)
+  for name in (device.kind, device.driver_kind, device.arch):
+    if name and (pattern := _search(patterns, name)):
+      return pattern
+  return None
 
 
 def _check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
@@ -93,29 +95,44 @@ def device_kind_matches(device_patterns: Patterns | None) -> bool:
   return _match_device(patterns, devices.get_device()) is not None
 
 
+class SkipOnDevice:
+  """A decorator and context manager that skips a test on some devices."""
+
+  def __init__(self, device_patterns: Patterns | None, reason: str | None):
+    self._patterns = _check_device_patterns(device_patterns)
+    _check_reason(reason)
+    self._reason = reason
+
+  def __call__(self, target: T) -> T:
+    return wrapping.wrap_tests(target, self._wrap)
+
+  def __enter__(self) -> None:
+    self._skip_if_matches(None)
+
+  def __exit__(self, *exc_info: Any) -> None:
+    pass
+
+  def _wrap(self, test: wrapping.Test) -> wrapping.Test:
+    return wrapping.guard(test, lambda *_: self._skip_if_matches(test))
+
+  def _skip_if_matches(self, test: wrapping.Test | None) -> None:
+    device = devices.get_device()
+    if _match_device(self._patterns, device):
+      why = self._reason or f"not supported on {device.kind}"
+      outcomes.skip(
+          outcomes.Outcome(device, why, test=test), every_example=True)
+
+
 @wrapping.needs_parentheses
 def skip_if_device_kind_matches(
     device_patterns: Patterns | None, *, reason: str | None = None
-) -> Callable[[T], T]:
-  """Skips a test, before its body runs, if `device_kind_matches`.
+) -> SkipOnDevice:
+  """Skips a test if `device_kind_matches`: before its body, or a `with` block.
 
   >>> @skip_if_device_kind_matches("gfx", reason="Mosaic GPU is for NVIDIA")
   ... def test_mosaic(self): ...
   """
-  patterns = _check_device_patterns(device_patterns)
-  _check_reason(reason)
-
-  def wrap(test: wrapping.Test) -> wrapping.Test:
-    def before(args: Any, kwargs: Any) -> None:
-      device = devices.get_device()
-      if _match_device(patterns, device):
-        why = reason or f"not supported on {device.kind}"
-        outcomes.skip(
-            outcomes.Outcome(device, why, test=test), every_example=True)
-
-    return wrapping.guard(test, before)
-
-  return lambda target: wrapping.wrap_tests(target, wrap)
+  return SkipOnDevice(device_patterns, reason)
 
 
 class SkipOnError:

@@ -117,3 +117,19 @@ def attempt(
         return await test(*new_args, **new_kwargs)
 
   return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
+
+
+def within(test: Test, context: AbstractContextManager[Any]) -> Test:
+  """Runs a test in `context`, or a yield fixture from set-up to teardown."""
+  @functools.wraps(test)
+  def fixture(*args: Any, **kwargs: Any) -> Any:
+    with context:
+      return (yield from test(*args, **kwargs))
+
+  if inspect.isasyncgenfunction(test):
+    raise TypeError(
+        f"{test.__name__} is an async generator, which this cannot decorate."
+        " Use a `with` statement in its body.")
+  if inspect.isgeneratorfunction(test):
+    return fixture
+  return attempt(test, lambda args, kwargs: [(context, args, kwargs)])

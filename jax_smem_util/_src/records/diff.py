@@ -4,14 +4,14 @@ import collections
 from collections.abc import Iterable, Iterator
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import text
 
 # Worst first.
-KINDS = ("new overflow", "grew", "no longer checked", "appeared", "shrank")
-_LONGEST_COMMENT = 60000  # GitHub takes 65,536 characters.
+KINDS = ("new overflow", "lost a configuration", "grew", "no longer checked",
+         "appeared", "shrank")
 
 
 class _Size(NamedTuple):
@@ -19,6 +19,13 @@ class _Size(NamedTuple):
   limit: int
   file: str
   source: str
+  lost: int  # Of an autotuner's configurations. -1 if the list does not say.
+
+
+class _Place(NamedTuple):
+  device: str
+  test: str
+  kernel: str
 
 
 class Change(NamedTuple):
@@ -38,31 +45,57 @@ class Change(NamedTuple):
     return 100 * gain / self.old.bytes if self.old.bytes else math.inf
 
   @property
-  def latest(self) -> Any:
-    return self.new or self.old
+  def latest(self) -> _Size:
+    size = self.new or self.old
+    assert size
+    return size
 
 
-def compare(
-    old: Iterable[reading.Entry], new: Iterable[reading.Entry]
-) -> list[Change]:
+def compare(old: list[reading.Entry], new: list[reading.Entry]) -> list[Change]:
   """Lists what changed: by device, then worst first."""
-  sides: dict[Any, tuple[set[_Size], set[_Size]]] = collections.defaultdict(
-      lambda: (set(), set()))
-  for side, entries in enumerate((old, new)):
-    for e in entries:
-      source = e.get("source") or ""
-      sides[e["device"], e["test"], e["kernel"]][side].add(
-          _Size(e["bytes"], e["limit"], source.rpartition(":")[0], source))
-  changes = [Change(kind, device, test, kernel, before, after)
-             for (device, test, kernel), sizes in sides.items()
-             for before, after in _pairs(*sizes)
-             if (kind := _kind(before, after))]
+  shared_ids = _ids_of_several_files(old, new)
+  before, after = _sizes(old, shared_ids), _sizes(new, shared_ids)
+  changes = []
+  for place in before.keys() | after.keys():
+    for old_size, new_size in _pairs(before[place], after[place]):
+      if kind := _kind(old_size, new_size):
+        changes.append(Change(kind, *place, old_size, new_size))
   return sorted(changes, key=lambda c: (
       c.device, KINDS.index(c.kind), -c.latest.bytes / c.latest.limit,
-      c.test, c.kernel))
+      c.test, c.kernel, c.latest))
 
 
-def _pairs(old: set[_Size], new: set[_Size]) -> Iterator[tuple[Any, Any]]:
+def _ids_of_several_files(*sides: list[reading.Entry]) -> set[str]:
+  """Returns the ids that need their file. A list of 0.2.0 names no files."""
+  several, unnamed = set(), set()
+  for entries in sides:
+    files: dict[str, str] = {}
+    for entry in entries:
+      if not entry.get("file"):
+        unnamed.add(entry["test"])
+      elif files.setdefault(entry["test"], entry["file"]) != entry["file"]:
+        several.add(entry["test"])
+  return several - unnamed
+
+
+def _sizes(
+    entries: list[reading.Entry], shared_ids: set[str]
+) -> dict[_Place, set[_Size]]:
+  sizes = collections.defaultdict(set)
+  for entry in entries:
+    test, source = entry["test"], entry.get("source") or ""
+    if test in shared_ids:
+      test = f"{entry['file']}: {test}"
+    lost = entry.get("lost_configurations")
+    sizes[_Place(entry["device"], test, entry["kernel"])].add(_Size(
+        entry["bytes"], entry["limit"], source.rpartition(":")[0], source,
+        -1 if lost is None else lost))
+  return sizes
+
+
+def _pairs(
+    old: set[_Size], new: set[_Size]
+) -> Iterator[tuple[_Size | None, _Size | None]]:
   """Pairs up one test's kernels of one name, the most alike first."""
   old, new = set(old), set(new)
   for likeness in (lambda s: s[:3], lambda s: s.file, lambda s: s[:2],
@@ -74,7 +107,8 @@ def _pairs(old: set[_Size], new: set[_Size]) -> Iterator[tuple[Any, Any]]:
       waiting[likeness(size)].append(size)
     for size in sorted(new, reverse=True):  # The largest with the largest.
       if alike := waiting[likeness(size)]:
-        old.remove(partner := alike.pop())
+        partner = alike.pop()
+        old.remove(partner)
         new.remove(size)
         yield partner, size
   yield from itertools.zip_longest(sorted(old), sorted(new))
@@ -87,6 +121,12 @@ def _kind(old: _Size | None, new: _Size | None) -> str | None:
     return "new overflow"
   if old is None:
     return "appeared"
+  # Where the old list does not count them, a fall in need is the only sign.
+  was_lost = old.lost
+  if was_lost < 0:
+    was_lost = 0 if new.bytes < old.bytes else new.lost
+  if new.lost > was_lost:
+    return "lost a configuration"
   if new.bytes == old.bytes:
     return None
   return "grew" if new.bytes > old.bytes else "shrank"
@@ -108,8 +148,9 @@ def describe(
               "test"), *map(_row, its)]
     if as_markdown:
       parts.append(f"### {text.markdown(title)}")
-      room = _LONGEST_COMMENT // len(by_device)
-      parts += [_shortened(text.markdown_table(table), room)] if its else []
+      if its:
+        room = text.LONGEST_COMMENT // len(by_device)
+        parts.append(text.within(text.markdown_table(table), room))
     else:
       table = [tuple(map(text.plain, row)) for row in table]
       parts.append(text.plain(title) + (
@@ -119,15 +160,11 @@ def describe(
 
 def _row(change: Change) -> tuple[str, ...]:
   old, new = change.old, change.new
+  growth = f"{change.growth:+.1f}%" if old and new and old.bytes else "-"
+  if new and change.kind == "lost a configuration":
+    growth = f"{new.lost} lost"
   return (change.kind, str(old.bytes) if old else "-",
           str(new.bytes) if new else "-",
-          f"{change.growth:+.1f}%" if old and new and old.bytes else "-",
+          growth,
           str(new.limit - new.bytes) if new else "-",
           change.kernel, change.latest.source, change.test)
-
-
-def _shortened(lines: list[str], room: int) -> str:
-  ends = itertools.accumulate(len(line) + 1 for line in lines)
-  kept = max(3, sum(end <= room for end in ends))
-  rest = f"\n\n{len(lines) - kept} more rows are shown without `--markdown`."
-  return "\n".join(lines[:kept]) + (rest if lines[kept:] else "")

@@ -1,24 +1,30 @@
 """The kernel list: a line of JSON for each kernel that each test used."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+import dataclasses
 import json
 import os
 import pathlib
 import re
-from typing import Any, NamedTuple
 
+from jax_smem_util._src.records import files
 from jax_smem_util._src.records import reading
 
 FORMAT_VERSION = 1
+OUTSIDE = "(outside any test)"
 _START = pathlib.Path.cwd()  # A test may change directory.
+_INSTALLED = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
 
 
-class Kernel(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Kernel:
   device: str
   kernel: str
   source: str
   bytes: int
   limit: int
+  configurations: int = 0
+  lost_configurations: int = 0
 
 
 def path(name: str | None) -> pathlib.Path | None:
@@ -30,53 +36,124 @@ def path(name: str | None) -> pathlib.Path | None:
 
 def portable(source: str) -> str:
   """Drops the part of a "path:line" that belongs to this machine."""
-  installed = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
-  file = pathlib.Path(re.sub(installed, "", source))
+  file = pathlib.Path(re.sub(_INSTALLED, "", source))
   if not file.is_absolute():
     return file.as_posix() if source else ""
   if file.is_relative_to(_START) and _START != _START.parent:
     return file.relative_to(_START).as_posix()
-  root = next(p for p in file.parents if not (p / "__init__.py").exists())
-  return file.relative_to(root).as_posix()
+  return within_package(source)
 
 
-def update(
-    file: pathlib.Path, device: str, tests: Mapping[str, Iterable[Kernel]]
-) -> None:
-  """Replaces the lines of `tests` on `device`, and keeps all others.
+def within_package(source: str) -> str:
+  """Returns a path from its top package on, wherever that is installed."""
+  file = pathlib.Path(source)
+  for folder in file.parents:
+    if folder.name.endswith(".runfiles") or not (folder / "__init__.py").exists():
+      return file.relative_to(folder).as_posix()
+  return source
 
-  Shards and devices can thus share a file, and a rerun repeats nothing.
+
+@dataclasses.dataclass(frozen=True)
+class Writer:
+  """One run's share of a list, which other shards and devices may use too.
+
+  Attributes:
+    file: The list.
+    device: The simulated GPU's kind.
+    program: What is run: a file, or pytest's arguments.
+    shard: Such as "1/4", or "" for a whole run.
+    ids_have_paths: False if tests of two files can have the same id.
   """
-  import fcntl
 
-  lines = {json.dumps({"version": FORMAT_VERSION, "test": test} | k._asdict())
-           for test, kernels in tests.items() for k in kernels}
-  try:
-    with open(file, "a+", encoding="utf-8", errors="surrogateescape") as stream:
-      fcntl.flock(stream, fcntl.LOCK_EX)
-      stream.seek(0)
-      for line in filter(str.strip, stream):
-        try:
-          old = parse(json.loads(line))
-        except ValueError as error:
-          raise ValueError(
-              f"{file} holds something other than a kernel list ({error})."
-              " Remove it, or name another file.") from None
-        if old["device"] != device or old["test"] not in tests:
-          lines.add(line.strip())
-      if tests:
-        stream.truncate(0)
-        stream.writelines(f"{line}\n" for line in sorted(lines))
-  except OSError as error:
-    raise OSError(f"Cannot write the kernel list to {file}: {error.strerror}."
-                  " Name a file in a writable folder.") from None
+  file: pathlib.Path
+  device: str
+  program: str
+  shard: str = ""
+  ids_have_paths: bool = False
+
+  def begin(self) -> None:
+    """Marks the device's lines as out of date, in case this run is killed."""
+    def mark(entries: list[reading.Entry]) -> list[reading.Entry]:
+      for entry in entries:
+        if entry["device"] == self.device:
+          entry["unfinished"] = sorted({*entry.get("unfinished", ()), self._run})
+      return entries
+
+    self._rewrite(mark)
+
+  def end(
+      self, tests: Mapping[str, Iterable[Kernel]], is_complete: bool = True
+  ) -> None:
+    """Replaces the lines of `tests`, and keeps all others."""
+    def update(entries: list[reading.Entry]) -> list[reading.Entry]:
+      kept = [entry for entry in entries if not self._replaces(entry, tests)]
+      for entry in kept:
+        if is_complete and entry["device"] == self.device:
+          others = set(entry.pop("unfinished", ())) - {self._run}
+          if others:
+            entry["unfinished"] = sorted(others)
+      return kept + [self._entry(test, kernel)
+                     for test, kernels in tests.items() for kernel in kernels]
+
+    self._rewrite(update)
+
+  @property
+  def _run(self) -> str:
+    return f"{self.program} {self.shard}".strip()
+
+  def _entry(self, test: str, kernel: Kernel) -> reading.Entry:
+    entry = {"version": FORMAT_VERSION, "test": test}
+    entry |= dataclasses.asdict(kernel)
+    if not kernel.configurations:
+      del entry["configurations"], entry["lost_configurations"]
+    if test == OUTSIDE or not self.ids_have_paths:
+      entry["file"] = self.program
+    if test == OUTSIDE and self.shard:
+      entry["shard"] = self.shard
+    return entry
+
+  def _replaces(self, entry: reading.Entry, tests: Mapping[str, object]) -> bool:
+    if entry["device"] != self.device:
+      return False
+    if entry.get("file", self.program) != self.program:
+      return False
+    shard = entry.get("shard", "")
+    is_same_split = shard.partition("/")[2] == self.shard.partition("/")[2]
+    if is_same_split and shard and shard != self.shard:
+      return False
+    module = entry["test"].partition("::")[0]  # It may be skipped as a whole.
+    return entry["test"] in tests or module in tests
+
+  def _rewrite(
+      self, change: Callable[[list[reading.Entry]], list[reading.Entry]]
+  ) -> None:
+    try:
+      with files.locked(self.file):
+        lines = {json.dumps(entry) for entry in change(self._read())}
+        files.replace(self.file, "".join(f"{line}\n" for line in sorted(lines)))
+    except OSError as error:
+      raise OSError(
+          f"Cannot write the kernel list to {self.file}: {error.strerror}. Name"
+          " a file in a writable folder.") from None
+
+  def _read(self) -> list[reading.Entry]:
+    if not self.file.is_file():
+      return []
+    reader = reading.Reader("kernel list", parse, "kernel")
+    reader.read(str(self.file), self.file.read_bytes())
+    if reader.problems:
+      raise ValueError(
+          f"{self.file} holds something other than a kernel list"
+          f" ({reader.problems[0]}). Remove it, or name another file.")
+    return reader.entries
 
 
-def parse(entry: Any) -> dict[str, Any]:
+def parse(entry: object) -> reading.Entry:
   """Returns `entry`, or raises a ValueError that says what is wrong with it."""
-  reading.check(entry, FORMAT_VERSION, {
+  entry = reading.check(entry, FORMAT_VERSION, {
       "kernel": str, "test": str, "device": str, "source": str | None,
-      "bytes": int, "limit": int})
+      "bytes": int, "limit": int, "file": str | None, "shard": str | None,
+      "lost_configurations": int | None, "unfinished": list | None})
   if entry["bytes"] < 0 or entry["limit"] < 1:
     raise ValueError("'bytes' or 'limit' is out of range")
   return entry

@@ -20,8 +20,8 @@ _OUR_NAMES = re.compile(r"\.(jsonl|ndjson|zip|tgz|tar)(\.gz)?$|^smem_.*\.json")
 _OUR_START = re.compile(r'[\s\[]*\{[^{}]*"test"\s*:')
 
 
-def check(entry: Any, version: int, types: Mapping[str, Any]) -> None:
-  """Raises a ValueError unless `entry` has this version and these fields."""
+def check(entry: object, version: int, types: Mapping[str, Any]) -> Entry:
+  """Returns `entry` if it has this version and these fields, or raises."""
   if not isinstance(entry, dict):
     raise ValueError("not a JSON object")
   if entry.get("version", 1) != version:
@@ -32,6 +32,7 @@ def check(entry: Any, version: int, types: Mapping[str, Any]) -> None:
     value = entry.get(field)
     if not isinstance(value, expected) or isinstance(value, bool):
       raise ValueError(f"{field!r} is missing or has the wrong type")
+  return entry
 
 
 @dataclasses.dataclass
@@ -113,17 +114,31 @@ class Reader:
     if not text.strip():
       is_the_other = base.startswith("smem_") and (
           ("kernel" in base) != (self.key == "kernel"))
-      self.empty_files += [name] if is_named or not is_the_other else []
+      if is_named or not is_the_other:
+        self.empty_files.append(name)
+    has_other_kind = False
     for line, value in _values(text):
       try:
         if isinstance(value, ValueError):
           raise value
-        if isinstance(value, dict) and self.key not in value and (
-            not is_named and value.get("version", 1) == 1):
-          continue  # Another kind of file, among the same outputs.
-        self.entries.append(self.parse(value))
+        if self._is_of_another_kind(value, is_named):
+          has_other_kind = True
+        else:
+          self.entries.append(self.parse(value))
       except ValueError as error:
         self.problems.append(f"{name}, line {line}: {error}")
+    if has_other_kind and is_named:
+      other = "record" if self.key == "kernel" else "kernel list"
+      self.problems.append(
+          f"{name}: it has the lines of a {other}, not of a {self.kind}")
+
+  def _is_of_another_kind(self, value: object, is_named: bool) -> bool:
+    """Records and kernel lists lie side by side among a test's outputs."""
+    if not isinstance(value, dict) or self.key in value:
+      return False
+    if is_named:
+      return "kernel" in value or "outcome" in value
+    return value.get("version", 1) == 1
 
 
 def _values(text: str) -> Iterator[tuple[int, Any]]:

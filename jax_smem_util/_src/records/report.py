@@ -34,13 +34,14 @@ class Report(reading.Reader):
     return "\n".join(lines) or self._nothing()
 
   def markdown(self) -> str:
-    lines = []
-    for title, rows in self._sections():
+    sections, lines = list(self._sections()), []
+    room = text.LONGEST_COMMENT // (len(sections) + 1)
+    for title, rows in sections:
       table = text.markdown_table([("outcome", "test", "detail"), *rows])
-      lines += [f"### {text.markdown(title)}", "", *table, ""]
+      lines += [f"### {text.markdown(title)}", "", text.within(table, room), ""]
     lines = lines or [self._nothing(), ""]
-    lines += [f"- Not read: {text.markdown(why)}" for why in self.problems]
-    return "\n".join(lines).rstrip()
+    problems = [f"- Not read: {text.markdown(why)}" for why in self.problems]
+    return "\n".join([*lines, text.within(problems, room)]).rstrip()
 
   def _nothing(self) -> str:
     return f"No skip or shrink was {'read' if self.problems else 'recorded'}."

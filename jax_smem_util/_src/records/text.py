@@ -1,14 +1,35 @@
 """Tables, and users' text that must stay text."""
 
 from collections.abc import Collection, Sequence
+import itertools
 import re
+
+LONGEST_COMMENT = 60000  # GitHub takes 65,536 characters.
+_LONGEST_CELL = 1000
+
+
+def count(number: int, noun: str) -> str:
+  return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 1) -> str:
+  shown = ", ".join(names[:most])
+  return f"{shown} and {len(names) - most} more" if names[most:] else shown
+
+
+def shortened(text: str, most: int = 400) -> str:
+  """Returns the start of `text`, on one line."""
+  text = " ".join(text.split())
+  return text if len(text) <= most else f"{text[:most]}..."
 
 
 def plain(text: str) -> str:
-  """Spells out control characters, which could steer a terminal."""
-  if text.isprintable():
-    return text
-  return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+  """Defuses what could steer a terminal, or be a command to GitHub's runner."""
+  if not text.isprintable():
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+  if text.lstrip().startswith("::"):
+    text = text.replace("::", r"\::", 1)
+  return text.replace("##[", r"##\[")
 
 
 def markdown(text: str) -> str:
@@ -21,8 +42,20 @@ def markdown(text: str) -> str:
 
 
 def markdown_table(table: Sequence[Sequence[str]]) -> list[str]:
-  head, *rows = (f"| {' | '.join(map(markdown, row))} |" for row in table)
+  head, *rows = (
+      f"| {' | '.join(markdown(cell[:_LONGEST_CELL]) for cell in row)} |"
+      for row in table)
   return [head, "|" + " --- |" * len(table[0]), *rows]
+
+
+def within(lines: Sequence[str], room: int) -> str:
+  """Joins as many lines of Markdown as fit, and at least a table's first row."""
+  ends = itertools.accumulate(len(line) + 1 for line in lines)
+  kept = max(3, sum(end <= room for end in ends))
+  if len(lines) <= kept:
+    return "\n".join(lines)
+  rest = f"{len(lines) - kept} more rows are shown without `--markdown`."
+  return "\n".join([*lines[:kept], "", rest])
 
 
 def align(table: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:

@@ -5,26 +5,16 @@ from collections.abc import Iterator
 import contextlib
 import functools
 import logging
-from typing import Any
+import os
+import types
 
-from jax_smem_util._src.compilers import errors
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.simulation import imports
-from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.jax_bridge import imports
+from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.toolchain import plugins
 
 logger = logging.getLogger(__name__)
-
-
-def why_unchecked(device: devices.Device) -> str | None:
-  """Says why kernels cannot be checked for `device`, if they cannot."""
-  try:
-    if device.is_gpu:
-      from jax_smem_util._src.compilers import xla
-
-      xla.get(device)
-  except errors.MissingCompilerError as error:
-    return str(error)
-  return None
 
 
 @functools.cache  # Once for each cause.
@@ -38,18 +28,18 @@ def simulating(
     device: devices.Device, all_threads: bool = False
 ) -> Iterator[None]:
   """Has JAX pose as `device`, and holds each kernel against it."""
-  import jax  # noqa: F401  First, as `start` may be waiting for it.
+  names.check()
+  # Late, as these import JAX.
+  from jax_smem_util._src.jax_bridge import poses
+  from jax_smem_util._src.jax_bridge import posing
+  from jax_smem_util._src.simulation import interception
 
-  if cause := why_unchecked(device):
+  if cause := plugins.why_missing(device):
     _warn(cause)
-  with contextlib.ExitStack() as stack:
-    with errors.supported_jax():
-      from jax_smem_util._src.compilers import posing
-      from jax_smem_util._src.simulation import interception
-
-      stack.enter_context(interception.patches)
-    purpose: Any = "check" if ledger.run.check_only else "run"
-    stack.enter_context(posing.pose(device, purpose, all_threads))
+  purpose = poses.Purpose.SIMULATE
+  if runs.current().check_only:
+    purpose = poses.Purpose.CHECK_ONLY
+  with interception.patches, posing.pose(device, purpose, all_threads):
     yield
 
 
@@ -57,18 +47,35 @@ _process = contextlib.ExitStack()
 atexit.register(_process.close)  # While Python is still whole.
 
 
-def start() -> None:
-  """Simulates the device in JAX_SMEM_DEVICE, in place of any before it.
+def start(run: runs.Run) -> None:
+  """Simulates the run's device, in place of any before it.
 
   That waits for JAX to be imported, so that a test can first set its variables.
   """
-  def begin(_: Any) -> None:
-    if device := devices.process_device():
+  def begin(jax: types.ModuleType) -> None:
+    if run.device_count:
+      _set_device_count(jax, run.device_count)
+    if device := run.device:
       _process.enter_context(simulating(device, all_threads=True))
 
   _process.close()
   _process.callback(imports.when_imported("jax", begin))
-  if ledger.run.check_only:
+  if run.device_name or os.environ.get(devices.DEVICE_VARIABLE):
+    from jax_smem_util._src.simulation import children
+
+    _process.enter_context(children.patches)
+  if run.check_only:
     from jax_smem_util._src.simulation import comparisons
 
     _process.enter_context(comparisons.patches)
+
+
+def _set_device_count(jax: types.ModuleType, count: int) -> None:
+  """CPU devices stand for the GPUs, even beside a real one."""
+  try:
+    jax.config.update("jax_num_cpu_devices", count)
+  except RuntimeError:
+    raise ValueError(
+        f"JAX has already started, so it cannot be given {count} devices. Set"
+        f" JAX_NUM_CPU_DEVICES={count} instead.") from None
+  jax.config.update("jax_platforms", "cpu")

@@ -1,103 +1,172 @@
-"""Holds a computation's kernels against the simulated device."""
+"""Holds a computation's kernels against the simulated GPU."""
 
 from collections.abc import Sequence
-import os
-from typing import Any
+import dataclasses
 import weakref
 
 import jax
-from jax._src.interpreters import partial_eval
+from jax.extend import core
 
-from jax_smem_util._src.compilers import errors
-from jax_smem_util._src.compilers import finding
-from jax_smem_util._src.compilers import kernels
-from jax_smem_util._src.compilers import lowering
-from jax_smem_util._src.compilers import mosaic
-from jax_smem_util._src.compilers import xla
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.core import overflows
-from jax_smem_util._src.records import kernel_list
-from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import posing
+from jax_smem_util._src.kernels import finding
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels import sizing
+from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import results
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.toolchain import plugins
 
-# A function that is called in a loop is searched and sized only once.
-_calls: Any = weakref.WeakKeyDictionary()
-_figures: Any = weakref.WeakKeyDictionary()
+# A function that is called in a loop is searched and compiled only once.
+_calls: weakref.WeakKeyDictionary[
+    core.ClosedJaxpr, dict[str, list[base.Call]]] = weakref.WeakKeyDictionary()
+_compiled: weakref.WeakKeyDictionary[
+    base.Call, dict[object, list[sizing.Compiled]]] = weakref.WeakKeyDictionary()
 
 
-def calls_in(jaxpr: Any, device: devices.Device) -> list[finding.Call]:
-  """Returns the calls that `device` would compile for a closed jaxpr."""
+@dataclasses.dataclass(frozen=True)
+class _Failure:
+  error: BaseException  # What the GPU would raise.
+  finding: results.Finding
+
+
+def on_cpu() -> bool:
+  return not posing.real_device().is_gpu
+
+
+def calls_in(jaxpr: core.ClosedJaxpr, device: devices.Device) -> list[base.Call]:
+  """Returns the calls that `device` would compile for a computation."""
   known = _calls.setdefault(jaxpr, {})
   if device.platform not in known:
     calls = list(finding.in_jaxpr(jaxpr, device.platform))
-    if calls:  # JAX drops those whose results go unused.
-      live, *_ = partial_eval.dce_jaxpr_consts(
-          getattr(jaxpr, "jaxpr", jaxpr), [True] * len(jaxpr.out_avals))
-      calls = list(finding.in_jaxpr(live, device.platform))
-    known[device.platform] = [call for call in calls if not is_for_tpu(call)]
+    if calls:
+      calls = list(finding.in_jaxpr(jaxprs.live_part(jaxpr), device.platform))
+    known[device.platform] = [call for call in calls if not call.is_for_tpu]
   return known[device.platform]
 
 
-def is_for_tpu(call: finding.Call) -> bool:
-  options = [call.params.get("interpret"), *call.back_end_options]
-  return any("pallas.mosaic." in type(o).__module__ for o in options)
-
-
-def figures(call: finding.Call, device: devices.Device) -> list[Any]:
-  known, key = _figures.setdefault(call, {}), (device, mosaic.cap())
+def compiled(call: base.Call, device: devices.Device) -> list[sizing.Compiled]:
+  known, key = _compiled.setdefault(call, {}), (device, sizing.caps())
   if key not in known:
-    known[key] = kernels.need(call, device)
+    known[key] = sizing.compile_call(call, device)
   return known[key]
 
 
-def check(
-    calls: Sequence[finding.Call], device: devices.Device, on_cpu: bool
-) -> list[finding.Call]:
-  """Raises what `device` would raise. Returns the calls that it checked."""
+def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
+  """Raises what the GPU would raise. Returns the calls that it would launch."""
   __tracebackhide__ = True
-  usage, checked, failures = ledger.current(), [], []
+  usage, launched, failures = runs.current().usage, [], []
   for call in calls:
-    is_interpreted = call.is_pallas and call.params["interpret"]
-    if is_interpreted and not on_cpu:
+    if call.asks_to_be_interpreted and not on_cpu():
       continue  # With a GPU at hand it is meant: any GPU would interpret.
-    if not xla.is_installed(device):
-      usage.unchecked.add(f"{call.name}, for want of a compiler")
+    if plugins.why_missing(gpu.device):
+      usage.note_unchecked(f"{call.name}, for want of a compiler", _label(call))
       continue
     try:
-      found = figures(call, device)
-    except errors.NoVerdictError:
+      has_kernels, its_failures = _check_call(call, gpu.device, usage)
+    except errors.UnsizableError as error:
+      usage.note_unchecked(str(error), _label(call))
+      has_kernels, its_failures = True, []
+    except Exception as error:  # Whoever catches it, this run must know.
+      usage.note_unchecked(f"{call.name}: {error}", _label(call))
+      if isinstance(error, refusals.NoVerdictError | errors.MissingCompilerError):
+        usage.result.no_verdict = str(error)
       raise
-    except errors.KernelError as error:
-      if is_interpreted:  # The real GPU would not have compiled it either.
-        usage.unchecked.add(f"{call.name}, which only an interpreter can run")
-      else:  # The cause is JAX's own complaint, from lowering.
-        failures.append(
-            error.__cause__ or jax.errors.JaxRuntimeError(str(error)))
-      continue
-    checked += [call] if found else []
-    for figure in found:
-      note(figure, call.source, device)
-      if figure.bytes > figure.limit:
-        overflow = overflows.parse_smem_error(figure.overflow_message)
-        is_mosaic = overflow and overflow.mosaic_gpu
-        kind = ValueError if is_mosaic else jax.errors.JaxRuntimeError
-        failures.append(kind(figure.overflow_message))
-  if failures:  # Only now, so that the kernel list has them all.
-    raise failures[0]
-  return checked
+    failures += its_failures
+    if has_kernels:
+      launched.append(call)
+  if launched and gpu.has_read_a_guess:
+    guess = caveats.guessed_cores(gpu.device.kind, gpu.core_count)
+    usage.result.add(results.Result(guesses=[guess]))
+    _warn_if_no_summary(guess)
+  if failures:  # Only now, so that every kernel has been listed.
+    # An overflow comes last, so that skipping one never hides another fault.
+    first = min(failures, key=lambda failure: failure.finding.is_overflow)
+    usage.refusals[first.error] = first.finding
+    raise first.error
+  return launched
 
 
-def note(figure: lowering.Figure, source: str, device: devices.Device) -> None:
-  ledger.current().kernels.add((kernel_list.Kernel(
-      device.kind, figure.name, kernel_list.portable(source), figure.bytes,
-      device.known_limit()), figure.limit))
+def _check_call(
+    call: base.Call, device: devices.Device, usage: usages.Usage
+) -> tuple[bool, list[_Failure]]:
+  """Notes a call's kernels. Returns whether it has any, and their failures."""
+  failures = []
+  try:
+    kernels = compiled(call, device)
+  except refusals.NoVerdictError:
+    raise
+  except refusals.KernelError as error:
+    kernels, limit = [], device.known_limit()
+    found = results.Finding(
+        device.kind, call.name, call.source, None, limit, limit, "compiler",
+        str(error), _details(call, {}))
+    # A cause is JAX's own complaint, from lowering.
+    failures.append(_Failure(error.__cause__ or _as_jaxs(error), found))
+
+  for kernel in kernels:
+    verdict = kernel.verdict(device, capped=True)
+    found = _finding(call, verdict, device)
+    if verdict.refusal is None:
+      usage.note_finding(found)
+      if cause := verdict.launch.unassembled:
+        usage.result.add(results.Result(unassembled=[cause]))
+        _warn_if_no_summary(caveats.unassembled(cause))
+    elif verdict.refusal.is_overflow:
+      failures.append(_Failure(kernel.overflow_error(verdict), found))
+    else:
+      refusal = sizing.refusal_error(call, verdict, device)
+      failures.append(_Failure(_as_jaxs(refusal), found))
+
+  for failure in failures:
+    if call.asks_to_be_interpreted and failure.finding.is_refused:
+      # The real GPU would interpret it too, and so the test would pass.
+      usage.note_unchecked(
+          f"it is interpreted, but {failure.finding.reason}", _label(call))
+      return False, []
+    usage.note_finding(failure.finding)
+  return bool(kernels), failures
 
 
-def what_needs_a_gpu(call: finding.Call) -> str | None:
-  """Names any output of a kernel's that only really running it can give."""
-  if getattr(call.params.get("compiler_params"), "profile_space", 0):
-    return "Mosaic GPU's profiler"
-  if call.primitive.name == finding.MOSAIC or mosaic.is_used_by(call):
-    for name in ("PTX", "PTXAS", "SASS", "LLVM", "RESOURCES"):
-      if os.environ.get(f"MOSAIC_GPU_DUMP_{name}"):
-        return f"MOSAIC_GPU_DUMP_{name}"
-  return None
+def _label(call: base.Call) -> str:
+  return results.label(call.name, call.source)
+
+
+def _as_jaxs(refusal: refusals.KernelError) -> Exception:
+  error = jax.errors.JaxRuntimeError(str(refusal))
+  error.__cause__ = refusals.KernelError("No GPU of this kind can launch it.")
+  return error
+
+
+def _finding(
+    call: base.Call, verdict: launches.Verdict, device: devices.Device
+) -> results.Finding:
+  refusal = verdict.refusal
+  return results.Finding(
+      device=device.kind,
+      kernel=sizing.name_of(call, verdict),
+      source=call.source,
+      bytes=verdict.launch.bytes,
+      device_limit=device.known_limit(),
+      limit=verdict.limit,
+      cause=refusal.cause if refusal else "",
+      reason=str(sizing.refusal_error(call, verdict, device)) if refusal else "",
+      details=_details(call, verdict.launch.options),
+      configurations=verdict.configurations,
+      lost=verdict.lost)
+
+
+def _details(call: base.Call, options: dict[str, int]) -> str:
+  settings = [f"{name}={value}" for name, value in options.items()]
+  return ", ".join(call.details() + settings)
+
+
+def _warn_if_no_summary(note: str) -> None:
+  if not runs.current().gpu:
+    caveats.warn_once(note)

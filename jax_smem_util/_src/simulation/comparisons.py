@@ -1,6 +1,6 @@
 """Lets a check-only test go on past a comparison of a placeholder's values.
 
-Shapes and types are real, so they are still compared.
+Shapes and types are real, so they are still compared. This file imports no JAX.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,14 +9,18 @@ import functools
 import inspect
 import numbers
 import sys
+import types
 from typing import Any
 import unittest
 
 import numpy as np
 
-from jax_smem_util._src.compilers import patching
-from jax_smem_util._src.simulation import imports
-from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.jax_bridge import imports
+from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.simulation import runs
+
+Function = Callable[..., Any]
 
 _NUMPY = ("allclose", "array_equal", "equal", "almost_equal",
           "array_almost_equal", "array_less", "array_almost_equal_nulp",
@@ -25,28 +29,38 @@ _UNITTEST = ("Equal", "NotEqual", "AlmostEqual", "NotAlmostEqual", "True",
              "False", "Less", "LessEqual", "Greater", "GreaterEqual",
              "SequenceEqual", "ListEqual", "CountEqual")
 # These read arrays only to hand them to NumPy's assertions.
-_BUILT_ON_NUMPY = {
-    "jax._src.public_test_util": ("check_close",),
-    "jax._src.test_util": ("JaxTestCase.assertAllClose",
-                           "JaxTestCase.assertArraysAllClose",
-                           "JaxTestCase.assertArraysEqual"),
-    "chex": ("assert_trees_all_close", "assert_trees_all_equal"),
-}
+_BUILT_ON_NUMPY = names.COMPARISONS | {
+    "chex": ("assert_trees_all_close", "assert_trees_all_equal")}
 
 
-def _is_made_up(value: Any) -> bool:
+def _is_placeholder(value: object) -> bool:
+  # Until that file has been imported, there can be none.
+  arrays = sys.modules.get("jax_smem_util._src.jax_bridge.arrays")
+  return arrays is not None and arrays.is_placeholder(value)
+
+
+def _is_tracer(value: object) -> bool:
+  return "jax" in sys.modules and isinstance(
+      value, sys.modules["jax"].core.Tracer)
+
+
+def _is_made_up(value: object) -> bool:
   """Whether `value` is a placeholder, or may have been read from one."""
+  usage = runs.current().usage
   if isinstance(value, list | tuple) and not _is_shape(value):
     return any(map(_is_made_up, value))
-  if hasattr(value, "_is_placeholder") and hasattr(value, "aval"):
-    ledger.current().got_placeholder = True
+  if _is_placeholder(value):
+    usage.met_placeholder = True
     return True
-  return ledger.current().saw_values and (
-      isinstance(value, numbers.Number) or hasattr(value, "__array__")
-      and hasattr(value, "shape") and not hasattr(value, "_trace"))
+  if not usage.has_read or _is_tracer(value):
+    return False
+  if hasattr(value, "__array__") and hasattr(value, "shape"):
+    return True
+  # After a refusal, a plain number may be the test's count of its errors.
+  return isinstance(value, numbers.Number) and not usage.refusals
 
 
-def _is_shape(value: Any) -> bool:
+def _is_shape(value: object) -> bool:
   return isinstance(value, tuple) and all(type(n) is int for n in value)
 
 
@@ -56,80 +70,92 @@ def _shape(value: Any) -> tuple[int, ...]:
   return np.shape(value)
 
 
-def _operands(real: Any, args: Any, kwargs: Any, first: int = 0) -> list[Any]:
+@functools.cache
+def _parameters(function: Function) -> list[str]:
+  return list(inspect.signature(function).parameters)
+
+
+def _operands(
+    real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
   """Returns the two things that a call compares, or its only one."""
-  names = [name for name in inspect.signature(real).parameters if name != "msg"]
-  given = dict(zip(inspect.signature(real).parameters, args)) | kwargs
-  return [given[name] for name in names[first:first + 2] if name in given]
+  given = dict(zip(_parameters(real), args)) | kwargs
+  compared = [name for name in _parameters(real) if name not in ("self", "msg")]
+  return [given[name] for name in compared[:2] if name in given]
 
 
 @contextlib.contextmanager
 def _sealed() -> Iterator[None]:
   """For a comparison whose reads go no further, and whose failure is real."""
-  usage = ledger.current()
-  saw_values = usage.saw_values
+  usage = runs.current().usage
+  had_read = usage.has_read
   try:
     yield
-  except AssertionError:
-    usage.failed_for_real = True
+  except AssertionError as error:
+    usage.sure_failures.append(error)
     raise
   finally:
-    usage.saw_values = saw_values
+    usage.has_read = had_read
 
 
-def _assert_arrays(real: Any, *args: Any, **kwargs: Any) -> Any:
+def _assert_arrays(real: Function, *args: Any, **kwargs: Any) -> Any:
   __tracebackhide__ = True
   pair = _operands(real, args, kwargs)
   if not any(map(_is_made_up, pair)):
     return real(*args, **kwargs)
   shapes, is_strict = set(map(_shape, pair)), kwargs.get("strict")
-  types = {str(value.dtype) for value in pair if hasattr(value, "dtype")}
+  dtypes = {str(value.dtype) for value in pair if hasattr(value, "dtype")}
   with _sealed():
     if len(shapes if is_strict else shapes - {()}) > 1:
       raise AssertionError(f"Shapes mismatch: {list(map(_shape, pair))}")
-    if is_strict and len(types) > 1:
-      raise AssertionError(f"Dtypes mismatch: {sorted(types)}")
+    if is_strict and len(dtypes) > 1:
+      raise AssertionError(f"Dtypes mismatch: {sorted(dtypes)}")
+  runs.current().usage.note_passed_over()
 
 
-def _assert(real: Any, *args: Any, **kwargs: Any) -> Any:
+def _assert(real: Function, *args: Any, **kwargs: Any) -> Any:
   __tracebackhide__ = True
-  if not ledger.current().got_placeholder and not any(
-      hasattr(arg, "_is_placeholder") for arg in args):
+  values = _operands(real, args, kwargs)
+  lengths = {len(value) for value in values if isinstance(value, list | tuple)}
+  if len(lengths) > 1 or not any(map(_is_made_up, values)):
     return real(*args, **kwargs)
-  values = _operands(real, args, kwargs, first=1)
-  if any(map(_is_made_up, values)):
-    lengths = {len(v) for v in values if isinstance(v, list | tuple)}
-    if len(lengths) < 2:
-      return None
-  elif any(_is_shape(v) or isinstance(v, np.dtype) for v in values):
-    with _sealed():
-      return real(*args, **kwargs)
-  return real(*args, **kwargs)
+  runs.current().usage.note_passed_over()
 
 
-def _are_close(real: Any, *args: Any, **kwargs: Any) -> Any:
+def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
   pair = _operands(real, args, kwargs)
-  is_jaxs = sys._getframe(2).f_globals["__name__"].startswith("jax.")
-  if is_jaxs or any(hasattr(value, "_trace") for value in pair) or not any(
-      map(_is_made_up, pair)) or len(set(map(_shape, pair)) - {()}) > 1:
+  caller = patching.module_of(next(patching.callers(skipping=__name__)))
+  if caller.startswith("jax.") or any(map(_is_tracer, pair)):
     return real(*args, **kwargs)
-  ledger.current().saw_values = True  # This answer is as good as a value.
+  if not any(map(_is_made_up, pair)) or len(set(map(_shape, pair)) - {()}) > 1:
+    return real(*args, **kwargs)
+  usage = runs.current().usage
+  usage.passed_over += 1
+  usage.note_read()  # This answer is as good as a value.
   return np.True_
 
 
-def _call_sealed(real: Any, *args: Any, **kwargs: Any) -> Any:
+def _call_sealed(real: Function, *args: Any, **kwargs: Any) -> Any:
   __tracebackhide__ = True
-  with _sealed() if ledger.current().got_placeholder else (
-      contextlib.nullcontext()):
+  with _sealed():
     return real(*args, **kwargs)
 
 
-def _patch(names: tuple[str, ...], wrapper: Callable[..., Any],
-           module: Any) -> None:
-  for path in names:
+def _patch(
+    paths: tuple[str, ...], wrapper: Function, module: types.ModuleType
+) -> None:
+  names.check_module(module.__name__)
+  for path in paths:
     *parents, name = path.split(".")
     owner = functools.reduce(getattr, parents, module)
     patches.add([patching.wrap(owner, name, wrapper)])
+
+
+def _patch_on_import(
+    module: str, paths: tuple[str, ...], wrapper: Function
+) -> None:
+  patches.undo.callback(
+      imports.when_imported(module, functools.partial(_patch, paths, wrapper)))
 
 
 def _make_patches() -> Iterator[patching.Patch]:
@@ -137,13 +163,10 @@ def _make_patches() -> Iterator[patching.Patch]:
     yield patching.wrap(np.testing, f"assert_{name}", _assert_arrays)
   for name in _UNITTEST:
     yield patching.wrap(unittest.TestCase, f"assert{name}", _assert)
-  later = [(module, names, _call_sealed)
-           for module, names in _BUILT_ON_NUMPY.items()]
-  later += [(module, ("allclose", "array_equal"), _are_close)
-            for module in ("numpy", "jax.numpy")]
-  for module, names, wrapper in later:
-    patches.undo.callback(imports.when_imported(
-        module, functools.partial(_patch, names, wrapper)))
+  for module, paths in _BUILT_ON_NUMPY.items():
+    _patch_on_import(module, paths, _call_sealed)
+  for module in ("numpy", "jax.numpy"):
+    _patch_on_import(module, ("allclose", "array_equal"), _are_close)
 
 
 patches = patching.Patches(_make_patches)

@@ -4,198 +4,213 @@ A computation with kernels is kept off JAX's fast path, so that every test that
 uses it is seen to, whatever is in JAX's caches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import contextlib
 import functools
 import re
-import sys
-import threading
+import types
 from typing import Any
+import weakref
 
 import jax
-from jax._src import lib
-from jax._src import pjit
-from jax._src import stages
-from jax._src.interpreters import mlir
+from jax.extend import core
 
-from jax_smem_util._src.compilers import finding
-from jax_smem_util._src.compilers import lowering
-from jax_smem_util._src.compilers import patching
-from jax_smem_util._src.compilers import posing
 from jax_smem_util._src.core import overflows
+from jax_smem_util._src.jax_bridge import arrays
+from jax_smem_util._src.jax_bridge import hooks
+from jax_smem_util._src.jax_bridge import imports
+from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import mosaic
+from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import posing
+from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import checking
-from jax_smem_util._src.simulation import imports
-from jax_smem_util._src.simulation import ledger
 from jax_smem_util._src.simulation import placeholders
+from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
 
-
-def _simulated() -> posing.Pose | None:
-  pose = posing.current()
-  return pose if pose and pose.purpose in ("run", "check") else None
-
-
-def _on_cpu() -> bool:
-  return not posing.real_device().is_gpu
+Shardings = list[jax.sharding.Sharding]
+_shardings: weakref.WeakKeyDictionary[
+    core.ClosedJaxpr, dict[object, Shardings]] = weakref.WeakKeyDictionary()
 
 
-class _Thread(threading.local):
-  is_checked = False  # Whether what is being lowered has been checked.
-
-
-_thread = _Thread()
-
-
-@contextlib.contextmanager
-def _checked(jaxpr: Any, pose: posing.Pose) -> Iterator[list[finding.Call]]:
+def _check(jaxpr: core.ClosedJaxpr, gpu: poses.Pose) -> list[base.Call]:
   __tracebackhide__ = True
-  calls = checking.calls_in(jaxpr, pose.device)
-  checked = calls and checking.check(calls, pose.device, _on_cpu())
-  for call in checked:
-    what = checking.what_needs_a_gpu(call)
-    if what and (pose.purpose == "check" or _on_cpu()):
-      _needs_a_gpu(what, pose)
-  before, _thread.is_checked = _thread.is_checked, True
+  launched = checking.check(checking.calls_in(jaxpr, gpu.device), gpu)
+  for call in launched:
+    if what := call.what_needs_a_gpu():
+      _skip_with_no_gpu(what, gpu)
+  return launched
+
+
+def _skip_with_no_gpu(what: str, gpu: poses.Pose) -> None:
+  __tracebackhide__ = True
+  if gpu.is_check_only or checking.on_cpu():
+    runs.cannot_run(gpu.device, f"{what} needs a real GPU")
+
+
+def _go_on(gpu: poses.Pose, step: Callable[[], Any]) -> Any:
+  """Lets JAX take its next step with a computation that has been checked."""
+  __tracebackhide__ = True
   try:
-    yield checked
+    with substitutes.already_checked():
+      return step()
   except jax.errors.JaxRuntimeError as error:
     handler = re.search(r"No FFI handler registered for (\S+)", str(error))
-    if handler and _on_cpu():
-      _needs_a_gpu(f"the FFI target {handler[1]}, which the CPU lacks,", pose)
+    if handler and checking.on_cpu():
+      _skip_with_no_gpu(
+          f"the FFI target {handler[1]}, which the CPU lacks,", gpu)
     raise
-  finally:
-    _thread.is_checked = before
 
 
-def _needs_a_gpu(what: str, pose: posing.Pose) -> None:
+def _dispatch(dispatch: hooks.Dispatch) -> hooks.Answer:
   __tracebackhide__ = True
-  ledger.cannot_run(pose.device, f"{what} needs a real GPU")
+  gpu, jaxpr = poses.simulated(), dispatch.jaxpr
+  if not gpu:
+    return dispatch.run()
+  calls = _check(jaxpr, gpu)
+  if not gpu.is_check_only:
+    watch = bool(checking.calls_in(jaxpr, gpu.device))
+    return _go_on(gpu, lambda: dispatch.run(watch=watch))
+  if placeholders.stand_in_for(jaxpr, dispatch.args, calls):
+    outputs = placeholders.make(jaxpr, _output_shardings(dispatch))
+    arrays.donate(dispatch.args, dispatch.donated, outputs)
+    return dispatch.answer(outputs)
+  # What is left is small, and compiling it takes most of a run's time.
+  optimize = not checking.on_cpu()
+  return _go_on(gpu, lambda: dispatch.run(optimize=optimize, watch=True))
 
 
-def _dispatch(real: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
-  __tracebackhide__ = True
-  if not (pose := _simulated()):
-    return real(*args, jaxpr=jaxpr, **params)
-  with _checked(jaxpr, pose) as calls:
-    if pose.purpose == "check" and (outputs := placeholders.instead_of(
-        jaxpr, args, calls, params["out_shardings"], params["ctx_mesh"])
-    ) is not None:
-      placeholders.donate(args, params["donated_invars"], outputs)
-      return outputs, None, None, []
-    if pose.purpose == "check" and _on_cpu():
-      # What is left is small, and compiling it takes most of a run's time.
-      params["compiler_options_kvs"] += (("xla_backend_optimization_level", 0),)
-    outputs, executable, *rest = real(*args, jaxpr=jaxpr, **params)
-  if pose.purpose == "check" or checking.calls_in(jaxpr, pose.device):
-    executable = None
-  return outputs, executable, *rest
+def _output_shardings(dispatch: hooks.Dispatch) -> Shardings:
+  given = dispatch.shardings_given()
+  if jax.device_count() > 1 and dispatch.may_leave_the_default_device():
+    known = _shardings.setdefault(dispatch.jaxpr, {})
+    if tuple(given) not in known:
+      # What only a GPU can compile has to do without.
+      with (contextlib.suppress(NotImplementedError, jax.errors.JaxRuntimeError),
+            substitutes.only_for_shardings()):
+        known[tuple(given)] = dispatch.output_shardings()
+    if tuple(given) in known:
+      return known[tuple(given)]
+  plain = placeholders.plain_shardings(dispatch.jaxpr, given)
+  return [asked or guess for asked, guess in zip(dispatch.shardings_asked, plain)]
 
 
-def _lower(real: Any, traced: Any, **options: Any) -> Any:
+def _lower(
+    real: Callable[..., jax.stages.Lowered], traced: jax.stages.Traced,
+    **options: Any,
+) -> jax.stages.Lowered:
   """Ahead-of-time lowering, and so `jax.export` too."""
   __tracebackhide__ = True
-  if not (pose := _simulated()):
+  gpu = poses.simulated()
+  if not gpu or substitutes.is_only_for_shardings():
     return real(traced, **options)
   platforms = options.get("lowering_platforms")
-  target = jax.sharding.get_abstract_mesh().abstract_device
-  if platforms and not {"cpu", pose.device.platform} & set(platforms) or (
-      target and target.device_kind != posing.kind(pose)):
-    with posing.pose(None, "run"):  # It is meant for quite another device.
+  if _is_for_another_device(platforms, gpu):
+    with posing.as_itself():
       return real(traced, **options)
-  jaxpr = finding.jaxpr_of(traced)
-  with _checked(jaxpr, pose) as calls:
-    lowered = real(traced, **options)
-  if calls and pose.purpose == "check":
-    placeholders.note_untraceable()  # What it compiles to has no kernels.
-  if platforms or not (calls or pose.purpose == "check"):
+  jaxpr = jaxprs.of_traced(traced)
+  calls = _check(jaxpr, gpu)
+  lowered = _go_on(gpu, lambda: real(traced, **options))
+  if platforms or not (calls or gpu.is_check_only):
     return lowered
+  if calls and gpu.is_check_only:  # What it compiles to has no kernels.
+    runs.current().usage.met_placeholder = True
 
   @functools.cache
-  def for_gpu() -> Any:
-    with posing.pose(pose.device, "lower"):
-      return real(traced, **options | {
-          "lowering_platforms": (pose.device.platform,)})
+  def for_the_gpu() -> jax.stages.Lowered:
+    with contextlib.ExitStack() as stack:
+      stack.enter_context(posing.pose(gpu.device, poses.Purpose.LOWER))
+      for call in calls:
+        stack.enter_context(call.lowering_context(gpu.device))
+      return real(
+          traced, **options | {"lowering_platforms": (gpu.device.platform,)})
 
-  def compile_here(*args: Any, **kwargs: Any) -> Any:
-    return _watched(stages.Lowered.compile(*args, **kwargs), jaxpr, pose)
+  class Lowered(jax.stages.Lowered):
+    """Shows the GPU's code, and compiles what this machine can run."""
 
-  # It shows the GPU's code, and compiles what this machine can run.
-  methods = {"compile": compile_here} | {
-      name: lambda _, *args, name=name, **kwargs: getattr(
-          for_gpu(), name)(*args, **kwargs)
-      for name in ("as_text", "compiler_ir") if calls}
-  lowered.__class__ = type(
-      "Lowered", (stages.Lowered,), {"__slots__": (), **methods})
+    __slots__ = ()
+
+    def as_text(self, *args: Any, **kwargs: Any) -> str:
+      return (for_the_gpu() if calls else super()).as_text(*args, **kwargs)
+
+    def compiler_ir(self, *args: Any, **kwargs: Any) -> Any:
+      return (for_the_gpu() if calls else super()).compiler_ir(*args, **kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
+      compiled = super().compile(*args, **kwargs)
+      hooks.divert_calls(
+          compiled, functools.partial(_call_compiled, compiled, jaxpr, gpu))
+      return compiled
+
+  lowered.__class__ = Lowered
   return lowered
 
 
-def _watched(compiled: Any, jaxpr: Any, pose: posing.Pose) -> Any:
-  """Has each call of a compiled function count, as one of a jitted one does."""
-  def call(*args: Any, **kwargs: Any) -> Any:
-    with _checked(jaxpr, pose) as calls:
-      if pose.purpose == "check" and (outputs := placeholders.instead_of(
-          jaxpr, jax.tree.leaves((args, kwargs)), calls,
-          jax.tree.leaves(compiled.output_shardings))) is not None:
-        return compiled.out_tree.unflatten(outputs)
-      return stages.Compiled.call(compiled._params, *args, **kwargs)[0]
-
-  compiled._call = call
-  return compiled
+def _is_for_another_device(
+    platforms: tuple[str, ...] | None, gpu: poses.Pose
+) -> bool:
+  if platforms and not {"cpu", gpu.device.platform} & set(platforms):
+    return True
+  target = jax.sharding.get_abstract_mesh().abstract_device
+  return target is not None and target.device_kind != gpu.kind
 
 
-def _lower_equation(
-    real: Any, ctx: Any, name: str, rules: Any, default: Any, /, *args: Any,
-    **params: Any,
+def _call_compiled(
+    compiled: jax.stages.Compiled, jaxpr: core.ClosedJaxpr, gpu: poses.Pose,
+    run: Callable[..., Any], /, *args: Any, **kwargs: Any,
 ) -> Any:
+  """Has each call of a compiled function count, as one of a jitted one does."""
   __tracebackhide__ = True
-  # A rule may call this again, to choose among its own variants.
-  if (pose := _simulated()) and (
-      sys._getframe(2).f_code is mlir._uncached_lowering.__code__):
-    rule = substitutes.rule_for(
-        ctx, rules, default, params, pose, _thread.is_checked)
-    rules, default = ({}, rule) if rule else (rules, default)
-  return real(ctx, name, rules, default, *args, **params)
+  calls = _check(jaxpr, gpu)
+  leaves = jax.tree.leaves((args, kwargs))
+  if gpu.is_check_only and placeholders.stand_in_for(jaxpr, leaves, calls):
+    shardings = jax.tree.leaves(compiled.output_shardings)
+    return compiled.out_tree.unflatten(placeholders.make(jaxpr, shardings))
+  return _go_on(gpu, lambda: run(*args, **kwargs))
 
 
-def _build_mosaic_kernel(real: Any, body: Any, *args: Any, **kw: Any) -> Any:
+def _build_mosaic_kernel(
+    real: Callable[..., Any], body: Any, *args: Any, **kwargs: Any
+) -> Any:
   """Lists a kernel of Mosaic GPU's lower-level API that overflows as built."""
   try:
-    return real(body, *args, **kw)
+    return real(body, *args, **kwargs)
   except ValueError as error:
-    pose, found = _simulated(), overflows.parse_smem_error(error)
-    if pose and found and found.requested and found.available:
+    gpu, overflow = poses.simulated(), overflows.parse_smem_error(error)
+    if gpu and overflow and overflow.requested and overflow.available:
       code = getattr(body, "__code__", None)
-      checking.note(
-          lowering.Figure(getattr(body, "__name__", "kernel"), found.requested,
-                          found.available, ""),
+      finding = results.Finding(
+          gpu.device.kind, getattr(body, "__name__", "kernel"),
           f"{code.co_filename}:{code.co_firstlineno}" if code else "",
-          pose.device)
+          overflow.requested, gpu.device.known_limit(), overflow.available,
+          results.SHARED_MEMORY, str(error))
+      runs.current().usage.note_finding(finding)
+      runs.current().usage.refusals[error] = finding
     raise
 
 
-def _only_on_a_gpu(what: str, real: Any, *args: Any, **kwargs: Any) -> Any:
-  if (pose := _simulated()) and (pose.purpose == "check" or _on_cpu()):
-    _needs_a_gpu(what, pose)
+def _start_profiler(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+  if gpu := poses.simulated():
+    _skip_with_no_gpu("Mosaic GPU's profiler", gpu)
   return real(*args, **kwargs)
 
 
-def _patch_mosaic(module: Any) -> None:
-  patches.add(
-      [patching.wrap(module, "_kernel_to_module", _build_mosaic_kernel)])
-  if extension := getattr(
-      getattr(lib, "mosaic_gpu", None), "_mosaic_gpu_ext", None):
-    patches.add([patching.wrap(extension, "_cupti_init", functools.partial(
-        _only_on_a_gpu, "Mosaic GPU's profiler"))])
+def _patch_mosaic(module: types.ModuleType) -> None:
+  patches.add(mosaic.patches(module, _build_mosaic_kernel, _start_profiler))
 
 
 def _make_patches() -> Iterator[patching.Patch]:
-  yield patching.wrap(pjit, "_pjit_call_impl_python", _dispatch)
-  yield patching.wrap(stages.Traced, "lower", _lower)
-  yield patching.wrap(mlir, "lower_per_platform", _lower_equation)
-  if ledger.run.check_only:
-    yield from placeholders.patches(patches.undo)
-  patches.undo.callback(
-      imports.when_imported("jax.experimental.mosaic.gpu.core", _patch_mosaic))
+  yield hooks.on_dispatch(_dispatch)
+  yield hooks.on_equation(substitutes.rule_for)
+  yield patching.wrap(jax.stages.Traced, "lower", _lower)
+  if runs.current().check_only:
+    yield from arrays.patches(placeholders.note_read, patches.undo)
+  patches.undo.callback(imports.when_imported(names.MOSAIC_CORE, _patch_mosaic))
 
 
 patches = patching.Patches(_make_patches)
+hooks.hide_from_tracebacks(__file__, checking.__file__, substitutes.__file__)

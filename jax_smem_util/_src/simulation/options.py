@@ -1,63 +1,75 @@
-"""Applies the options of a run: from variables, or from a runner's flags."""
+"""Starts a run: from variables, or from a runner's flags."""
 
+import argparse
 from collections.abc import Iterator
 import contextlib
 import os
 import sys
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import record
 from jax_smem_util._src.simulation import activation
-from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import unittest_runner
+from jax_smem_util._src.toolchain import plugins
+
+
+def positive_count(word: str) -> int:
+  """A type for argparse."""
+  if not word.isdecimal() or int(word) < 1:
+    raise argparse.ArgumentTypeError(f"{word!r} is not a count, such as 2")
+  return int(word)
 
 
 def apply_variables() -> None:
   """Called on import. Unless our variables are set, nothing is started."""
   devices.simulators.append(activation.simulating)
+  outcomes.listeners.append(runs.note_outcome)
   try:
     record.start()
   except OSError:
     if sys.argv[:1] != ["-m"]:  # The command line has its own way to say so.
       raise
   if os.environ.get(devices.DEVICE_VARIABLE):
-    activation.start()
-    unittest_runner.finish_at_exit()
+    activation.start(runs.current())
+    unittest_runner.finish_at_exit(runs.current())
+
+
+def _check(run: runs.Run, prefix: str) -> None:
+  needing_a_gpu = {
+      "check-only": run.check_only, "kernels": run.kernel_file,
+      "strict": run.strict, "device-count": run.device_count}
+  flags = [flag for flag, value in needing_a_gpu.items() if value]
+  gpu = run.gpu
+  if flags and not gpu:
+    raise ValueError(f"{prefix}{flags[0]} needs a GPU to simulate. Name one, as"
+                     f" in {prefix}device=L4.")
+  if gpu and (flags or run.device_name is not None):
+    if cause := plugins.why_missing(gpu):
+      raise ValueError(f"{prefix}device={run.device_name or gpu.kind} cannot"
+                       f" check kernels. {cause}")
 
 
 @contextlib.contextmanager
-def applied(
-    prefix: str, device: str | None, report: str | None, check_only: bool,
-    kernels: str | None,
-) -> Iterator[None]:
+def applied(run: runs.Run, prefix: str, report: str | None) -> Iterator[None]:
   """Starts a run. `prefix` is how its flags start, for messages."""
-  gpu = devices.process_device() if device is None else (
-      devices.get_device(device))
-  if (check_only or kernels) and not (gpu and gpu.is_gpu):
-    flag = "check-only" if check_only else "kernels"
-    raise ValueError(f"{prefix}{flag} needs a GPU to simulate. Name one, as in"
-                     f" {prefix}device=L4.")
-  if gpu and (device is not None or check_only or kernels) and (
-      cause := activation.why_unchecked(gpu)):
-    raise ValueError(
-        f"{prefix}device={device or gpu.kind} cannot check kernels. {cause}")
-  file = kernel_list.path(kernels) if gpu else None
-  if file:
-    kernel_list.update(file, "", {})  # A bad path is an error now, not later.
+  _check(run, prefix)
+  if file := kernel_list.path(run.kernel_file):
+    run.kernel_file = str(file)  # A test may change directory.
 
   from unittest import mock  # Late: it is slow to import.
 
   with contextlib.ExitStack() as stack:
-    stack.callback(activation.start)  # Last, with the variables restored.
-    # The variables reach xdist's workers, and processes that tests start.
-    for name, value in ((devices.DEVICE_VARIABLE, device),
+    # Last, with the variables restored.
+    stack.callback(activation.start, runs.current())
+    # The variables reach the core, and processes that tests start.
+    for name, value in ((devices.DEVICE_VARIABLE, run.device_name),
                         (record.REPORT_VARIABLE, report)):
       if value:
         stack.enter_context(mock.patch.dict(os.environ, {name: value}))
-    ledger.run.is_summed_up = True
-    run = ledger.Run(check_only, str(file) if file else None)
-    stack.enter_context(mock.patch.object(ledger, "run", run))
+    stack.enter_context(runs.entered(run))
     record.start()
-    activation.start()
+    activation.start(run)
     yield

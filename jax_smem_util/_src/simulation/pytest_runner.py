@@ -1,82 +1,181 @@
 """Follows pytest's tests, and adds to its closing summary."""
 
 from collections.abc import Generator
+import contextlib
+import inspect
+import os
+import traceback
 from typing import Any
 
 import pytest
 
-from jax_smem_util._src.core import devices
+from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
-from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.records import results
+from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import summary
+from jax_smem_util._src.simulation import usages
 
 Hook = Generator[None, Any, Any]
-# Where other plugins keep their number of shards.
-_SHARD_OPTIONS = ("num_shards", "splits", "test-group-count")
+# Where other plugins keep their shard, and their number of shards.
+_SHARD_OPTIONS = {
+    "shard_id": "num_shards", "group": "splits", "test-group": "test-group-count"}
 
 
 class Plugin:
   """Registered only for a run that simulates a GPU or keeps a record."""
 
-  def __init__(self) -> None:
-    self._device = devices.process_device()
-    self._file = record.path()
+  def __init__(self, run: runs.Run):
+    self._run = run
+    self._record = record.path()
     self._start = len(self._read_record())
-    self._fixtures: dict[str, ledger.Usage] = {}
+    self._fixtures: dict[pytest.FixtureDef[Any], usages.Usage] = {}
+    self._writer: kernel_list.Writer | None = None
+    self._ended: set[str] = set()
+    self._total = 0
     self._lines: list[str] = []
 
   def _read_record(self) -> bytes:
-    is_file = self._file and self._file.is_file()
-    return self._file.read_bytes() if self._file and is_file else b""
+    if self._record and self._record.is_file():
+      return self._record.read_bytes()
+    return b""
+
+  def pytest_sessionstart(self, session: pytest.Session) -> None:
+    config, gpu = session.config, self._run.gpu
+    file = kernel_list.path(self._run.kernel_file)
+    if gpu and file and _sums_up(config):
+      program = " ".join(kernel_list.portable(arg) for arg in config.args)
+      self._writer = kernel_list.Writer(
+          file, gpu.kind, program, _shard(config), ids_have_paths=True)
+      try:
+        self._writer.begin()
+      except (ValueError, OSError) as error:
+        raise pytest.UsageError(str(error)) from None
+
+  def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+    if not report.passed:  # None of its tests will be heard of.
+      failure = "an error in collection" if report.failed else ""
+      self._run.add_result(report.nodeid, results.Result(
+          failure=failure, failure_in_full=failure))
 
   @pytest.hookimpl(wrapper=True)
   def pytest_runtest_protocol(self) -> Hook:
-    with ledger.tracking():
+    with self._run.tracking(usages.Usage()):
       return (yield)
 
   @pytest.hookimpl(wrapper=True)
-  def pytest_fixture_setup(self, fixturedef: Any) -> Hook:
+  def pytest_fixture_setup(
+      self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+  ) -> Hook:
     if fixturedef.scope == "function":
+      self._give(self._run.usage, request, fixturedef.argnames)
       return (yield)
     # It runs for whichever test comes first, but counts for all that use it.
-    with ledger.tracking() as self._fixtures[fixturedef.argname]:
-      return (yield)
+    usage = self._fixtures[fixturedef] = usages.Usage()
+    self._give(usage, request, fixturedef.argnames)
+    # Finalizers run last to first, so its teardown falls between these two.
+    teardown = contextlib.ExitStack()
+    request.addfinalizer(teardown.close)
+    try:
+      with self._run.tracking(usage):
+        return (yield)
+    finally:
+      request.addfinalizer(
+          lambda: teardown.enter_context(self._run.tracking(usage)))
+
+  def _give(
+      self, usage: usages.Usage, request: pytest.FixtureRequest | None,
+      names: tuple[str, ...] | None = None,
+  ) -> None:
+    """Has `usage` take on that of the shared fixtures which it asked for."""
+    for name, fixturedef in getattr(request, "_fixture_defs", {}).items():
+      given = self._fixtures.get(fixturedef)
+      if given and (names is None or name in names):
+        usage.inherit(given)
+        usage.result.add(given.result)
+
+  def _at_fault(self, error: BaseException | None) -> usages.Usage:
+    """A shared fixture answers for its own errors, whichever test is running."""
+    frames = traceback.walk_tb(error.__traceback__) if error else ()
+    codes = {frame.f_code for frame, _ in frames}
+    for fixturedef, usage in self._fixtures.items():
+      if getattr(inspect.unwrap(fixturedef.func), "__code__", None) in codes:
+        return usage
+    return self._run.usage
 
   @pytest.hookimpl(wrapper=True, trylast=True)
-  def pytest_runtest_makereport(self, item: Any, call: Any) -> Hook:
-    result, usage = (yield), ledger.current()
+  def pytest_runtest_makereport(
+      self, item: pytest.Item, call: pytest.CallInfo[None]
+  ) -> Hook:
+    outcome, usage = (yield), self._run.usage
     error = call.excinfo.value if call.excinfo else None
-    if call.when == "setup":
-      for name in self._fixtures.keys() & getattr(item, "fixturenames", ()):
-        usage.inherit(self._fixtures[name])
-        usage.kernels |= self._fixtures[name].kernels
-    if call.when == "teardown":
-      result.smem_usage = usage.as_json()
-      result.smem_outside = ledger.run.outside.as_json()
-    elif result.skipped:
+    if call.when != "teardown":
+      self._give(usage, getattr(item, "_request", None))
+    if outcome.skipped:
+      usage.note_skip(error)
       record.note_skip(error)
-    elif result.failed or call.when == "call":
-      # That is unittest's expectedFailure, whose comparison was passed over.
-      was_muted = str(error).startswith("Unexpected success")
-      if reason := usage.excuse(None if was_muted else error):
-        result.outcome = "skipped"
-        result.longrepr = (str(item.path), (item.location[1] or 0) + 1, reason)
-    return result
+    elif outcome.failed or call.when == "call":
+      judge = self._at_fault(error)
+      self._judge(item, outcome, error, judge)
+      usage.result.add(judge.result)
+    if call.when == "teardown":
+      outcome.smem_result = usage.result.as_json()
+      outcome.smem_outside = self._run.outside.result.as_json()
+    return outcome
+
+  def _judge(
+      self, item: pytest.Item, outcome: pytest.TestReport,
+      error: BaseException | None, usage: usages.Usage,
+  ) -> None:
+    reason = usage.excuse(error)
+    if reason and outcome.when == "teardown":  # The test has had its word.
+      outcome.outcome, outcome.longrepr = "passed", None
+    elif reason:
+      line = (item.location[1] or 0) + 1
+      outcome.outcome, outcome.longrepr = "skipped", (str(item.path), line, reason)
+    elif outcome.failed:
+      notes = usage.note_failure(error)
+      if self._run.outside.has_read and not usage.result.ended_at_refusal:
+        notes.append("Placeholders were read on import. They are all zeros.")
+      if notes:
+        outcome.sections.append(("jax_smem_util", "\n".join(notes)))
 
   def pytest_runtest_logreport(self, report: Any) -> None:
-    if hasattr(report, "smem_usage"):
-      ledger.run.tests[report.nodeid] = report.smem_usage
-      ledger.run.outside.add_kernels(report.smem_outside["kernels"])
+    if hasattr(report, "smem_result"):
+      self._ended.add(report.nodeid)
+      self._run.add_result(
+          report.nodeid, results.Result.from_json(report.smem_result))
+      self._run.outside.result.add(results.Result.from_json(report.smem_outside))
+      self._show_progress()
+    elif report.when not in ("setup", "call", "teardown"):  # xdist's word.
+      crash = "its process crashed"
+      self._run.add_result(report.nodeid, results.Result(
+          unchecked=[crash], no_verdict=crash))
+
+  @pytest.hookimpl(wrapper=True)
+  def pytest_runtestloop(self, session: pytest.Session) -> Hook:
+    self._total = session.testscollected
+    return (yield)
+
+  def _show_progress(self) -> None:
+    if self._run.results_file and "PYTEST_XDIST_WORKER" not in os.environ:
+      done = f"{len(self._ended)}/{self._total or '?'}"
+      self._run.results_file.with_suffix(".progress").write_text(done)
 
   def pytest_sessionfinish(self, session: pytest.Session) -> None:
-    options = vars(session.config.option)
-    if hasattr(session.config, "workerinput") or options["collectonly"] or not (
-        self._device and self._device.is_gpu):
+    gpu = self._run.gpu
+    if not gpu or not _sums_up(session.config):
       return
-    is_shard = any((options.get(name) or 0) > 1 for name in _SHARD_OPTIONS)
-    self._lines, failed = summary.finish(ledger.run, self._device, is_shard)
-    if failed and not session.exitstatus:
+    was_cut_short = session.exitstatus in (
+        pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR,
+        pytest.ExitCode.USAGE_ERROR)
+    is_complete = not was_cut_short and len(self._ended) >= session.testscollected
+    ending = summary.finish(
+        self._run, gpu, self._writer, is_shard=bool(_shard(session.config)),
+        is_complete=is_complete)
+    self._lines = ending.lines
+    if ending.fails_the_run and not session.exitstatus:
       session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
   def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -84,9 +183,21 @@ class Plugin:
     if added or not self._lines:
       lost = report.Report()
       if added:
-        lost.read(str(self._file), added)
+        lost.read(str(self._record), added)
       lines = [lost.text(), *lost.problems]
     terminalreporter.section("shared memory")
     for line in lines + self._lines:
       is_warning = line.startswith("WARNING")
       terminalreporter.write_line(line, red=is_warning, bold=is_warning)
+
+
+def _sums_up(config: pytest.Config) -> bool:
+  return not hasattr(config, "workerinput") and not config.option.collectonly
+
+
+def _shard(config: pytest.Config) -> str:
+  options = vars(config.option)
+  for index, total in _SHARD_OPTIONS.items():
+    if (options.get(total) or 0) > 1:
+      return f"{options.get(index)}/{options[total]}"
+  return runs.bazels_shard()

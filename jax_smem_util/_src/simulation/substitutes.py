@@ -1,124 +1,174 @@
 """Lowering rules for what the simulated GPU runs and this machine cannot."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+import contextlib
 import dataclasses
+import enum
 import functools
 import re
+import threading
 import traceback
 from typing import Any
 
 import jax
-from jax._src.interpreters import mlir
+from jax.interpreters import mlir
 import jax.numpy as jnp
 
-from jax_smem_util._src.compilers import errors
-from jax_smem_util._src.compilers import finding
-from jax_smem_util._src.compilers import lowering
-from jax_smem_util._src.compilers import mosaic
-from jax_smem_util._src.compilers import posing
-from jax_smem_util._src.compilers import xla
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import hooks
+from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import posing
+from jax_smem_util._src.kernels import custom_calls
+from jax_smem_util._src.kernels import finding
+from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
-from jax_smem_util._src.simulation import ledger
-from jax_smem_util._src.simulation import placeholders
-
-Rule = Callable[..., Any]
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.toolchain import plugins
 
 
-def rule_for(
-    ctx: Any, rules: dict[str, Rule], default: Rule | None,
-    params: dict[str, Any], pose: posing.Pose, is_checked: bool,
-) -> Rule | None:
+class _Stage(enum.Enum):
+  """What is known of the computation that is being lowered."""
+
+  UNSEEN = enum.auto()  # It came by a way that `interception` does not know.
+  CHECKED = enum.auto()
+  ONLY_FOR_SHARDINGS = enum.auto()  # It is checked, and will not be run.
+
+
+class _Thread(threading.local):
+  stage = _Stage.UNSEEN
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def _at(stage: _Stage) -> Iterator[None]:
+  before, _thread.stage = _thread.stage, stage
+  try:
+    yield
+  finally:
+    _thread.stage = before
+
+
+def already_checked() -> contextlib.AbstractContextManager[None]:
+  return _at(_Stage.CHECKED)
+
+
+def only_for_shardings() -> contextlib.AbstractContextManager[None]:
+  return _at(_Stage.ONLY_FOR_SHARDINGS)
+
+
+def is_only_for_shardings() -> bool:
+  return _thread.stage is _Stage.ONLY_FOR_SHARDINGS
+
+
+def rule_for(equation: hooks.Equation) -> lowering.Rule | None:
   """Returns the rule for an equation, or None if JAX's own will do."""
   __tracebackhide__ = True
-  platforms = tuple(ctx.platforms or ctx.module_context.platforms)
-  device, primitive, name = pose.device, ctx.primitive, ctx.primitive.name
-  if name in finding.KERNELS:
-    real = posing.real_device()
-    call = finding.Call(primitive, ctx.avals_in, params,
-                        jax.sharding.get_abstract_mesh(), ())
-    if platforms != (real.platform,) or checking.is_for_tpu(call):
-      return None
-    if not is_checked:  # It came by a way that `interception` does not know.
-      checking.check([call], device, not real.is_gpu)
-    return _kernel_rule(call, rules.get(real.platform, default), pose, real)
-  if name == "call_exported":
-    return _exported_rule(default, params["exported"], platforms, pose)
-  if platforms != ("cpu",):
+  gpu = poses.simulated()
+  if not gpu:
     return None
-  if name == "dot_general" and isinstance(
+  primitive, params = equation.ctx.primitive, equation.params
+  kind = finding.kind_of(primitive, params)
+  if kind is exported.ExportedCall:
+    return _exported_rule(equation, gpu)
+  if kind and kind.is_kernel:
+    mesh = jax.sharding.get_abstract_mesh()
+    call = kind(primitive, equation.ctx.avals_in, params, mesh)
+    return _kernel_rule(call, equation, gpu)
+  if equation.platforms != ("cpu",):
+    return None
+  if primitive is jax.lax.dot_general_p and isinstance(
       params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
     return mlir.lower_fun(_dot, multiple_results=False)
-  if not (rules or default) and (
-      primitive in mlir._platform_specific_lowerings[device.platform]):
-    hint = " (cuDNN)" if "attention" in name or "cudnn" in name else ""
-    ledger.cannot_run(device, f"{name}{hint} needs a real GPU")
-  return None
+  if equation.jaxs_rule("cpu") or not lowering.has_rule(
+      primitive, gpu.device.platform):
+    return None
+  if is_only_for_shardings():
+    return lowering.zeros
+  name = primitive.name
+  hint = " (cuDNN)" if "attention" in name or "cudnn" in name else ""
+  runs.cannot_run(gpu.device, f"{name}{hint} needs a real GPU")
 
 
 def _kernel_rule(
-    call: finding.Call, jaxs: Any, pose: posing.Pose, real: devices.Device
-) -> Rule | None:
+    call: base.Call, equation: hooks.Equation, gpu: poses.Pose
+) -> lowering.Rule | None:
   __tracebackhide__ = True
-  if call.params.get("interpret"):
+  real = posing.real_device()
+  if equation.platforms != (real.platform,) or call.is_for_tpu:
     return None
-  if pose.purpose == "check":
+  if _thread.stage is _Stage.UNSEEN:
+    checking.check([call], gpu)
+  if call.asks_to_be_interpreted:
+    return None
+  if gpu.is_check_only:
     return _zeros
-  if real.is_gpu and _can_run(call, real, pose.device):
+  jaxs = equation.jaxs_rule(real.platform)
+  if jaxs and real.is_gpu and _can_run(call, real, gpu.device):
     return functools.partial(_as_itself, jaxs)
-  return functools.partial(_interpreted, call, jaxs, pose.device)
+  return functools.partial(_interpreted, call, jaxs, gpu.device)
 
 
 def _exported_rule(
-    jaxs: Any, exported: Any, platforms: tuple[str, ...], pose: posing.Pose
-) -> Rule | None:
+    equation: hooks.Equation, gpu: poses.Pose
+) -> lowering.Rule | None:
   """For a function that was exported for the simulated GPU alone."""
-  if exported.platforms != (pose.device.platform,) or (
-      platforms in (exported.platforms, ("tpu",)) or platforms[1:]):
+  function, platforms = equation.params["exported"], equation.platforms
+  jaxs = equation.default
+  if function.platforms != (gpu.device.platform,) or jaxs is None:
     return None
-  calls = re.findall(r"custom_call @(\S+?)\(", exported.mlir_module())
-  if not any(map(finding.KERNEL_TARGETS.search, calls)):
-    for_here = dataclasses.replace(exported, platforms=platforms)
+  if len(platforms) > 1 or platforms in (function.platforms, ("tpu",)):
+    return None
+  targets = re.findall(r"custom_call @(\S+?)\(", function.mlir_module())
+  if not any(map(custom_calls.KERNEL_TARGETS.search, targets)):
+    for_here = dataclasses.replace(function, platforms=platforms)
     return lambda *args, exported: jaxs(*args, exported=for_here)
-  if pose.purpose != "check":
-    ledger.cannot_run(pose.device, f"the kernels of {exported.fun_name} fit,"
-                      " but once exported they need a real GPU")
+  if not gpu.is_check_only:
+    runs.cannot_run(gpu.device, f"the kernels of {function.fun_name} fit, but"
+                    " once exported they need a real GPU")
   return _zeros
 
 
 def _can_run(
-    call: finding.Call, real: devices.Device, simulated: devices.Device
+    call: base.Call, real: devices.Device, simulated: devices.Device
 ) -> bool:
   """What fits a small GPU can overflow a large one, which buffers more."""
-  if real.arch == simulated.arch or not xla.is_installed(real):
+  if real.arch == simulated.arch or plugins.why_missing(real):
     return True
   try:
-    return all(f.bytes <= f.limit for f in checking.figures(call, real))
-  except errors.NoVerdictError:
+    kernels = checking.compiled(call, real)
+  except refusals.NoVerdictError:
     raise
-  except errors.KernelError:
+  except refusals.KernelError:
     return False
+  return not any(each.verdict(real, capped=True).refusal for each in kernels)
 
 
-def _as_itself(rule: Rule, *args: Any, **params: Any) -> Any:
-  with posing.pose(None, "run"):
+def _as_itself(rule: lowering.Rule, /, *args: Any, **params: Any) -> Any:
+  with posing.as_itself():
     return rule(*args, **params)
 
 
 def _interpreted(
-    call: finding.Call, rule: Rule, device: devices.Device, /, *args: Any,
-    **params: Any,
+    call: base.Call, rule: lowering.Rule | None, device: devices.Device, /,
+    *args: Any, **params: Any,
 ) -> Any:
   __tracebackhide__ = True
-  lacks = _what_the_interpreter_lacks(call)
-  if not lacks:
+  has_compiled = not plugins.why_missing(device)
+  lacks = call.what_the_interpreter_lacks()
+  if rule and not lacks:
     try:
       return rule(*args, **params | {"interpret": True})
     except Exception as error:
-      if not (lacks := _missing_feature(error, xla.is_installed(device))):
+      lacks = _missing_feature(error, has_compiled)
+      if not lacks:
         raise
-  state = f"fits {device.kind}" if xla.is_installed(device) else "is unchecked"
-  ledger.cannot_run(device, (
+  state = f"fits {device.kind}" if has_compiled else "is unchecked"
+  runs.cannot_run(device, (
       f"the kernel {call.name} {state}, but cannot be interpreted here"
       f" ({lacks})"))
 
@@ -137,28 +187,15 @@ def _missing_feature(error: Exception, has_compiled: bool) -> str | None:
   return None
 
 
-def _what_the_interpreter_lacks(call: finding.Call) -> str | None:
-  """Names a feature on which the interpreter would fail obscurely, or err."""
-  if not call.is_pallas:
-    return "only Pallas has an interpreter"
-  params = call.params
-  if (params.get("mesh") or params.get("meshes")) and (
-      params["input_output_aliases"] and jax.__version_info__ < (0, 11, 2)):
-    return "before JAX 0.11.2, its writes would be lost"
-  if mosaic.is_used_by(call):
-    for kind in (type(var.aval) for eqn in finding.equations(params)
-                 for var in eqn.invars):
-      if "mosaic_gpu" in kind.__module__:
-        return f"it lacks Mosaic GPU's {kind.__name__}"
-  return None
-
-
-def _zeros(ctx: Any, *operands: Any, **params: Any) -> Any:
-  placeholders.note_untraceable()
+def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
+  if _thread.stage is _Stage.UNSEEN:  # No placeholder will mark its results.
+    runs.current().usage.note_read()
   return lowering.zeros(ctx)
 
 
-def _dot(lhs: Any, rhs: Any, *, precision: Any, **params: Any) -> Any:
+def _dot(
+    lhs: jax.Array, rhs: jax.Array, *, precision: object, **params: Any
+) -> jax.Array:
   """XLA's CPU back end refuses most of the GPU's dot algorithms."""
   out_type = params["preferred_element_type"] or jnp.result_type(lhs, rhs)
   wide = jnp.float64 if jnp.float64 in (lhs.dtype, rhs.dtype) else jnp.float32

@@ -1,76 +1,156 @@
-"""Ends a simulated run: says what it did, and writes its kernel list."""
+"""Ends a simulated run: says what it did, and writes its files."""
 
-import collections
-import os
-from typing import Any
+import dataclasses
+import importlib.metadata
+import sys
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
-from jax_smem_util._src.simulation import activation
-from jax_smem_util._src.simulation import ledger
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import plugins
 
 _SHOWN = 5
-_count = ledger.count
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+  lines: list[str]
+  fails_the_run: bool
 
 
 def finish(
-    run: ledger.Run, device: devices.Device, is_shard: bool = False
-) -> tuple[list[str], bool]:
-  """Returns the summary's lines, and whether the run must count as failed."""
-  usages = {ledger.OUTSIDE: run.outside.as_json()} | run.tests
-  if file := kernel_list.path(run.kernel_file):
-    kernel_list.update(file, device.kind, {
-        test: [kernel_list.Kernel(*row[:-1]) for row in usage["kernels"]]
-        for test, usage in usages.items()})
-
-  users = collections.defaultdict(list)
-  for test, usage in sorted(usages.items()):
-    for *kernel, limit in usage["kernels"]:
-      users[kernel_list.Kernel(*kernel)._replace(limit=limit)].append(test)
-  ranked = sorted(users, key=lambda k: (-k.bytes / max(k.limit, 1), k))
-  over = [kernel for kernel in ranked if kernel.bytes > kernel.limit]
-  with_kernel = sum(bool(usage["kernels"]) for usage in run.tests.values())
-
-  def rows(kernels: list[kernel_list.Kernel]) -> list[str]:
-    return [f"{k.bytes} of {k.limit} B ({k.bytes / max(k.limit, 1):.0%})"
-            f"{'' if k.device == device.kind else f' on {k.device}'}:"
-            f" {k.kernel} ({k.source}) in {_some(users[k])}" for k in kernels]
-
-  def tests_by(field: str) -> list[Any]:
-    return [(test, usage[field]) for test, usage in sorted(usages.items())
-            if usage[field]]
-
-  not_run, stopped = tests_by("not_run"), tests_by("stopped_early")
-  mode = "Checked" if run.check_only else "Ran"
-  lines = [
-      f"{mode} as {device.kind}: {_count(len(users), 'kernel')} checked,"
-      f" {_count(len(over), 'overflow')}.",
-      f"{_count(len(run.tests), 'test')}: {with_kernel} with a kernel,"
-      f" {len(run.tests) - with_kernel} without;"
-      f" {len(not_run)} could not be run."]
-  lines += _section("Overflows", rows(over), 4 * _SHOWN)
-  lines += _section("Closest to the limit", rows(ranked[len(over):][:_SHOWN]))
-  lines += _section("Could not be run", [": ".join(row) for row in not_run])
-  lines += _section(
-      "Stopped early by a placeholder, so later kernels went unchecked",
-      [test for test, _ in stopped])
-  lines += _section("Not checked", [
-      f"{test}: {why}" for test, whys in tests_by("unchecked") for why in whys])
-  if cause := activation.why_unchecked(device):
+    run: runs.Run, gpu: devices.Device, writer: kernel_list.Writer | None,
+    *, is_shard: bool, is_complete: bool,
+) -> Summary:
+  suite = run.suite(gpu)
+  lines = _describe(suite, run)
+  has_kernels = bool(suite.users())
+  if cause := plugins.why_missing(gpu):
     lines.append(f"Kernels went unchecked. {cause}")
-  if not users:
+  if not has_kernels:
     lines.append("WARNING: NO KERNEL WAS CHECKED. This run says nothing about"
-                 f" shared memory on {device.kind}.")
-  is_shard |= os.environ.get("TEST_TOTAL_SHARDS", "") not in ("", "0", "1")
-  failed = run.check_only and not users and not is_shard
-  return [text.plain(line) for line in lines], failed
+                 f" shared memory on {gpu.kind}.")
+  fails = (run.check_only or run.strict) and not has_kernels and not is_shard
+  if run.strict and suite.has_gaps:
+    lines.append("WARNING: This run is strict, so what went unchecked fails it.")
+    fails = True
+  try:
+    if writer:
+      writer.end({test: _listed(result) for test, result in suite.tests.items()},
+                 is_complete)
+  except (OSError, ValueError) as error:
+    lines.append(f"WARNING: {error}")
+    fails = True
+  if run.results_file and is_complete:
+    suite.compilers = _compilers(gpu)
+    suite.write(run.results_file)
+  return Summary([text.plain(line) for line in lines], fails)
 
 
-def _some(tests: list[str]) -> str:
-  return tests[0] + (f" and {len(tests) - 1} more" if tests[1:] else "")
+def _listed(result: results.Result) -> list[kernel_list.Kernel]:
+  """A refused kernel has no line, which a reader would take for a fit."""
+  return [
+      kernel_list.Kernel(
+          each.device, each.kernel, kernel_list.portable(each.source),
+          each.bytes, each.device_limit, each.configurations, len(each.lost))
+      for each in result.findings
+      if each.bytes is not None and not each.is_refused]
+
+
+def _compilers(gpu: devices.Device) -> dict[str, str]:
+  versions = {}
+  for package in ("jax", "jaxlib", "jax_triton", "triton"):
+    try:
+      versions[package] = importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+      if module := sys.modules.get(package):
+        versions[package] = module.__version__
+  if gpu.platform == "cuda" and (ptxas := assembler.find()):
+    versions["ptxas"] = ptxas.version
+  return versions
+
+
+def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
+  users = suite.users()
+  overflows = [each for each in users if each.is_overflow]
+  refused = [each for each in users if each.is_refused]
+  fitting = [each for each in users if not each.cause]
+
+  def tally(findings: list[results.Finding], noun: str) -> str:
+    handled = sum(suite.is_handled(users[each]) for each in findings)
+    if findings and handled == len(findings):
+      return text.count(handled, f"handled {noun}")
+    said = text.count(len(findings), noun)
+    return f"{said} ({handled} handled)" if handled else said
+
+  def rows(findings: list[results.Finding]) -> list[str]:
+    findings = sorted(findings, key=lambda each: suite.is_handled(users[each]))
+    return [_row(each, users[each], suite) for each in findings]
+
+  counts = [f"{text.count(len(users), 'kernel')} checked",
+            tally(overflows, "overflow")]
+  if refused:
+    counts.append(tally(refused, "other refusal"))
+  mode = "Checked" if run.check_only else "Ran"
+  lines = [f"{mode} as {suite.device}: {', '.join(counts)}.",
+           _count_tests(suite)]
+  lines += map(caveats.unassembled, suite.unassembled)
+  lines += suite.guesses
+  lines += _section("Overflows", rows(overflows), 4 * _SHOWN)
+  if not all(suite.is_handled(users[each]) for each in overflows):
+    lines.append(f"  {caveats.SEE_FIT}")
+  lines += _section("Refused", rows(refused), 4 * _SHOWN)
+  lines += _section("Closest to the limit",
+                    [_row(each, users[each], suite) for each in fitting[:_SHOWN]])
+  lines += _section("Configurations that the autotuner loses", [
+      caveats.lost(each.label, each.device, each.lost, each.configurations)
+      for each in fitting if each.lost])
+  lines += _section(
+      "Ended at an overflow or a refusal, so later kernels were not reached",
+      [test for test, result in sorted(suite.tests.items())
+       if result.ended_at_refusal])
+  for title, gaps in suite.gaps().items():
+    lines += _section(title, gaps, len(gaps) if run.strict else _SHOWN)
+  return lines
+
+
+def _count_tests(suite: results.Suite) -> str:
+  everything = list(suite.tests.values())
+  tests = [result for test, result in suite.tests.items()
+           if test != kernel_list.OUTSIDE]
+  with_kernel = sum(bool(result.findings) for result in tests)
+  not_run = sum(bool(result.not_run) for result in everything)
+  stopped = sum(bool(result.stopped_early) for result in everything)
+  unchecked = sum(bool(result.unchecked) for result in everything)
+  return (f"{text.count(len(tests), 'test')}: {with_kernel} with a kernel,"
+          f" {len(tests) - with_kernel} without; {not_run} could not be run,"
+          f" {stopped} stopped early, {unchecked} with something not checked.")
+
+
+def _row(finding: results.Finding, tests: list[str], suite: results.Suite) -> str:
+  where = f"in {text.some(tests)}"
+  if finding.cause and suite.is_handled(tests):
+    where += " [handled]"
+  if finding.is_refused:
+    return f"{text.shortened(finding.reason)} ({where})"
+  size = f"{finding.bytes} of {finding.limit} B ({finding.fullness:.0%})"
+  if finding.device != suite.device:
+    size += f" on {finding.device}"
+  row = f"{size}: {finding.label} {where}"
+  if finding.is_overflow and finding.details:
+    return f"{row}; {finding.details}"
+  return row
 
 
 def _section(title: str, rows: list[str], most: int = _SHOWN) -> list[str]:
-  rest = [f"and {len(rows) - most} more"] if rows[most:] else []
-  return [f"{title}:", *(f"  {r}" for r in rows[:most] + rest)] if rows else []
+  if not rows:
+    return []
+  lines = [f"{title}:"]
+  lines += [f"  {' '.join(row.splitlines())}" for row in rows[:most]]
+  if len(rows) > most:
+    lines.append(f"  and {len(rows) - most} more")
+  return lines

@@ -12,9 +12,9 @@ import re
 import jax_smem_util
 from jax_smem_util._src.upstream import unified
 
-_SKIPS = ("wrapping", "gpus", "devices", "overflows", "outcomes", "arguments",
-          "skips")
-_REST = ("blocks", "layouts", "estimates")
+_SKIPS = ("wrapping", "gpus", "names", "devices", "overflows", "outcomes",
+          "arguments", "skips")
+_REST = ("refusals", "blocks", "layouts", "estimates")
 
 _ROOT = pathlib.Path(__file__).parents[2]
 _TEST_UTIL = "jax/_src/test_util.py"

@@ -1,0 +1,192 @@
+"""Check a pytest suite for several GPUs, against a baseline if there is one."""
+
+import argparse
+import importlib.util
+import pathlib
+import shlex
+import signal
+import sys
+
+from jax_smem_util._src.cli import diff
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.gate import baselines
+from jax_smem_util._src.gate import fleet
+from jax_smem_util._src.gate import pages
+from jax_smem_util._src.gate import table
+from jax_smem_util._src.gate import verdict
+from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import files
+from jax_smem_util._src.records import text
+from jax_smem_util._src.simulation import options
+from jax_smem_util._src.toolchain import plugins
+
+States = dict[str, baselines.State]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+  add = parser.add_argument
+  add("--device", action="append", metavar="GPU",
+      help="a GPU; may be repeated (default: those of the baseline)")
+  add("--device-count", type=options.positive_count, metavar="N",
+      help="simulate this many of each GPU (default: as in the baseline)")
+  add("--baseline", type=pathlib.Path, metavar="FILE",
+      help="fail only on what is worse than in this file")
+  add("--update", action="store_true",
+      help="accept the present state, and write it to the baseline")
+  add("--max-growth", type=diff.percent, default=50, metavar="PERCENT",
+      help="how far a need may grow past the baseline's (default: 50)")
+  add("--strict", action="store_true", help="fail if anything goes unchecked")
+  add("--jobs", type=options.positive_count, metavar="N",
+      help="GPUs to check at once (default: what this machine can hold)")
+  add("--markdown", action="store_true", help="print Markdown")
+  add("arguments", nargs="*", metavar="-- PYTEST_ARGUMENTS")
+
+
+def run(args: argparse.Namespace) -> int:
+  old = _read_baseline(args)
+  jobs = _jobs(args, old)
+  # So that a cancelled CI job stops the runs too.
+  before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(2))
+  try:
+    fleet.run(jobs, args.arguments, args.jobs or fleet.default_jobs())
+  finally:
+    signal.signal(signal.SIGTERM, before)
+
+  # With no kernel at all there is nothing to accept, and nothing to pass.
+  is_compared = args.baseline and not args.update
+  if not is_compared and not any(job.trouble or _has_kernels(job) for job in jobs):
+    for job in jobs:
+      job.suite, job.trouble = None, "no test reached a kernel, on any GPU"
+  has_verdict = all(job.suite for job in jobs)
+  is_updated = args.update and has_verdict
+  if is_updated:
+    _update(args.baseline, jobs)
+    old |= {job.gpu.kind: verdict.state_of(job) for job in jobs}
+  verdicts = [verdict.judge(job, old.get(job.gpu.kind), args.max_growth,
+                            args.strict and not is_updated) for job in jobs]
+
+  failing = [job for job, each in zip(jobs, verdicts) if each.fails]
+  page = pages.Page(
+      _headline(args, jobs, failing), _advice(args, jobs, verdicts, old),
+      [section for each in verdicts for section in each.sections],
+      table.kernels_by_gpus(jobs))
+  print(page.as_markdown() if args.markdown else page.as_text())
+  if not has_verdict:
+    return 2
+  return 1 if failing else 0
+
+
+def _has_kernels(job: fleet.Job) -> bool:
+  return job.suite is not None and bool(job.suite.users())
+
+
+def _read_baseline(args: argparse.Namespace) -> States:
+  if args.baseline is None:
+    if args.update:
+      raise ValueError("--update needs --baseline FILE, to write to.")
+    return {}
+  if args.update and not args.baseline.exists():
+    if not args.baseline.parent.is_dir():
+      raise ValueError(f"There is no folder {args.baseline.parent} to write the"
+                       " baseline in.")
+    return {}
+  return baselines.read(args.baseline)
+
+
+def _update(file: pathlib.Path, jobs: list[fleet.Job]) -> None:
+  with files.locked(file):  # Another GPU's job may have written to it since.
+    states = baselines.read(file) if file.exists() else {}
+    states |= {job.gpu.kind: verdict.state_of(job) for job in jobs}
+    baselines.write(file, states)
+
+
+def _jobs(args: argparse.Namespace, old: States) -> list[fleet.Job]:
+  if not importlib.util.find_spec("pytest"):
+    raise ValueError("check runs the suite with pytest. Install pytest.")
+  if not (args.device or old):
+    raise ValueError("Name the GPUs to check, as in --device H100 --device L4.")
+  jobs = {}
+  for name in args.device or old:
+    gpu = devices.get_device(name)
+    gpu.known_limit()
+    if cause := plugins.why_missing(gpu):
+      raise ValueError(f"Cannot check kernels for {gpu.kind}. {cause}")
+    if args.baseline and not args.update and gpu.kind not in old:
+      raise ValueError(
+          f"The baseline {args.baseline} has no entry for {gpu.kind}, only for:"
+          f" {', '.join(old) or 'nothing'}. To add it, run:\n "
+          f" {_update_command(args)}")
+    count = old[gpu.kind].device_count if gpu.kind in old else None
+    jobs[gpu.kind] = fleet.Job(gpu, name, args.device_count or count)
+  return list(jobs.values())
+
+
+def _update_command(args: argparse.Namespace) -> str:
+  words = ["python", "-m", "jax_smem_util", "check"]
+  for name in args.device or ():
+    words += ["--device", name]
+  if args.device_count:
+    words += ["--device-count", str(args.device_count)]
+  words += ["--baseline", str(args.baseline or "smem_baseline.json"), "--update"]
+  if args.arguments:
+    words += ["--", *args.arguments]
+  return shlex.join(words)
+
+
+def _kinds(jobs: list[fleet.Job]) -> str:
+  return ", ".join(job.gpu.kind for job in jobs)
+
+
+def _headline(
+    args: argparse.Namespace, jobs: list[fleet.Job], failing: list[fleet.Job]
+) -> str:
+  if troubled := [job for job in jobs if not job.suite]:
+    unwritten = " The baseline was not changed." if args.update else ""
+    return f"NO VERDICT on {_kinds(troubled)}.{unwritten}"
+  if failing:
+    return f"FAILED on {_kinds(failing)}."
+  if args.update:
+    return f"Wrote {args.baseline} for {_kinds(jobs)}."
+  if args.baseline:
+    return f"PASSED: no worse than the baseline on {_kinds(jobs)}."
+  return f"PASSED on {_kinds(jobs)}."
+
+
+def _advice(
+    args: argparse.Namespace, jobs: list[fleet.Job],
+    verdicts: list[verdict.Verdict], old: States,
+) -> list[pages.Advice]:
+  advice = []
+  suites = [job.suite for job in jobs if job.suite]
+  gaps = {gap for suite in suites for its in suite.gaps().values() for gap in its}
+  if gaps:
+    ending = "which --strict fails" if args.strict else "as listed"
+    advice.append(pages.Advice(
+        f"Not all was checked: there {'are' if len(gaps) > 1 else 'is'}"
+        f" {text.count(len(gaps), 'gap')}, {ending}."))
+  if left_out := sorted(old.keys() - {job.gpu.kind for job in jobs}):
+    advice.append(pages.Advice(
+        f"In the baseline, but left out of this run: {', '.join(left_out)}."))
+
+  failing = [job for job, each in zip(jobs, verdicts) if each.fails]
+  has_failures = False
+  for job in failing:
+    if job.suite and any(result.failure for result in job.suite.tests.values()):
+      has_failures = True
+      command = shlex.join(["pytest", *job.flags(), *args.arguments])
+      advice.append(pages.Advice("To see the failures in full, run:", command))
+      break
+  if any(finding.is_overflow for job in failing if job.suite
+         for finding in job.suite.users()):
+    advice.append(pages.Advice(caveats.SEE_FIT))
+
+  if len(suites) < len(jobs):
+    return advice
+  command = _update_command(args)
+  if any(each.is_worse for each in verdicts) or has_failures and not old:
+    advice.append(pages.Advice("To accept the present state, run:", command))
+  elif any(each.is_better for each in verdicts):
+    advice.append(pages.Advice("Something got better. To keep it so, run:", command))
+  elif any(each.is_stale for each in verdicts):
+    advice.append(pages.Advice("To bring the baseline up to date, run:", command))
+  return advice

@@ -1,0 +1,146 @@
+"""The kernel that `fit` is about, which can be sized with arguments changed."""
+
+from collections.abc import Callable
+import dataclasses
+import inspect
+import sys
+import time
+from typing import Any
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.cli import fit_arguments
+from jax_smem_util._src.core import blocks
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import estimates
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import measurement
+
+_SLOW = 3  # Seconds after which each compile is announced.
+
+
+class NoKernelError(ValueError):
+  """The function ran no kernel."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Size:
+  bytes: int
+  exact: bool
+  largest: measurement.Kernel | None = None  # An estimate has no kernel.
+  notes: tuple[str, ...] = ()
+
+  @classmethod
+  def of(cls, result: measurement.Measurement) -> "Size":
+    if not result.kernels:
+      raise NoKernelError("no kernel")
+    largest = max(result.kernels, key=lambda kernel: kernel.bytes)
+    return cls(result.bytes, result.exact, largest, result.notes)
+
+
+class Subject:
+  """A kernel with its arguments.
+
+  Attributes:
+    name: As it was typed.
+    is_known: Whether it is one of those that have an estimate.
+    numbers: Its positive integer arguments, given or by default.
+  """
+
+  def __init__(self, name: str, words: list[str], estimate_only: bool):
+    self.name, self.is_known = name, name in fit_arguments.KNOWN
+    self._args, self._kwargs = fit_arguments.parse(words)
+    self._estimate_only, self._start = estimate_only, time.monotonic()
+    self._estimated: set[devices.Device] = set()
+    self._sizes: dict[object, Size | Exception] = {}
+    self._fn: Callable[..., Any]
+    if self.is_known:
+      fit_arguments.check_known(name, self._args, self._kwargs)
+      self._fn = getattr(estimates, name)
+    elif estimate_only:
+      raise ValueError(
+          f"Only {', '.join(fit_arguments.KNOWN)} have an estimate.")
+    else:
+      self._fn = fit_arguments.load(name)
+
+    parameters = inspect.signature(self._fn).parameters
+    self._name_trailing_numbers(list(parameters.values()))
+    values = {name: each.default for name, each in parameters.items()}
+    self.numbers = {name: value for name, value in (values | self._kwargs).items()
+                    if type(value) is int and value > 0}
+    in_shapes = fit_arguments.names_in_shapes(
+        [*self._args, *self._kwargs.values()])
+    for size in sorted(in_shapes - self.numbers.keys()):
+      raise ValueError(
+          f"A shape names {size}, so give that a size, as in {size}=1024.")
+    self._only_in_shapes = in_shapes - parameters.keys()
+
+  def _name_trailing_numbers(self, parameters: list[inspect.Parameter]) -> None:
+    """Numbers given by position are changed by name, like the others."""
+    while self._args and type(self._args[-1]) is int:
+      position = len(self._args) - 1
+      if position >= len(parameters):
+        return
+      if parameters[position].kind is not inspect.Parameter.POSITIONAL_OR_KEYWORD:
+        return
+      self._kwargs[parameters[position].name] = self._args.pop()
+
+  def size(self, gpu: devices.Device, changes: dict[str, int]) -> Size:
+    """Raises KernelError if the GPU refuses it, or ValueError if it does."""
+    changes = {name: value for name, value in changes.items()
+               if value != self.numbers.get(name)}
+    key = (gpu, *sorted(changes.items()))
+    if key not in self._sizes:
+      is_slow = time.monotonic() - self._start > _SLOW
+      if changes and is_slow and not self._estimate_only:
+        print(f"  trying {blocks.format_blocks(changes)} on {gpu.kind}",
+              file=sys.stderr, flush=True)
+      size = self._size_known if self.is_known else self._size_users
+      try:
+        self._sizes[key] = size(gpu, self._kwargs | changes)
+      except (refusals.KernelError, ValueError) as error:
+        self._sizes[key] = error
+    known = self._sizes[key]
+    if isinstance(known, Exception):
+      raise known
+    return known
+
+  def _size_known(self, gpu: devices.Device, kwargs: dict[str, Any]) -> Size:
+    estimate = self._fn(device=gpu, **kwargs)  # Also checks the sizes.
+    if not self._estimate_only and gpu not in self._estimated:
+      from jax_smem_util._src.kernels import known_kernels
+
+      try:
+        return Size.of(known_kernels.measure(self.name, gpu, **kwargs))
+      except errors.MissingCompilerError as error:
+        print(f"  Estimating instead. {error}", file=sys.stderr)
+        self._estimated.add(gpu)
+    return Size(estimate, exact=False)
+
+  def _size_users(self, gpu: devices.Device, kwargs: dict[str, Any]) -> Size:
+    import jax
+
+    def filled(value: object) -> object:
+      if isinstance(value, fit_arguments.Array):
+        return value.given(self.numbers | kwargs)
+      return value
+
+    def call(args: Any, kwargs: Any) -> None:  # A keyword may be `device`.
+      self._fn(*args, **kwargs)
+
+    call.__name__ = self.name
+    args = list(map(filled, self._args))
+    keywords = {name: filled(value) for name, value in kwargs.items()
+                if name not in self._only_in_shapes}
+    is_wide = fit_arguments.has_64_bits([*args, *keywords.values()])
+    try:
+      with jax.enable_x64(jax.config.jax_enable_x64 or is_wide):
+        result = measurement.measure(call, args, keywords, device=gpu)
+    except (refusals.KernelError, errors.MissingCompilerError):
+      raise
+    except NotImplementedError as error:  # A library's word for "not this GPU".
+      raise refusals.KernelError(
+          f"{gpu.kind} cannot run {self.name}: {error}") from None
+    except Exception as error:
+      raise ValueError(
+          f"{self.name} raised {type(error).__name__}: {error}") from None
+    return Size.of(result)

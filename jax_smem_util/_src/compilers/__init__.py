@@ -1,1 +1,0 @@
-"""Finds a function's kernels, and asks a compiler what each needs."""

@@ -1,0 +1,26 @@
+"""Tells when a GPU will not run a kernel, though shared memory is not why."""
+
+import re
+
+from jax_smem_util._src.core import overflows
+
+# How XLA and the drivers say so, on a real GPU.
+_WORDINGS = re.compile(
+    "CUDA_ERROR_INVALID_(?:VALUE|CLUSTER_SIZE)|ptxas exited with non-zero"
+    "|Pass pipeline failed|Tensor memory size limit exceeded")
+
+
+class KernelError(RuntimeError):
+  """A device cannot run a kernel, for a cause other than shared memory."""
+
+
+class NoVerdictError(KernelError):
+  """The compiler crashed or ran out of time, which says nothing of a kernel."""
+
+
+def is_refusal(error: BaseException) -> bool:
+  """Whether `error` is a real or a simulated GPU's refusal of a kernel."""
+  for link in (error, error.__cause__):
+    if isinstance(link, KernelError):
+      return not isinstance(link, NoVerdictError)
+  return overflows.match_error(error, _WORDINGS.search) is not None

@@ -1,0 +1,1 @@
+"""The `check` command's parts: its runs, its baseline and its verdict."""

@@ -1,0 +1,130 @@
+"""Runs a suite check-only for each of several GPUs, in parallel processes."""
+
+import contextlib
+import dataclasses
+import os
+import pathlib
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.records import results
+from jax_smem_util._src.records import text
+
+_MEMORY_PER_JOB = 3 * 2**30  # pytest's process, and its compilers' workers.
+_LAST_LINES = 30
+
+
+@dataclasses.dataclass
+class Job:
+  """One GPU's run.
+
+  Attributes:
+    gpu: The GPU.
+    name: What it is called on the command line.
+    device_count: How many of it to simulate, if that was asked for.
+    suite: Its results, if it reached a verdict.
+    trouble: Otherwise why not.
+  """
+
+  gpu: devices.Device
+  name: str
+  device_count: int | None
+  suite: results.Suite | None = None
+  trouble: str = ""
+
+  def flags(self) -> list[str]:
+    flags = [f"--smem-device={self.name}", "--smem-check-only"]
+    if self.device_count:
+      flags.append(f"--smem-device-count={self.device_count}")
+    return flags
+
+
+def default_jobs() -> int:
+  """Returns how many runs this machine's cores and memory can hold."""
+  memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+  for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # A container's.
+    with contextlib.suppress(OSError, ValueError):
+      memory = min(memory, int(pathlib.Path("/sys/fs/cgroup", limit).read_text()))
+  return max(1, min(len(os.sched_getaffinity(0)), memory // _MEMORY_PER_JOB))
+
+
+class _Process:
+  """A running pytest."""
+
+  def __init__(self, job: Job, arguments: list[str], folder: pathlib.Path):
+    folder.mkdir()
+    self.job, self._start = job, time.monotonic()
+    self._results, self._log = folder / "results.json", folder / "log"
+    environment = {"PYTHONHASHSEED": "0"} | os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment.pop(devices.DEVICE_VARIABLE, None)
+    # Ours come last, so that none of the user's can cut the run short.
+    command = [
+        sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
+        *arguments, *job.flags(), f"--smem-results={self._results}",
+        "--maxfail=0", "-o", f"cache_dir={folder / 'cache'}"]
+    with self._log.open("wb") as log:
+      self.popen = subprocess.Popen(
+          command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
+          stderr=subprocess.STDOUT)
+
+  def progress(self) -> str:
+    try:
+      done = self._results.with_suffix(".progress").read_text()
+    except OSError:
+      done = "starting"
+    return f"{self.job.name} {done}"
+
+  def finish(self) -> str:
+    """Fills in the job, and returns a line that says it has ended."""
+    job, status = self.job, self.popen.returncode
+    if status in (0, 1) and self._results.exists():
+      job.suite = results.Suite.read(self._results)
+      job.trouble = "\n".join(
+          f"{test}: {result.no_verdict}"
+          for test, result in job.suite.tests.items() if result.no_verdict)
+    else:
+      lines = self._log.read_text(errors="replace").splitlines()[-_LAST_LINES:]
+      how = f"pytest did not finish the suite, and exited with {status}"
+      if status < 0:
+        how = f"pytest was killed ({signal.strsignal(-status)})"
+      job.trouble = "\n".join([f"{how}. Its last words:", *lines])
+    if job.trouble:
+      job.suite = None
+    ending = "no verdict" if job.trouble else "checked"
+    return f"{job.gpu.kind}: {ending} after {time.monotonic() - self._start:.0f} s"
+
+
+def run(jobs: list[Job], arguments: list[str], at_once: int) -> None:
+  """Runs each job, and fills in its results or its trouble."""
+  waiting = list(enumerate(jobs))
+  running: list[_Process] = []
+  with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    stack.callback(_stop, running)
+    while waiting or running:
+      while waiting and len(running) < at_once:
+        number, job = waiting.pop(0)
+        running.append(_Process(job, arguments, pathlib.Path(folder, str(number))))
+      time.sleep(0.1)
+      for process in list(running):
+        if process.popen.poll() is not None:
+          running.remove(process)
+          _show_status("")
+          print(text.plain(process.finish()), file=sys.stderr, flush=True)
+      _show_status("  ".join(process.progress() for process in running))
+
+
+def _stop(running: list[_Process]) -> None:
+  for process in running:
+    process.popen.kill()
+    process.popen.wait()
+
+
+def _show_status(line: str) -> None:
+  if sys.stderr.isatty():
+    width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    print(f"\r\x1b[K{text.plain(line)[:width - 1]}", end="", file=sys.stderr,
+          flush=True)

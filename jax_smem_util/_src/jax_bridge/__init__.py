@@ -1,0 +1,1 @@
+"""The one door to JAX's internals: their names, patching and posing."""

@@ -1,0 +1,75 @@
+"""Answers, for the GPU that JAX poses as, what would be asked of its driver."""
+
+from collections.abc import Callable, Iterator
+import functools
+import os
+from typing import Any
+
+import jax
+from jax._src import lib
+from jax._src import xla_bridge
+
+from jax_smem_util._src.jax_bridge import machine
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.jax_bridge import poses
+
+_WITH_NVSWITCH = ("sm_90", "sm_100", "sm_103", "sm_107")
+
+
+def host_memory_stats() -> dict[str, int]:
+  """Returns the fields that a GPU has, for an idle one of the host's size."""
+  size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+  zeros = ("num_allocs", "bytes_in_use", "peak_bytes_in_use",
+           "largest_alloc_size", "bytes_reserved", "peak_bytes_reserved",
+           "largest_free_block_bytes", "pool_bytes", "peak_pool_bytes")
+  return dict.fromkeys(zeros, 0) | {"bytes_limit": size}
+
+
+def _capability(gpu: poses.Pose) -> int:
+  return poses.capability(gpu.device) if gpu.device.platform == "cuda" else 0
+
+
+def _answer(
+    answer: Callable[[poses.Pose], object], real: Any, *args: Any, **kwargs: Any
+) -> object:
+  gpu = poses.current()
+  # While JAX starts, a GPU's plugin must find out what is really there.
+  if gpu and not _is_starting():
+    return answer(gpu)
+  return real(*args, **kwargs)
+
+
+def _is_starting() -> bool:
+  return xla_bridge._default_backend is None and any(
+      patching.module_of(frame).startswith("jax_plugins.")
+      for frame in patching.callers(skipping=__name__))
+
+
+def _patches_of(
+    module: object, answers: dict[str, Callable[[poses.Pose], object]]
+) -> Iterator[patching.Patch]:
+  for name, answer in answers.items():
+    if hasattr(module, name):  # That depends on the plugins and their release.
+      yield patching.wrap(module, name, functools.partial(_answer, answer))
+
+
+def _as_built(name: str, gpu: poses.Pose) -> int:
+  return getattr(lib.cuda_versions, name)()
+
+
+def patches() -> Iterator[patching.Patch]:
+  yield from _patches_of(lib.gpu_triton, {
+      "get_compute_capability": _capability,
+      "get_arch_details": lambda gpu: gpu.device.arch})
+  cuda: dict[str, Callable[[poses.Pose], object]] = {
+      "cuda_compute_capability": _capability,
+      "cuda_device_count": lambda gpu: jax.local_device_count(),
+      "cuda_supports_multicast": lambda gpu: gpu.device.arch in _WITH_NVSWITCH}
+  # With no GPU, CUDA's libraries are taken to be those that JAX was built for.
+  if not machine.has_nvidia_gpu():
+    for name in dir(lib.cuda_versions):
+      if name.endswith("_build_version"):
+        cuda[name.replace("build", "get")] = functools.partial(_as_built, name)
+    cuda["cuda_driver_get_version"] = functools.partial(
+        _as_built, "cuda_runtime_build_version")
+  yield from _patches_of(lib.cuda_versions, cuda)

@@ -1,0 +1,75 @@
+"""Reads jaxprs, whose form differs from one release of JAX to the next."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+from jax._src import callback
+from jax._src import core
+from jax._src import effects
+from jax._src import source_info_util
+from jax.extend import core as extend_core
+from jax.extend import source_info_util as public_source_info
+from jax.interpreters import partial_eval
+
+DebugInfo = core.DebugInfo
+Traceback = Any  # jaxlib's, which has no public name.
+CALLBACKS = (callback.pure_callback_p, callback.io_callback_p)
+
+
+def within(params: Mapping[str, Any]) -> list[extend_core.Jaxpr]:
+  """Returns the jaxprs among an equation's parameters."""
+  return list(core.jaxprs_in_params(params))
+
+
+def equations(params: Mapping[str, Any]) -> Iterator[extend_core.JaxprEqn]:
+  """Yields every equation of the jaxprs in `params`, at any depth."""
+  for jaxpr in within(params):
+    for eqn in jaxpr.eqns:
+      yield eqn
+      yield from equations(eqn.params)
+
+
+def of_traced(traced: jax.stages.Traced) -> extend_core.ClosedJaxpr:
+  # High-level primitives, such as the new remat, hide what is inside them.
+  if getattr(traced.jaxpr, "is_high", False):
+    return traced.lojax.jaxpr
+  return traced.jaxpr
+
+
+def live_part(closed: extend_core.ClosedJaxpr) -> extend_core.Jaxpr:
+  """Drops the equations whose results go unused, as JAX does."""
+  jaxpr = getattr(closed, "jaxpr", closed)
+  live, *_ = partial_eval.dce_jaxpr_consts(jaxpr, [True] * len(jaxpr.outvars))
+  return live
+
+
+def is_ref(aval: jax.core.AbstractValue) -> bool:
+  return isinstance(aval, jax.ref.AbstractRef)
+
+
+def touches_refs(closed: extend_core.ClosedJaxpr) -> bool:
+  return any(isinstance(effect, effects.JaxprInputEffect)
+             for effect in closed.effects)
+
+
+def shows_values(closed: extend_core.ClosedJaxpr) -> bool:
+  """Whether it hands values to Python as it runs: to print them, say."""
+  kinds = {type(effect).__name__ for effect in closed.effects}
+  return any(word in kind for kind in kinds for word in ("Debug", "IO", "Error"))
+
+
+def users_line(tracebacks: Sequence[Traceback]) -> str:
+  """Returns the user's nearest "path:line": in `tracebacks`, or up from here."""
+  for traceback in (*tracebacks, public_source_info.current().traceback):
+    for frame in source_info_util.user_frames(traceback):
+      if "/jax_smem_util/_src/" not in frame.file_name:
+        return f"{frame.file_name}:{frame.start_line}"
+  return ""
+
+
+def definitions(eqn: extend_core.JaxprEqn) -> list[str]:
+  """Lists where the functions that led to `eqn` start, the innermost first."""
+  traceback = eqn.source_info.traceback
+  codes = traceback.raw_frames()[0] if traceback else ()
+  return [f"{code.co_filename}:{code.co_firstlineno}" for code in codes]

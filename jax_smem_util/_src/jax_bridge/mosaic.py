@@ -1,0 +1,56 @@
+"""The parts of Mosaic GPU that have no public name."""
+
+from collections.abc import Callable, Iterator
+import sys
+import types
+from typing import Any
+
+from jax._src import lib
+from jaxlib.mlir import ir
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import patching
+
+
+def cap() -> int | None:
+  """Returns the lower limit that JAX's tests may set for Mosaic GPU."""
+  core = sys.modules.get(names.MOSAIC_CORE)
+  if core is None or not hasattr(core, "artificial_shared_memory_limit"):
+    return None
+  try:
+    return core._SMEM_SIZE_BOUND
+  except AttributeError as error:
+    raise errors.unsupported_jax(error) from error
+
+
+def parse(data: bytes, context: ir.Context) -> ir.Module:
+  """Reads the module that a Mosaic GPU custom call carries."""
+  lib.mosaic_gpu_dialect.register_dialect(context)
+  context.allow_unregistered_dialects = True  # Serializing renames them.
+  try:
+    return ir.Module.parse(data, context)
+  except ir.MLIRError:  # JAX 0.11.2 exports in a spelling that it cannot read.
+    return ir.Module.parse(data.replace(b"#gpu<dim ", b"#gpu.dim<"), context)
+
+
+def kernel_name(module: ir.Module) -> str:
+  for op in module.body:
+    if "sym_name" in op.attributes:
+      symbol = op.attributes["sym_name"].value
+      if symbol.endswith("_mosaic_gpu"):
+        return symbol.removesuffix("_mosaic_gpu")
+  return "kernel"
+
+
+def patches(
+    core: types.ModuleType, build: Callable[..., Any],
+    start_profiler: Callable[..., Any],
+) -> Iterator[patching.Patch]:
+  """Wraps the building of a lower-level kernel, and the start of CUPTI."""
+  names.check_module(names.MOSAIC_CORE)
+  yield patching.wrap(core, "_kernel_to_module", build)
+  # Only the CUDA plugin brings these.
+  extension = getattr(getattr(lib, "mosaic_gpu", None), "_mosaic_gpu_ext", None)
+  if hasattr(extension, "_cupti_init"):
+    yield patching.wrap(extension, "_cupti_init", start_profiler)

@@ -1,0 +1,1 @@
+"""Finds kernels, has them compiled, and judges their launches."""

@@ -1,0 +1,14 @@
+"""The back ends: one file for each, and its entry here."""
+
+from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.kernels.backends import mosaic_gpu
+from jax_smem_util._src.kernels.backends import pallas_triton
+from jax_smem_util._src.kernels.backends import triton_call
+
+# By the target of the custom call that launches their kernels.
+BACKENDS: dict[str, base.Backend] = {
+    "__gpu$xla.gpu.triton": pallas_triton.PallasTriton(),
+    "mosaic_gpu_v2": mosaic_gpu.MosaicGpu(),
+    "triton_kernel_call": triton_call.TritonCall(),
+    "triton_kernel_call_ffi": triton_call.TritonCall(),
+}

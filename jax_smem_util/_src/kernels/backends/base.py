@@ -1,0 +1,47 @@
+"""What every back end can be asked."""
+
+import abc
+import dataclasses
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.kernels import custom_calls
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.toolchain import assembler
+
+
+class Backend(abc.ABC):
+  """Whatever turns one kind of custom call into a launch on a real GPU."""
+
+  @abc.abstractmethod
+  def read(
+      self, call: custom_calls.CustomCall, device: devices.Device
+  ) -> list[launches.Launch]:
+    """Returns the launch, or those that an autotuner chooses among."""
+
+  @abc.abstractmethod
+  def overflow_error(self, verdict: launches.Verdict) -> Exception:
+    """Returns what a real GPU raises for this overflow."""
+
+  def read_error(
+      self, error: BaseException, used: set[str], device: devices.Device
+  ) -> launches.Launch | None:
+    """Returns the launch, if lowering ended with `error` for its size alone.
+
+    Args:
+      error: What JAX raised.
+      used: The names of the primitives in the kernel.
+      device: The GPU that it was lowered for.
+    """
+    return None
+
+  def cap(self) -> int | None:
+    """Returns a limit on shared memory that applies besides the GPU's."""
+    return None
+
+
+def assembled(launch: launches.Launch, complaint: str) -> launches.Launch:
+  """Adds what came of compiling `launch` to machine code: "" if it did."""
+  words = assembler.tidy(complaint)
+  if assembler.is_about_the_toolchain(complaint):
+    return dataclasses.replace(launch, unassembled=" ".join(words.split("\n")))
+  return dataclasses.replace(launch, complaint=words, unassembled="")

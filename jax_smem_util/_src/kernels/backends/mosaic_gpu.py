@@ -1,0 +1,133 @@
+"""Mosaic GPU, which settles a kernel's launch as it is lowered."""
+
+import dataclasses
+import math
+import re
+
+from jaxlib.mlir import ir
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import overflows
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import mosaic
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.kernels import custom_calls
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import xla
+
+_WARPGROUP = 128  # The GPU's threads in one of Pallas's.
+# For a kernel that reaches no assembler: the compute capabilities that have
+# some common instructions, as in NVIDIA's PTX manual. Add no rows.
+_INSTRUCTIONS = (
+    (r"wgmma", range(90, 100)),
+    (r"tcgen05", range(100, 120)),
+    (r"cp\.async\.bulk|elect\.sync|fence\.mbarrier|fence\.proxy|stmatrix"
+     r"|mbarrier\.try_wait|setmaxn?reg", range(90, 1000)),
+    (r"cp\.async|mbarrier|redux\.sync", range(80, 1000)),
+)
+
+
+class MosaicGpu(base.Backend):
+
+  def read(
+      self, call: custom_calls.CustomCall, device: devices.Device
+  ) -> list[launches.Launch]:
+    _check_platform(device)
+    module = mosaic.parse(
+        ir.StringAttr(call.settings["module"]).value_bytes, call.op.context)
+    ops = custom_calls.operations(module)
+    spec = launches.spec_of(device)
+    found = [_launch(op, mosaic.kernel_name(module))
+             for op in ops if op.name.endswith("gpu.launch")]
+    launch = launches.decide(found, spec).launch
+
+    cause = assembler.why_unusable(device)
+    if not cause and not _compiles_ahead_of_time(call, device):
+      cause = "this JAX compiles Mosaic GPU kernels only beside a GPU"
+    launch = dataclasses.replace(launch, unassembled=cause or "")
+    if not launch.unassembled and not launches.judge(launch, spec):
+      reply = _compile(call.alone(), device, launch.name)
+      launch = base.assembled(
+          launch, reply.error and f"{reply.error}\n{reply.log}")
+      if not launch.unassembled:
+        return [launch]
+    used = {op.name for op in ops}
+    used |= {str(op.attributes["asm_string"])
+             for op in ops if op.name.endswith("inline_asm")}
+    return [dataclasses.replace(launch, complaint=_lacking(used, device))]
+
+  def read_error(
+      self, error: BaseException, used: set[str], device: devices.Device
+  ) -> launches.Launch | None:
+    overflow = overflows.parse_smem_error(error)
+    if not (overflow and overflow.mosaic_gpu and overflow.requested):
+      return None
+    _check_platform(device)
+    return launches.Launch(
+        "kernel", overflow.requested, complaint=_lacking(used, device),
+        unassembled="Mosaic GPU stopped at a limit on shared memory")
+
+  def overflow_error(self, verdict: launches.Verdict) -> Exception:
+    return ValueError(
+        "Mosaic GPU kernel exceeds available shared memory:"
+        f" smem_bytes={verdict.launch.bytes} > max_smem_bytes={verdict.limit}")
+
+  def cap(self) -> int | None:
+    return mosaic.cap()
+
+
+def _check_platform(device: devices.Device) -> None:
+  if device.platform != "cuda":
+    raise refusals.KernelError("Mosaic GPU is only for NVIDIA's GPUs")
+
+
+def _launch(op: ir.Operation, name: str) -> launches.Launch:
+  """The operands are the grid, the block, any cluster, and then the bytes."""
+  sizes = []
+  for value in op.operands:
+    if str(value.type) in ("index", "i32"):
+      if "value" not in getattr(value.owner, "attributes", ()):
+        raise errors.UnsizableError(
+            f"The launch of {name} is known only when it runs.")
+      sizes.append(ir.IntegerAttr(value.owner.attributes["value"]).value)
+  grid_x, grid_y, grid_z, x, y, z, *cluster, size = sizes
+  is_pallas_like = y == z == 1 and x % _WARPGROUP == 0
+  return launches.Launch(
+      name, size, static_bytes=1, block=(x, y, z),
+      grid=(grid_x, grid_y, grid_z), cluster=math.prod(cluster),
+      opts_in_to_large_clusters=True, cluster_option="cluster",
+      block_option="num_threads" if is_pallas_like else "block",
+      options={"num_threads": x // _WARPGROUP} if is_pallas_like else {})
+
+
+def _compile(module: str, device: devices.Device, name: str) -> xla.Reply:
+  # Mosaic GPU sets up its passes once in a process, for one architecture.
+  compiler = xla.get(device, for_its_arch_alone=True)
+  config = xla.target_config(str(device.arch), launches.spec_of(device))
+  return compiler.compile(config, module, f"{name} for {device.kind}")
+
+
+_is_ahead_of_time: list[bool] = []  # Empty until XLA has been asked.
+
+
+def _compiles_ahead_of_time(
+    call: custom_calls.CustomCall, device: devices.Device
+) -> bool:
+  """Old releases wait for the first launch, so they accept even nonsense."""
+  if not _is_ahead_of_time:
+    nonsense = call.alone({"module": '"?"', "kernel_hash": f'"{"?" * 32}"'})
+    reply = _compile(nonsense, device, "a probe")
+    _is_ahead_of_time.append("Mosaic" in reply.error)
+  return _is_ahead_of_time[0]
+
+
+def _lacking(used: set[str], device: devices.Device) -> str:
+  code = "\n".join(sorted(used))
+  for pattern, capabilities in _INSTRUCTIONS:
+    match = re.search(pattern, code)
+    if match and poses.capability(device) not in capabilities:
+      return f"it uses the instruction {match[0]}, which {device.arch} lacks"
+  return ""

@@ -1,0 +1,128 @@
+"""jaxlib's launcher of what Triton has compiled, for jax-triton and its kin."""
+
+import collections
+import dataclasses
+import io
+from typing import Any
+import zlib
+
+import jax
+from jaxlib.mlir import ir
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.kernels import custom_calls
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import xla
+
+# The messages of jaxlib's triton.proto, each with its fields' numbers.
+_ANY_CALL = {1: "call", 2: "autotuned", 4: "name"}
+_AUTOTUNED = {2: "configs"}
+_CONFIG = {1: "call", 2: "description"}
+_CALL = {1: "kernel", 2: "x", 3: "y", 4: "z"}
+_KERNEL = {1: "name", 2: "num_warps", 3: "bytes", 4: "ptx", 6: "capability",
+           10: "num_ctas"}
+
+
+class TritonCall(base.Backend):
+
+  def read(
+      self, call: custom_calls.CustomCall, device: devices.Device
+  ) -> list[launches.Launch]:
+    try:
+      message = _Message(zlib.decompress(_payload(call)), _ANY_CALL)
+      configs = _configs(message)
+    except (zlib.error, ValueError, KeyError) as error:
+      raise errors.UnsizableError(
+          f"Its call to {call.target} describes no Triton launch.") from error
+    found = [_launch(config, description, device)
+             for config, description in configs]
+    if name := message.text("name"):
+      return [dataclasses.replace(launch, name=name) for launch in found]
+    return found
+
+  def overflow_error(self, verdict: launches.Verdict) -> Exception:
+    if verdict.configurations:
+      return jax.errors.JaxRuntimeError(
+          "FAILED_PRECONDITION: No launchable configs.")
+    return jax.errors.JaxRuntimeError(
+        f"INVALID_ARGUMENT: Shared memory requested ({verdict.launch.bytes} b)"
+        f" exceeds device resources ({verdict.limit} b).")
+
+
+def _payload(call: custom_calls.CustomCall) -> bytes:
+  if "opaque" in call.settings:
+    return ir.StringAttr(call.settings["opaque"]).value_bytes
+  return ir.StringAttr(call.op.attributes["backend_config"]).value_bytes
+
+
+def _configs(message: "_Message") -> list[tuple["_Message", str]]:
+  """Lists each kernel call, with an autotuner's description of it."""
+  if not message.fields["autotuned"]:
+    return [(message.part("call", _CALL), "")]
+  configs = [_Message(data, _CONFIG) for data in
+             message.part("autotuned", _AUTOTUNED).fields["configs"]]
+  return [(config.part("call", _CALL), config.text("description") or str(i))
+          for i, config in enumerate(configs)]
+
+
+def _launch(
+    call: "_Message", description: str, device: devices.Device
+) -> launches.Launch:
+  kernel, spec = call.part("kernel", _KERNEL), launches.spec_of(device)
+  built_for = kernel.number("capability")
+  has = poses.capability(device) if device.platform == "cuda" else 0
+  if built_for // 10 != has // 10 or built_for > has:
+    target = f"sm_{built_for}" if built_for else "AMD"
+    raise refusals.KernelError(f"it was compiled for {target}")
+  warps, ctas = kernel.number("num_warps"), kernel.number("num_ctas") or 1
+  launch = launches.Launch(
+      kernel.text("name"), kernel.number("bytes"),
+      block=(warps * spec.warp_size, 1, 1), cluster=ctas,
+      grid=(call.number("x") * ctas, call.number("y"), call.number("z")),
+      options={"num_warps": warps} | ({"num_ctas": ctas} if ctas > 1 else {}),
+      unassembled=assembler.why_unusable(device) or "",
+      configuration=description)
+  ptxas = assembler.find()
+  if launch.unassembled or launches.judge(launch, spec) or not ptxas:
+    return launch
+  arch = f"sm_{built_for}{'a' if built_for >= 90 else ''}"
+  complaint = ptxas.assemble(kernel.text("ptx").encode(), arch, xla.timeout())
+  return base.assembled(launch, complaint)
+
+
+class _Message:
+  """A protocol buffer whose fields are integers, strings and messages."""
+
+  def __init__(self, data: bytes, names: dict[int, str]):
+    self.fields: dict[str, list[Any]] = collections.defaultdict(list)
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+      number, wire_type = divmod(_read_integer(stream), 8)
+      value = _read_integer(stream)
+      field = self.fields[names.get(number, "others")]
+      field.append(stream.read(value) if wire_type else value)
+
+  def number(self, name: str) -> int:
+    return sum(self.fields[name])  # A field that is left out is 0.
+
+  def text(self, name: str) -> str:
+    return b"".join(self.fields[name]).decode(errors="replace")
+
+  def part(self, name: str, names: dict[int, str]) -> "_Message":
+    [data] = self.fields[name]
+    return _Message(data, names)
+
+
+def _read_integer(stream: io.BytesIO) -> int:
+  value = shift = 0
+  while True:
+    [byte] = stream.read(1)
+    value |= (byte & 0x7F) << shift
+    if byte < 0x80:
+      return value
+    shift += 7

@@ -1,0 +1,17 @@
+"""The kinds of kernel: one file for each, and its entry here."""
+
+from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.kernels.kinds import exported
+from jax_smem_util._src.kernels.kinds import foreign
+from jax_smem_util._src.kernels.kinds import jax_triton
+from jax_smem_util._src.kernels.kinds import mosaic_gpu
+from jax_smem_util._src.kernels.kinds import pallas
+
+# The first that claims a primitive has it.
+KINDS: tuple[type[base.Call], ...] = (
+    pallas.PallasCall,
+    mosaic_gpu.MosaicGpuCall,
+    jax_triton.JaxTritonCall,
+    exported.ExportedCall,
+    foreign.ForeignCall,
+)

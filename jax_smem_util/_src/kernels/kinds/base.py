@@ -1,0 +1,114 @@
+"""What every kind of kernel can be asked."""
+
+import abc
+from collections.abc import Sequence
+import contextlib
+import dataclasses
+import os
+from typing import Any, ClassVar
+
+import jax
+from jax.extend import core
+from jaxlib.mlir import ir
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import lowering
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Call(abc.ABC):
+  """One application of a primitive. Each kind of kernel is a subclass.
+
+  Attributes:
+    primitive: What is applied.
+    avals: Its operands' types.
+    params: Its parameters.
+    mesh: The mesh around it, as under shard_map.
+    tracebacks: Of this call, and of the calls around it.
+  """
+
+  primitive: core.Primitive
+  avals: Sequence[jax.core.AbstractValue]
+  params: dict[str, Any]
+  mesh: lowering.Mesh
+  tracebacks: tuple[jaxprs.Traceback, ...] = ()
+
+  # False if it may hold any number of kernels, which only its code can name.
+  is_kernel: ClassVar[bool] = True
+
+  @classmethod
+  @abc.abstractmethod
+  def claims(cls, primitive: core.Primitive, params: dict[str, Any]) -> bool:
+    """Whether an application of `primitive` is of this kind."""
+
+  @property
+  @abc.abstractmethod
+  def name(self) -> str:
+    """What a message calls it."""
+
+  @property
+  def source(self) -> str:
+    """The "path:line" of the kernel's definition, or else of its call."""
+    return jaxprs.users_line(self.tracebacks)
+
+  def details(self) -> list[str]:
+    """Describes what the user could change to make it smaller."""
+    operands = [f"{aval.dtype}[{','.join(map(str, aval.shape))}]"
+                for aval in self.avals if hasattr(aval, "shape")]
+    return [f"operands {' '.join(operands)}"] if operands else []
+
+  def settled(self) -> "Call":
+    """Returns it with all that the user's callbacks decide filled in."""
+    return self
+
+  def identity(self) -> object | None:
+    """Returns all that its code depends on, or None if that is not known."""
+    return None
+
+  def lowering_context(
+      self, device: devices.Device
+  ) -> contextlib.AbstractContextManager[object]:
+    """What must be in force for JAX to lower it with no GPU."""
+    return contextlib.nullcontext()
+
+  def lower(self, device: devices.Device) -> ir.Module | None:
+    """Returns its code for `device`, or None if it has none for a GPU."""
+    with self.lowering_context(device):
+      return lowering.lower(
+          self.primitive, self.avals, self.params, self.mesh, device)
+
+  # The rest is for a simulation, which must run the kernel or stand in for it.
+
+  @property
+  def is_for_tpu(self) -> bool:
+    return False
+
+  @property
+  def asks_to_be_interpreted(self) -> bool:
+    return False
+
+  @property
+  def must_be_interpreted(self) -> bool:
+    """Whether a test is about the interpreter, so that it runs in any mode."""
+    return False
+
+  @property
+  def prints(self) -> bool:
+    return False
+
+  def what_needs_a_gpu(self) -> str | None:
+    """Names any output of the kernel's that only really running it gives."""
+    return None
+
+  def what_the_interpreter_lacks(self) -> str | None:
+    """Names a feature on which an interpreter would fail obscurely, or err."""
+    return "only Pallas has an interpreter"
+
+
+def mosaic_dump_variable() -> str | None:
+  """Returns a variable that asks Mosaic GPU to print its compiled code."""
+  for name in ("PTX", "PTXAS", "SASS", "LLVM", "RESOURCES"):
+    if os.environ.get(f"MOSAIC_GPU_DUMP_{name}"):
+      return f"MOSAIC_GPU_DUMP_{name}"
+  return None

@@ -1,0 +1,145 @@
+"""A kernel of jax-triton's, which is never imported here."""
+
+import contextlib
+import copy
+import dataclasses
+import sys
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import machine
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.kernels.kinds import base
+
+_LIBRARY = "jax_triton.triton_lib"
+
+
+class JaxTritonCall(base.Call):
+
+  @classmethod
+  def claims(cls, primitive: core.Primitive, params: dict[str, Any]) -> bool:
+    # Other libraries have copies of it, with the same name.
+    library = sys.modules.get(_LIBRARY)
+    return primitive is getattr(library, "triton_kernel_call_p", None)
+
+  @property
+  def name(self) -> str:
+    return self.params.get("name") or self._function.__name__
+
+  @property
+  def source(self) -> str:
+    code = self._function.__code__
+    return f"{code.co_filename}:{code.co_firstlineno}"
+
+  def details(self) -> list[str]:
+    settings = dict(self.params.get("metaparams", ()))
+    options = self.params.get("backend_options", {})
+    if "num_stages" in options:
+      settings["num_stages"] = options["num_stages"]
+    return super().details() + [
+        f"{name}={value}" for name, value in settings.items()
+        if isinstance(value, int)]
+
+  def settled(self) -> base.Call:
+    """Runs the heuristics and the pruner, as a real GPU does: once."""
+    library, params = sys.modules[_LIBRARY], self.params
+    kernel = _untouched(params["fn"])
+    if not _is_known_release():
+      return dataclasses.replace(self, params=params | {"fn": kernel})
+    function = library.TritonFunction(kernel)
+    named = dict(zip(function.non_constexpr_param_names, self._arguments()))
+    configs = function.make_configs(
+        params["backend_options"], params["metaparams"],
+        named | dict(params["metaparams"]))
+    if function.autotuner is None:
+      metaparams = library.FrozenDict(
+          {**params["metaparams"], **configs[0].kwargs})
+      changes = {"fn": function.fn, "metaparams": metaparams}
+    else:
+      kernel.fn, kernel.configs = function.fn, configs
+      kernel.early_config_prune = kernel.perf_model = None
+      changes = {"fn": kernel}
+    return dataclasses.replace(self, params=params | changes)
+
+  def identity(self) -> object | None:
+    if not _is_known_release():
+      return None
+    library, params = sys.modules[_LIBRARY], self.params
+    configs = [config.all_kwargs()
+               for config in getattr(params["fn"], "configs", ())]
+    grids = [
+        library.normalize_grid(params["grid"], {**params["metaparams"], **each})
+        for each in configs or [{}]]
+    versions = [sys.modules[name].__version__ for name in ("jax_triton", "triton")]
+    settings = [params[name] for name in (
+        "metaparams", "backend_options", "compute_capability", "name")]
+    source = library.TritonFunction(params["fn"]).fn
+    return versions, source, self._arguments(), configs, grids, settings
+
+  def lowering_context(
+      self, device: devices.Device
+  ) -> contextlib.AbstractContextManager[object]:
+    library = sys.modules[_LIBRARY]
+    if library.triton_kernel_call_lib is None or not hasattr(
+        library.triton_kernel_call_lib, "TritonKernel"):
+      raise errors.MissingCompilerError(
+          "jax-triton lowers kernels with a library from JAX's CUDA plugin,"
+          " even for AMD. Install the [cuda] extra of jax_smem_util.")
+    if device.platform == "cuda" or machine.has_amd_gpu():
+      return contextlib.nullcontext()
+    if not hasattr(library, "make_hip_target"):
+      raise errors.MissingCompilerError(
+          "This jax-triton compiles for AMD only on such a GPU. Install 0.4.1.")
+    return _amd_patches
+
+  @property
+  def _function(self) -> Any:
+    function = self.params["fn"]
+    while hasattr(function, "fn"):  # Past autotune, heuristics and jit.
+      function = function.fn
+    return function
+
+  def _arguments(self) -> Any:
+    """Returns the kernel's arguments as a heuristic sees them."""
+    library = sys.modules[_LIBRARY]
+    wrappers = (library._OutputPlaceholder, library._StaticArg)
+
+    def unwrap(leaf: object) -> object:
+      if isinstance(leaf, library._OutputPlaceholder):
+        out = self.params["out_shapes"][leaf.ordinal]
+        return jax.core.ShapedArray(out.shape, out.dtype)
+      return leaf.value if isinstance(leaf, library._StaticArg) else leaf
+
+    return jax.tree.map(unwrap, self.params["in_tree"].unflatten(self.avals),
+                        is_leaf=lambda leaf: isinstance(leaf, wrappers))
+
+
+def _is_known_release() -> bool:
+  return hasattr(sys.modules[_LIBRARY], "_OutputPlaceholder")
+
+
+def _untouched(kernel: Any) -> Any:
+  """Copies a kernel, since jax-triton keeps results and pruners on it."""
+  kernel = copy.copy(kernel)
+  if hasattr(kernel.fn, "fn"):
+    kernel.fn = _untouched(kernel.fn)
+  else:
+    kernel._jT_kernel_cache = {}
+  return kernel
+
+
+def _compile_for_amd(real: Any, ttir: Any, backend: Any, options: Any) -> Any:
+  """Stops at the figure. jax-triton's own way omits metadata that it takes."""
+  metadata = dict(vars(options))
+  for stage in (backend.make_ttir, backend.make_ttgir, backend.make_llir):
+    ttir = stage(ttir, metadata, options)
+  return sys.modules[_LIBRARY].CompilationResult(
+      "", "kernel", metadata["shared"], "", "")
+
+
+_amd_patches = patching.Patches(lambda: [patching.wrap(
+    sys.modules[_LIBRARY], "compile_ttir_to_hsaco_inplace", _compile_for_amd)])

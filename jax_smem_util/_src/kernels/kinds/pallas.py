@@ -1,0 +1,115 @@
+"""A Pallas kernel, for whichever back end."""
+
+import itertools
+import re
+from typing import Any
+
+import jax
+from jax.extend import core
+from jaxlib.mlir import ir
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.toolchain import xla
+
+_JAXS_FILES = re.compile(r"/jax/_src/|/contextlib\.py")
+
+
+class PallasCall(base.Call):
+
+  @classmethod
+  def claims(cls, primitive: core.Primitive, params: dict[str, Any]) -> bool:
+    is_named = primitive.name in ("pallas_call", "mpmd_map", "core_map")
+    return is_named and "interpret" in params
+
+  @property
+  def name(self) -> str:
+    return self.params.get("name") or self._debug_info.func_name
+
+  @property
+  def source(self) -> str:
+    place = self._debug_info.func_src_info.partition(" at ")[2]
+    if _JAXS_FILES.search(place):  # plgpu.kernel's wrapper.
+      return self._wrapped_by(place) or place
+    return place or super().source
+
+  def details(self) -> list[str]:
+    mappings = getattr(self.params.get("grid_mapping"), "block_mappings", ())
+    blocks = [f"[{','.join(map(str, mapping.block_aval.shape))}]"
+              for mapping in mappings]
+    return super().details() + ([f"blocks {' '.join(blocks)}"] if blocks else [])
+
+  def identity(self) -> object:
+    return sorted(self._for_a_gpu.items())
+
+  def lower(self, device: devices.Device) -> ir.Module:
+    xla.get(device, for_its_arch_alone=self._is_mosaic_gpu).start()
+    return lowering.lower(
+        self.primitive, self.avals, self._for_a_gpu, self.mesh, device,
+        has_interpreters_effects=True)
+
+  @property
+  def is_for_tpu(self) -> bool:
+    options = [self.params["interpret"], *self._back_end_options]
+    return any("pallas.mosaic." in type(each).__module__ for each in options)
+
+  @property
+  def asks_to_be_interpreted(self) -> bool:
+    return bool(self.params["interpret"])
+
+  @property
+  def must_be_interpreted(self) -> bool:
+    # Mosaic GPU's own interpreter is asked for by tests of what it reports.
+    return not isinstance(self.params["interpret"], bool | None)
+
+  @property
+  def prints(self) -> bool:
+    return bool(self.params.get("debug"))
+
+  def what_needs_a_gpu(self) -> str | None:
+    if getattr(self.params.get("compiler_params"), "profile_space", 0):
+      return "Mosaic GPU's profiler"
+    return base.mosaic_dump_variable() if self._is_mosaic_gpu else None
+
+  def what_the_interpreter_lacks(self) -> str | None:
+    params = self.params
+    has_mesh = params.get("mesh") or params.get("meshes")
+    if has_mesh and params["input_output_aliases"]:
+      if jax.__version_info__ < (0, 11, 2):
+        return "before JAX 0.11.2, its writes would be lost"
+    for eqn in jaxprs.equations(params) if self._is_mosaic_gpu else ():
+      for var in eqn.invars:
+        if "mosaic_gpu" in type(var.aval).__module__:
+          return f"it lacks Mosaic GPU's {type(var.aval).__name__}"
+    return None
+
+  @property
+  def _for_a_gpu(self) -> dict[str, Any]:
+    return self.params | {"interpret": False, "debug": False}
+
+  @property
+  def _back_end_options(self) -> list[object]:
+    """The parameters whose types show which of Pallas's back ends is meant."""
+    return [self.params.get("compiler_params"), self.params.get("mesh"),
+            *self.params.get("meshes", ())]
+
+  @property
+  def _is_mosaic_gpu(self) -> bool:
+    return any("mosaic_gpu" in type(option).__module__
+               for option in self._back_end_options)
+
+  @property
+  def _debug_info(self) -> jaxprs.DebugInfo:
+    jaxpr = self.params.get("jaxpr") or self.params["jaxprs"][0]
+    return jaxpr.debug_info
+
+  def _wrapped_by(self, wrapper: str) -> str | None:
+    """Finds the user's function, which `plgpu.kernel` hides in a wrapper."""
+    for eqn in jaxprs.equations(self.params):
+      inside = itertools.takewhile(wrapper.__ne__, jaxprs.definitions(eqn))
+      users = [place for place in inside if not _JAXS_FILES.search(place)]
+      if users:
+        return users[-1]
+    return None

@@ -1,0 +1,182 @@
+"""What a kernel asks of a GPU, and whether the GPU can give it.
+
+Back ends report facts. All judging is done here, with no compiler and no JAX.
+"""
+
+from collections.abc import Sequence
+import dataclasses
+import math
+from typing import Any
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import gpus
+from jax_smem_util._src.records import results
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+  """One way in which a kernel is launched. An autotuner has several.
+
+  Attributes:
+    name: The kernel's name in its compiled code.
+    bytes: The shared memory that it asks for.
+    static_bytes: What its back end adds to that.
+    block: Its threads along each axis.
+    grid: Its blocks along each axis.
+    cluster: Its blocks in a cluster.
+    opts_in_to_large_clusters: Whether it may go past the portable size.
+    options: What the user can set, such as num_warps, by name.
+    block_option: The option that sets `block`.
+    cluster_option: The option that sets `cluster`.
+    complaint: What the compiler or the assembler has against it.
+    unassembled: Why no assembler has judged its instructions, if none has.
+    configuration: An autotuner's name for it.
+    overflow_words: The compiler's words for an overflow, if it has its own.
+  """
+
+  name: str
+  bytes: int
+  static_bytes: int = 0
+  block: gpus.Dim3 = (1, 1, 1)
+  grid: gpus.Dim3 = (1, 1, 1)
+  cluster: int = 1
+  opts_in_to_large_clusters: bool = False
+  options: dict[str, int] = dataclasses.field(default_factory=dict)
+  block_option: str = "num_warps"
+  cluster_option: str = "num_ctas"
+  complaint: str = ""
+  unassembled: str = ""
+  configuration: str = ""
+  overflow_words: str = ""
+
+  @classmethod
+  def from_json(cls, fields: dict[str, Any]) -> "Launch":
+    shapes = {name: tuple(fields[name]) for name in ("block", "grid")}
+    return cls(**fields | shapes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Refusal:
+  """Why a GPU would not launch a kernel: in a word or two, and in full."""
+
+  cause: str
+  reason: str
+
+  @property
+  def is_overflow(self) -> bool:
+    return self.cause == results.SHARED_MEMORY
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+  """What becomes of a kernel on a GPU.
+
+  Attributes:
+    launch: The launch that decides it.
+    limit: The bytes of shared memory that it was held to.
+    refusal: None if the GPU launches it.
+    configurations: How many its autotuner has, or 0 with no autotuner.
+    lost: The configurations that the autotuner drops, as they overflow.
+  """
+
+  launch: Launch
+  limit: int
+  refusal: Refusal | None
+  configurations: int = 0
+  lost: tuple[str, ...] = ()
+
+
+def spec_of(device: devices.Device) -> gpus.Spec:
+  """A device may have a limit of its own, or be newer than the table."""
+  newest = "sm_100" if device.platform == "cuda" else "gfx1250"
+  spec = gpus.SPECS.get(str(device.arch), gpus.SPECS[newest])
+  return dataclasses.replace(spec, smem=device.known_limit())
+
+
+def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
+  """Returns why a GPU with `spec` would not launch `launch`, or None.
+
+  An overflow comes last, so that skipping one never hides another fault.
+  """
+  reasons = {
+      "threads": _too_many_threads(launch, spec),
+      "cluster": _too_large_a_cluster(launch, spec),
+      "grid": _too_large_a_grid(launch, spec),
+      "compiler": launch.complaint,
+      "static shared memory": _no_room_for_static_bytes(launch, spec),
+  }
+  for cause, reason in reasons.items():
+    if reason:
+      return Refusal(cause, reason)
+  if launch.bytes > spec.smem:
+    return Refusal(results.SHARED_MEMORY, (
+        f"it needs {launch.bytes} B of shared memory, and the limit is"
+        f" {spec.smem} B"))
+  return None
+
+
+def decide(choices: Sequence[Launch], spec: gpus.Spec) -> Verdict:
+  """Judges a kernel by its only launch, or by all of its autotuner's.
+
+  The autotuner drops those that overflow, and launches each of the others.
+  """
+  kept = [launch for launch in choices if launch.bytes <= spec.smem]
+  refused = [launch for launch in kept if judge(launch, spec)]
+  if refused:
+    launch = refused[0]
+  elif kept:
+    launch = max(kept, key=lambda launch: launch.bytes)
+  else:
+    launch = min(choices, key=lambda launch: launch.bytes)
+  tuned = [each for each in choices if each.configuration]
+  lost = tuple(each.configuration for each in tuned if each.bytes > spec.smem)
+  return Verdict(launch, spec.smem, judge(launch, spec), len(tuned), lost)
+
+
+def _setting(launch: Launch, option: str) -> str:
+  if option in launch.options:
+    return f"{option}={launch.options[option]}"
+  return option
+
+
+def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
+  option, threads = _setting(launch, launch.block_option), math.prod(launch.block)
+  if threads > spec.threads:
+    return (f"{option} makes {threads} threads in a block, and the limit is"
+            f" {spec.threads}")
+  for axis, size, limit in zip("xyz", launch.block, spec.block):
+    if size > limit:
+      return (f"{option} makes {size} threads along a block's {axis} axis, and"
+              f" the limit is {limit}")
+  return ""
+
+
+def _too_large_a_cluster(launch: Launch, spec: gpus.Spec) -> str:
+  limit = spec.large_cluster if launch.opts_in_to_large_clusters else spec.cluster
+  if launch.cluster <= limit:
+    return ""
+  said = (f"{_setting(launch, launch.cluster_option)} makes a cluster of"
+          f" {launch.cluster} blocks")
+  if limit == 1:
+    return f"{said}, and this GPU has no clusters"
+  return f"{said}, and the limit is {limit}"
+
+
+def _too_large_a_grid(launch: Launch, spec: gpus.Spec) -> str:
+  for axis, blocks, threads, limit in zip(
+      "xyz", launch.grid, launch.block, spec.grid):
+    if blocks > limit:
+      return (f"grid makes {blocks} blocks along the GPU's {axis} axis, and the"
+              f" limit is {limit}")
+    if spec.grid_threads and blocks * threads > spec.grid_threads:
+      return (f"grid makes {blocks * threads} threads along the GPU's {axis}"
+              f" axis, and the limit is {spec.grid_threads}")
+  return ""
+
+
+def _no_room_for_static_bytes(launch: Launch, spec: gpus.Spec) -> str:
+  # The back end's own check passes this, so no overflow is ever reported.
+  if launch.bytes <= spec.smem < launch.bytes + launch.static_bytes:
+    return (f"its {launch.bytes} B of shared memory leave no room for the one"
+            " static byte that its back end adds")
+  return ""

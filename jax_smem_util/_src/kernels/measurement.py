@@ -1,0 +1,129 @@
+"""The exact shared memory of any function's kernels, on any GPU."""
+
+from collections.abc import Callable
+import dataclasses
+import logging
+from typing import Any
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.records import caveats
+from jax_smem_util._src.toolchain import plugins
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+  """One kernel's need.
+
+  Attributes:
+    name: Its name.
+    bytes: Its shared memory.
+    source: Its "path:line".
+    configurations: How many its autotuner has, or 0 with no autotuner.
+    lost_configurations: Those that the autotuner drops, as they overflow.
+  """
+
+  name: str
+  bytes: int
+  source: str = dataclasses.field(default="", compare=False)
+  configurations: int = dataclasses.field(default=0, compare=False)
+  lost_configurations: tuple[str, ...] = dataclasses.field(
+      default=(), compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+  """What a function's kernels need on a device.
+
+  Attributes:
+    kernels: In program order.
+    device: The device they were compiled for.
+    exact: Whether the figures are the device's own. They may not be if the
+      function read a count of cores that had to be guessed.
+    notes: What went unchecked, was guessed or was lost, in sentences.
+  """
+
+  kernels: tuple[Kernel, ...]
+  device: devices.Device
+  exact: bool
+  notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+
+  @property
+  def bytes(self) -> int:
+    """The largest kernel's need; 0 if there is no kernel."""
+    return max((kernel.bytes for kernel in self.kernels), default=0)
+
+  @property
+  def fits(self) -> bool:
+    return self.bytes <= self.device.known_limit()
+
+
+def measure(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    device: devices.DeviceLike = None,
+    **kwargs: Any,
+) -> Measurement:
+  """Compiles each kernel in `fn(*args, **kwargs)`. Nothing runs.
+
+  >>> x = jax.ShapeDtypeStruct((64, 64), "float32")
+  >>> measure(transpose, x, device="L4").bytes  # A function with a kernel.
+  16384
+
+  Args:
+    fn: Any function that JAX can trace.
+    *args: Arrays and `jax.ShapeDtypeStruct`s, alone or in pytrees, are traced.
+      Anything else reaches `fn` unchanged.
+    device: The GPU to compile for; see `get_device`.
+    **kwargs: Like `args`.
+
+  Raises:
+    MissingCompilerError: If the device's compiler is not installed, or a
+      kernel is of a kind that cannot be sized.
+    KernelError: If the device cannot run a kernel, whatever its shared memory.
+  """
+  if not callable(fn):
+    raise TypeError(f"measure needs a function to trace, got {fn!r}.")
+  names.check()
+  # Late, as these import JAX.
+  from jax_smem_util._src.jax_bridge import poses
+  from jax_smem_util._src.jax_bridge import posing
+  from jax_smem_util._src.kernels import finding
+  from jax_smem_util._src.kernels import sizing
+
+  if device is None:
+    with posing.pose(None, poses.Purpose.TRACE):  # So that JAX starts quietly.
+      device = devices.get_device()
+  target = devices.get_device(device)
+  target.known_limit()
+  plugins.get(target)  # A missing compiler is an error even with no kernel.
+  with posing.pose(target, poses.Purpose.TRACE) as gpu:
+    assert gpu
+    calls = finding.in_function(fn, args, kwargs, gpu)
+
+  kernels, notes = [], []
+  for call in calls:
+    for compiled in sizing.compile_call(call, target):
+      verdict = compiled.verdict(target)
+      if verdict.refusal and not verdict.refusal.is_overflow:
+        raise sizing.refusal_error(call, verdict, target)
+      name = sizing.name_of(call, verdict)
+      kernels.append(Kernel(name, verdict.launch.bytes, call.source,
+                            verdict.configurations, verdict.lost))
+      if verdict.launch.unassembled and not verdict.refusal:
+        notes.append(caveats.unassembled(verdict.launch.unassembled))
+      if verdict.lost:
+        notes.append(caveats.lost(
+            name, target.kind, verdict.lost, verdict.configurations))
+  if gpu.has_read_a_guess:
+    notes.append(caveats.guessed_cores(target.kind, gpu.core_count))
+  for note in notes:
+    caveats.warn_once(note)
+  if not kernels:
+    logger.warning("%s has no kernel on %s, so nothing was measured.",
+                   getattr(fn, "__name__", "The function"), target.kind)
+  return Measurement(tuple(kernels), target, not gpu.has_read_a_guess,
+                     tuple(dict.fromkeys(notes)))

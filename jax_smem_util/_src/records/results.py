@@ -1,0 +1,191 @@
+"""What a simulated run found, in a form that can leave its process."""
+
+import dataclasses
+import json
+import pathlib
+from typing import Any
+
+from jax_smem_util._src.records import kernel_list
+
+SHARED_MEMORY = "shared memory"
+
+
+def label(kernel: str, source: str) -> str:
+  return f"{kernel} ({kernel_list.portable(source)})" if source else kernel
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+  """What became of one kernel on one GPU.
+
+  Attributes:
+    device: The GPU's kind.
+    kernel: The kernel's name.
+    source: Its "path:line" on this machine.
+    bytes: Its need, or None if it could not be compiled.
+    device_limit: The GPU's shared memory.
+    limit: What it was held to, which is less under JAX's cap for tests.
+    cause: In a word or two, why the GPU refuses it. It is "" if it fits.
+    reason: The same in full.
+    details: Its operands, blocks and options.
+    configurations: How many its autotuner has, or 0 with no autotuner.
+    lost: The configurations that the autotuner drops.
+  """
+
+  device: str
+  kernel: str
+  source: str
+  bytes: int | None
+  device_limit: int
+  limit: int
+  cause: str = ""
+  reason: str = dataclasses.field(default="", compare=False)
+  details: str = dataclasses.field(default="", compare=False)
+  configurations: int = 0
+  lost: tuple[str, ...] = ()
+
+  @property
+  def is_overflow(self) -> bool:
+    return self.cause == SHARED_MEMORY
+
+  @property
+  def is_refused(self) -> bool:
+    """Whether it cannot run for a cause other than an overflow."""
+    return bool(self.cause) and not self.is_overflow
+
+  @property
+  def fullness(self) -> float:
+    return (self.bytes or 0) / max(self.limit, 1)
+
+  @property
+  def label(self) -> str:
+    return label(self.kernel, self.source)
+
+
+@dataclasses.dataclass
+class Result:
+  """What one test did. Each string is "" unless it applies.
+
+  Attributes:
+    findings: Its kernels.
+    unchecked: What it ran, or may have run, that could not be checked.
+    unchecked_kernels: The labels of the kernels among that.
+    unassembled: Why instructions went unchecked.
+    guesses: What it read that had to be guessed.
+    not_run: Why this machine could not run it.
+    stopped_early: The error that a placeholder's values may have caused.
+    failure: What it failed with, in words that are the same on every machine.
+    failure_in_full: The same with the error's own words.
+    gave_up: "shrunk" or "skipped", if it was that for shared memory.
+    ended_at_refusal: Whether an overflow or another refusal ended it.
+    no_verdict: Why a compiler gave no answer.
+  """
+
+  findings: list[Finding] = dataclasses.field(default_factory=list)
+  unchecked: list[str] = dataclasses.field(default_factory=list)
+  unchecked_kernels: list[str] = dataclasses.field(default_factory=list)
+  unassembled: list[str] = dataclasses.field(default_factory=list)
+  guesses: list[str] = dataclasses.field(default_factory=list)
+  not_run: str = ""
+  stopped_early: str = ""
+  failure: str = ""
+  failure_in_full: str = ""
+  gave_up: str = ""
+  ended_at_refusal: bool = False
+  no_verdict: str = ""
+
+  def add(self, other: "Result") -> None:
+    """Takes on all that `other` has, with no repeats."""
+    for field in dataclasses.fields(self):
+      ours, theirs = getattr(self, field.name), getattr(other, field.name)
+      if isinstance(ours, list):
+        ours += [item for item in theirs if item not in ours]
+      elif not ours:
+        setattr(self, field.name, theirs)
+
+  def as_json(self) -> dict[str, Any]:
+    return dataclasses.asdict(self)
+
+  @classmethod
+  def from_json(cls, fields: dict[str, Any]) -> "Result":
+    findings = [Finding(**each | {"lost": tuple(each["lost"])})
+                for each in fields["findings"]]
+    return cls(**fields | {"findings": findings})
+
+
+@dataclasses.dataclass
+class Suite:
+  """A run that has reached its end.
+
+  Attributes:
+    device: The simulated GPU's kind.
+    platform: "cuda" or "rocm".
+    tests: Each test's result by its id, and that of the code outside them.
+    compilers: The version of each.
+  """
+
+  device: str
+  platform: str
+  tests: dict[str, Result]
+  compilers: dict[str, str] = dataclasses.field(default_factory=dict)
+
+  def users(self) -> dict[Finding, list[str]]:
+    """Maps each finding, the fullest first, to the tests that have it."""
+    users: dict[Finding, list[str]] = {}
+    for test, result in sorted(self.tests.items()):
+      for finding in result.findings:
+        users.setdefault(finding, []).append(test)
+    ranked = sorted(users, key=lambda each: (-each.fullness, each.label))
+    return {finding: users[finding] for finding in ranked}
+
+  def is_handled(self, tests: list[str]) -> bool:
+    """Whether the tests that met a refusal all got past it."""
+    return not any(self.tests[test].failure for test in tests)
+
+  def that_gave_up(self, how: str) -> list[str]:
+    return [test for test, result in sorted(self.tests.items())
+            if result.gave_up == how and not result.failure]
+
+  def gaps(self) -> dict[str, list[str]]:
+    """Lists all that a strict run fails for, under titles."""
+    not_run, stopped, unchecked = [], [], []
+    for test, result in sorted(self.tests.items()):
+      if result.not_run:
+        not_run.append(f"{test}: {result.not_run}")
+      if result.stopped_early:
+        stopped.append(f"{test}: {result.stopped_early}")
+      unchecked += [f"{test}: {what}" for what in result.unchecked]
+    return {
+        "Could not be run": not_run,
+        "Stopped early by a placeholder, so later kernels went unchecked":
+            stopped,
+        "Not checked": unchecked}
+
+  @property
+  def unassembled(self) -> list[str]:
+    return sorted({cause for result in self.tests.values()
+                   for cause in result.unassembled})
+
+  @property
+  def guesses(self) -> list[str]:
+    return sorted({guess for result in self.tests.values()
+                   for guess in result.guesses})
+
+  @property
+  def lacks_an_assembler(self) -> bool:
+    # None can judge AMD's instructions, so no run could be strict there.
+    return self.platform == "cuda" and bool(self.unassembled)
+
+  @property
+  def has_gaps(self) -> bool:
+    return self.lacks_an_assembler or any(self.gaps().values())
+
+  def write(self, file: pathlib.Path) -> None:
+    file.write_text(json.dumps(dataclasses.asdict(self)))
+
+  @classmethod
+  def read(cls, file: pathlib.Path) -> "Suite":
+    fields = json.loads(file.read_text())
+    tests = {test: Result.from_json(result)
+             for test, result in fields["tests"].items()}
+    return cls(**fields | {"tests": tests})

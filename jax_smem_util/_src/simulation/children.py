@@ -1,0 +1,75 @@
+"""Lists the processes that a test starts, as no kernel in one is checked."""
+
+from collections.abc import Iterator
+import contextlib
+import multiprocessing.process
+import os
+import re
+import shutil
+import subprocess
+from typing import Any
+
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.simulation import runs
+
+_MAY_RUN_PYTHON = re.compile(r"(i?python|pytest)[\d.]*|.*\.(py|sh)")
+# Our compilers' workers, and xdist's, which have a run of their own.
+_RUNNERS = ("jax_smem_util.", "execnet.")
+
+
+def _note(what: str) -> None:
+  caller = next(patching.callers(skipping=__name__))
+  if not patching.module_of(caller).startswith(_RUNNERS):
+    runs.current().usage.note_unchecked(
+        f"any kernel in a child process ({what})")
+
+
+def _is_python_script(program: str) -> bool:
+  with contextlib.suppress(OSError):
+    with open(shutil.which(program) or program, "rb") as file:
+      return re.match(rb"#!.*python", file.readline(200)) is not None
+  return False
+
+
+def _note_command(command: Any) -> None:
+  if isinstance(command, str | bytes | os.PathLike):
+    command = [command]
+  words = [word for part in command for word in os.fsdecode(part).split()]
+  names = [os.path.basename(word.strip("'\"")) for word in words]
+  if words and _is_python_script(words[0]):
+    _note(names[0])
+  elif name := next(filter(_MAY_RUN_PYTHON.fullmatch, names), None):
+    _note(name)
+
+
+def _open(real: Any, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
+  real(process, args, *rest, **kwargs)
+  _note_command(process.args)
+
+
+def _system(real: Any, command: Any) -> int:
+  _note_command(command)
+  return real(command)
+
+
+def _start(real: Any, process: multiprocessing.process.BaseProcess) -> None:
+  _note("multiprocessing")
+  real(process)
+
+
+def _fork(real: Any) -> int:
+  caller = next(patching.callers(skipping=__name__))
+  if not patching.module_of(caller).startswith("multiprocessing."):
+    _note("os.fork")
+  return real()
+
+
+def _make_patches() -> Iterator[patching.Patch]:
+  yield patching.wrap(subprocess.Popen, "__init__", _open)
+  yield patching.wrap(os, "system", _system)
+  yield patching.wrap(multiprocessing.process.BaseProcess, "start", _start)
+  if hasattr(os, "fork"):
+    yield patching.wrap(os, "fork", _fork)
+
+
+patches = patching.Patches(_make_patches)

@@ -1,0 +1,134 @@
+"""A run: its GPU, its mode and its results. This file imports no JAX."""
+
+from collections.abc import Iterator
+import contextlib
+import dataclasses
+import os
+import pathlib
+import threading
+from typing import NoReturn
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import results
+from jax_smem_util._src.simulation import usages
+
+
+class _Thread(threading.local):
+  usage: usages.Usage | None = None
+
+
+@dataclasses.dataclass
+class Run:
+  """Made by a runner, from its flags or from JAX_SMEM_DEVICE.
+
+  Attributes:
+    device_name: The GPU that the whole process simulates, as it was typed.
+    check_only: Whether kernels are checked and not run.
+    strict: Whether anything unchecked fails the run.
+    device_count: How many GPUs there are to be, if the user said.
+    kernel_file: Where the kernel list goes, if the user said.
+    results_file: Where `check` waits for the results.
+    tests: The result of each test that has ended.
+    outside: What was done outside any test.
+    is_summed_up: Whether a runner that this one started has done that.
+  """
+
+  device_name: str | None = None
+  check_only: bool = False
+  strict: bool = False
+  device_count: int | None = None
+  kernel_file: str | None = None
+  results_file: pathlib.Path | None = None
+  tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
+  outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
+  is_summed_up: bool = False
+  _open: list[usages.Usage] = dataclasses.field(default_factory=list)
+  _thread: _Thread = dataclasses.field(default_factory=_Thread)
+
+  @property
+  def device(self) -> devices.Device | None:
+    if self.device_name is None:
+      return devices.process_device()
+    return devices.get_device(self.device_name)
+
+  @property
+  def gpu(self) -> devices.Device | None:
+    device = self.device
+    return device if device and device.is_gpu else None
+
+  @property
+  def usage(self) -> usages.Usage:
+    """The running test's. A thread that runs none works for the latest."""
+    if self._thread.usage:
+      return self._thread.usage
+    return self._open[-1] if self._open else self.outside
+
+  @property
+  def is_in_test(self) -> bool:
+    return self._thread.usage is not None
+
+  @contextlib.contextmanager
+  def tracking(self, usage: usages.Usage) -> Iterator[usages.Usage]:
+    """Has `usage` hear of all that the code inside does."""
+    before, self._thread.usage = self._thread.usage, usage
+    self._open.append(usage)
+    try:
+      yield usage
+    finally:
+      self._thread.usage = before
+      self._open = [other for other in self._open if other is not usage]
+
+  def add_result(self, test: str, result: results.Result) -> None:
+    self.tests.setdefault(test, results.Result()).add(result)
+
+  def suite(self, gpu: devices.Device) -> results.Suite:
+    tests = {kernel_list.OUTSIDE: self.outside.result} | self.tests
+    return results.Suite(gpu.kind, gpu.platform, tests)
+
+
+_runs = [Run()]
+
+
+def current() -> Run:
+  """For JAX's hooks and the core's listeners, which can be passed nothing."""
+  return _runs[-1]
+
+
+@contextlib.contextmanager
+def entered(run: Run) -> Iterator[None]:
+  current().is_summed_up = True
+  _runs.append(run)
+  try:
+    yield
+  finally:
+    _runs.pop()
+
+
+def bazels_shard() -> str:
+  """Returns "1/4" in the first of four shards, and "" in a whole run."""
+  total = os.environ.get("TEST_TOTAL_SHARDS", "")
+  if total in ("", "0", "1"):
+    return ""
+  return f"{int(os.environ.get('TEST_SHARD_INDEX') or 0) + 1}/{total}"
+
+
+def note_outcome(outcome: outcomes.Outcome) -> None:
+  """Hears that a decorator, or a test's own skip, dealt with an overflow."""
+  if outcome.need is None and not outcome.after:
+    return
+  usage = current().usage
+  if outcome.after or outcome.one_example:
+    usage.result.gave_up = usage.result.gave_up or "shrunk"
+    usage.refusals.clear()
+  else:
+    usage.result.gave_up = "skipped"
+    usage.result.ended_at_refusal |= bool(usage.refusals)
+
+
+def cannot_run(device: devices.Device, reason: str) -> NoReturn:
+  """Skips the running test, which only a real GPU can run."""
+  __tracebackhide__ = True
+  current().usage.result.not_run = reason
+  outcomes.skip(outcomes.Outcome(device, reason), every_example=True)

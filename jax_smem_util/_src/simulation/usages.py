@@ -1,0 +1,166 @@
+"""What one test has done so far, and the rule for how it ends.
+
+1. A test that met no placeholder ends as it would without us.
+2. A test that had a kernel refused, and then fails in any way, fails.
+3. An assertion or arithmetic that fails after the test read a placeholder's
+   values ends it as stopped early.
+4. Any other failure fails.
+"""
+
+import dataclasses
+import re
+
+from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import results
+from jax_smem_util._src.records import text
+
+_MOST_READS = 3000
+_EXPECTED_AN_ASSERTION = re.compile(
+    "DID NOT RAISE.*AssertionError|AssertionError not raised"
+    "|Unexpected success")
+
+
+class EndlessWait(BaseException):
+  """Ends a loop on a placeholder. No `except Exception` may resume that."""
+
+
+@dataclasses.dataclass
+class Usage:
+  """Belongs to a test, to a shared fixture, or to the code outside them.
+
+  Attributes:
+    result: What the summary will hear.
+    met_placeholder: Whether it was given one, or had one made.
+    has_read: Whether Python has seen a placeholder's values. Until then, no
+      failure can come from them.
+    reads: How often, since it last made progress.
+    passed_over: The assertions that were not evaluated.
+    refusals: Each error raised for a kernel, unless a decorator dealt with it.
+    sure_failures: Failed assertions that no values could have satisfied.
+  """
+
+  result: results.Result = dataclasses.field(default_factory=results.Result)
+  met_placeholder: bool = False
+  has_read: bool = False
+  reads: int = 0
+  passed_over: int = 0
+  refusals: dict[BaseException, results.Finding] = dataclasses.field(
+      default_factory=dict)
+  sure_failures: list[BaseException] = dataclasses.field(default_factory=list)
+
+  def inherit(self, given: "Usage") -> None:
+    """Takes on what a fixture may have handed it."""
+    self.met_placeholder |= given.met_placeholder
+    self.has_read |= given.has_read
+
+  def note_finding(self, finding: results.Finding) -> None:
+    if finding not in self.result.findings:
+      self.result.findings.append(finding)
+      self.reads = 0
+
+  def note_unchecked(self, what: str, kernel: str | None = None) -> None:
+    self.result.add(results.Result(
+        unchecked=[what], unchecked_kernels=[kernel] if kernel else []))
+
+  def note_read(self) -> None:
+    __tracebackhide__ = True
+    self.met_placeholder = self.has_read = True
+    self.reads += 1
+    if self.reads > _MOST_READS:
+      self.reads = 0
+      raise EndlessWait(
+          f"placeholders were read {_MOST_READS} times in a row. They stay"
+          " zero, so a loop that waits for one to change would never end.")
+
+  def note_passed_over(self) -> None:
+    self.passed_over += 1
+    self.reads = 0
+
+  def note_skip(self, skip: BaseException | None) -> None:
+    self.result.ended_at_refusal |= self._refusal_behind(skip) is not None
+
+  def excuse(self, error: BaseException | None) -> str | None:
+    """Returns a reason to skip a test that ends with `error`, or None."""
+    if not self.met_placeholder:
+      return None
+    reason = self._what_was_checked()
+    if error is None:
+      return reason
+    if self.refusals or not self._may_be_from_zeros(error):
+      return None
+    words = str(error).strip().partition("\n")[0][:200]
+    stop = f"{type(error).__name__}: {words}"
+    self.result.stopped_early = self.result.stopped_early or stop
+    return f"{reason}; stopped early by a placeholder's values ({stop})"
+
+  def note_failure(self, error: BaseException | None) -> list[str]:
+    """Records that the test fails, and returns notes to show with that."""
+    finding = self._refusal_behind(error)
+    if finding is None:
+      failure = "a failure" if error is None else type(error).__name__
+      in_full = failure if error is None else f"{failure}: {error}"
+    elif finding.is_overflow:
+      failure = f"overflow: {finding.kernel} needs {finding.bytes} B"
+      in_full = (f"{finding.label} needs {finding.bytes} of {finding.limit} B;"
+                 f" {finding.details}")
+    else:
+      failure = f"refusal: {finding.kernel}, {finding.cause}"
+      in_full = finding.reason
+    self.result.add(results.Result(
+        failure=failure, failure_in_full=text.shortened(in_full),
+        ended_at_refusal=finding is not None))
+
+    notes = []
+    for each in [finding] if finding else self.refusals.values():
+      what = "overflows" if each.is_overflow else "is refused"
+      notes.append(f"{each.label} {what} on {each.device}. {each.details}")
+    if finding and finding.is_overflow:
+      notes.append(caveats.SEE_FIT)
+    if finding:
+      notes.append("Any later kernels of this test were not reached.")
+    elif self.has_read:
+      notes.append("This test read placeholders, whose values are all zeros.")
+    return [text.plain(note.strip()) for note in notes]
+
+  def _what_was_checked(self) -> str:
+    sizes = [finding.bytes or 0 for finding in self.result.findings
+             if not finding.cause]
+    if sizes:
+      reason = (f"checked: {text.count(len(sizes), 'kernel')} not run; the"
+                f" largest fits in {max(sizes)} B")
+    else:
+      reason = "checked: no kernel, and placeholders stood in for arrays"
+    refused = sum(bool(finding.cause) for finding in self.result.findings)
+    if refused:
+      reason += f"; {refused} refused, which the test handled"
+    if self.result.unchecked:
+      reason += f"; {len(self.result.unchecked)} not checked"
+    if self.passed_over:
+      reason += f"; {text.count(self.passed_over, 'assertion')} passed over"
+    return reason
+
+  def _refusal_behind(
+      self, error: BaseException | None
+  ) -> results.Finding | None:
+    seen = []
+    while error is not None and error not in seen:
+      for raised, finding in self.refusals.items():
+        if raised is error:
+          return finding
+      seen.append(error)
+      error = error.__cause__ or error.__context__
+    return None
+
+  def _may_be_from_zeros(self, error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+      return all(map(self._may_be_from_zeros, error.exceptions))
+    if error in self.sure_failures:
+      return False
+    if error.__context__ and not self._may_be_from_zeros(error.__context__):
+      return False
+    # The test wanted one of the assertions that we passed over to fail.
+    if self.passed_over and _EXPECTED_AN_ASSERTION.match(str(error)):
+      return True
+    is_pytests = type(error).__name__ == "Failed"
+    return self.has_read and (is_pytests or isinstance(
+        error, AssertionError | ArithmeticError | RuntimeWarning | EndlessWait))

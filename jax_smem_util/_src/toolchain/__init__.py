@@ -1,0 +1,1 @@
+"""The compilers: XLA's plugins, the assembler, and a cache of results."""

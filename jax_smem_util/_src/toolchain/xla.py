@@ -1,0 +1,220 @@
+"""Has XLA compile for a GPU, in a worker process."""
+
+import atexit
+import contextlib
+import dataclasses
+import logging
+import math
+import multiprocessing
+import os
+import pathlib
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+import jaxlib.version
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import gpus
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import plugins
+from jax_smem_util._src.toolchain import rocm
+
+TIMEOUT_VARIABLE = "JAX_SMEM_COMPILE_TIMEOUT"
+_SLOW = 10  # Seconds after which the user is told what is being compiled.
+# The variables that XLA, Triton, LLVM and Mosaic GPU read.
+_VARIABLES = re.compile(
+    "XLA_FLAGS|(TRITON|DISABLE|ENABLE|ALLOW_LHS|STORE_TMEM|AMDGCN|NVPTX|LLVM"
+    "|MLIR|PTXAS|JAX_TRITON|MOSAIC_GPU(?!_CUDA_ROOT|_RUNTIME|_NVSHMEM|_DUMP))_")
+# Signs that a compile failed for want of memory or disk.
+_STARVED = re.compile(
+    "(?i)bad_alloc|out of memory|allocation fail|cannot allocate|no space left"
+    "|non-zero error code (9|137|35072),")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+  error: str  # "" if it compiled.
+  log: str  # What it printed.
+
+
+def variables() -> list[tuple[str, str]]:
+  """Returns the environment variables that can change a verdict."""
+  return sorted((name, os.environ[name])
+                for name in filter(_VARIABLES.match, os.environ))
+
+
+def timeout() -> float:
+  text = os.environ.get(TIMEOUT_VARIABLE) or "600"
+  with contextlib.suppress(ValueError):
+    if 0 < float(text) < math.inf:
+      return float(text)
+  raise ValueError(f"{TIMEOUT_VARIABLE} must be seconds above 0, not {text!r}.")
+
+
+def target_config(arch: str, spec: gpus.Spec) -> str:
+  """Writes XLA's GpuTargetConfigProto. No kernel depends on what is made up."""
+  if arch.startswith("gfx"):
+    platform = "ROCM"
+    capability = f'rocm_compute_capability {{ gcn_arch_name: "{arch}" }}'
+  else:
+    platform = "CUDA"
+    major, minor = divmod(int(arch.removeprefix("sm_")), 10)
+    features = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
+    capability = (f"cuda_compute_capability {{ major: {major} minor: {minor}"
+                  f" {features} }}")
+  return f"""
+    platform_name: "{platform}"
+    device_description_str: "{arch}"
+    gpu_device_info {{
+      {capability}
+      threads_per_warp: {spec.warp_size}
+      threads_per_block_limit: {spec.threads}
+      shared_memory_per_block_optin: {spec.smem}
+      block_dim_limit_x: {spec.grid[0]}
+      block_dim_limit_y: {spec.grid[1]}
+      block_dim_limit_z: {spec.grid[2]}
+      shared_memory_per_block: 49152  shared_memory_per_core: 65536
+      registers_per_block_limit: 65536  registers_per_core_limit: 65536
+      threads_per_core_limit: 2048
+      core_count: 100  fpus_per_core: 128  device_memory_size: {2**40}
+    }}"""
+
+
+def _settings(plugin: plugins.Plugin) -> dict[str, str]:
+  """Returns the variables that a worker must be started anew to see."""
+  ptxas = assembler.find() if plugin.platform == "cuda" else None
+  return dict(variables()) | (ptxas.variables() if ptxas else {})
+
+
+class _Worker:
+  """A running worker.py."""
+
+  def __init__(self, plugin: plugins.Plugin):
+    self.settings, self.is_ready = _settings(plugin), False
+    environment = {name: value for name, value in os.environ.items()
+                   if not name.startswith("MOSAIC_GPU_DUMP")}
+    environment |= self.settings | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "CUDA_VISIBLE_DEVICES": "",  # A live GPU is none of its business.
+        "HIP_VISIBLE_DEVICES": "",
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "OPENBLAS_NUM_THREADS": "1",  # NumPy is imported but never used.
+    }
+    if plugin.platform == "rocm":
+      environment["LD_LIBRARY_PATH"] = rocm.library_path(plugin.path)
+    script = pathlib.Path(__file__).with_name("worker.py")
+    self._log = tempfile.TemporaryFile("a+b", buffering=0)
+    self.socket, theirs = multiprocessing.Pipe()
+    with theirs:
+      self.process = subprocess.Popen(
+          [sys.executable, "-P", script, plugin.platform, plugin.path,
+           str(theirs.fileno()), str(os.getpid())],
+          env=environment, pass_fds=[theirs.fileno()],
+          stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+
+  def ask(self, config: str, module: str, label: str) -> str:
+    limit = timeout()
+    if not self.is_ready:
+      self.is_ready = self.socket.recv() == "ready"
+    self._log.truncate(0)
+    self.socket.send({"target_config": config, "module": module})
+    start, wait = time.monotonic(), min(_SLOW, limit)
+    while not self.socket.poll(wait):
+      spent = time.monotonic() - start
+      if spent >= limit:
+        raise refusals.NoVerdictError(
+            f"the compiler was stopped after {limit:g} s. Set"
+            f" {TIMEOUT_VARIABLE} to more seconds, or try smaller blocks.")
+      logger.warning("Still compiling %s, after %d s.", label, spent)
+      wait = min(6 * _SLOW, limit - spent)
+    return self.socket.recv()
+
+  def log(self) -> str:
+    self._log.seek(0)
+    return self._log.read(2000).decode(errors="replace").strip()
+
+  def stop(self) -> None:
+    with self.socket, self._log, self.process:
+      self.process.kill()
+
+
+class Compiler:
+  """One plugin. Thread-safe; its worker starts on first use."""
+
+  def __init__(self, plugin: plugins.Plugin):
+    self._plugin = plugin
+    self._lock = threading.RLock()
+    self._worker: _Worker | None = None
+    atexit.register(self._stop)
+    os.register_at_fork(after_in_child=self._disown)
+
+  def start(self) -> _Worker:
+    """Starts the worker without waiting, so that it loads while JAX lowers."""
+    with self._lock:
+      worker = self._worker
+      if worker and worker.process.poll() is None:
+        if worker.settings == _settings(self._plugin):
+          return worker
+      self._stop()
+      self._worker = _Worker(self._plugin)
+      return self._worker
+
+  def compile(self, config: str, module: str, label: str) -> Reply:
+    """Returns the compiler's verdict, or raises NoVerdictError."""
+    with self._lock:
+      worker = self.start()
+      try:
+        reply = Reply(worker.ask(config, module, label), worker.log())
+      except (EOFError, ConnectionError):
+        reply = self._last_words(worker)
+      except BaseException:
+        self._stop()  # Or the next kernel would get this one's answer.
+        raise
+    if reply.error and _STARVED.search(reply.error + reply.log):
+      raise refusals.NoVerdictError(
+          f"the compiler ran out of memory or disk\n{reply.error}\n{reply.log}")
+    return reply
+
+  def _last_words(self, worker: _Worker) -> Reply:
+    status, log = worker.process.wait(), worker.log()
+    if not worker.is_ready and status != -signal.SIGKILL:
+      raise errors.MissingCompilerError(
+          f"{self._plugin.path} does not load with jaxlib"
+          f" {jaxlib.version.__version__}:\n{log}") from None
+    if status == -signal.SIGABRT and log:  # As it would beside a real GPU.
+      return Reply("The compiler aborts the process.", log)
+    raise refusals.NoVerdictError(
+        f"the compiler crashed with status {status}\n{log}") from None
+
+  def _stop(self) -> None:
+    if self._worker:
+      self._worker.stop()
+    self._worker = None
+
+  def _disown(self) -> None:
+    """Leaves the worker to the process that this one was forked from."""
+    self._lock = threading.RLock()
+    if self._worker:
+      self._worker.process.returncode = 0  # So that it is not killed.
+    self._stop()
+
+
+_compilers: dict[str | None, Compiler] = {}
+
+
+def get(device: devices.Device, *, for_its_arch_alone: bool = False) -> Compiler:
+  """Returns a compiler for `device`, or raises MissingCompilerError."""
+  plugin = plugins.get(device)
+  key = device.arch if for_its_arch_alone else device.platform
+  if key not in _compilers:
+    _compilers.setdefault(key, Compiler(plugin))
+  return _compilers[key]
