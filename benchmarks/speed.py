@@ -1,10 +1,11 @@
 """Times the library against baselines in the same run, and prints the ratios.
 
-Needs the [cuda] extra, jax-triton and a JAX with Triton attention. Run it on an
-idle machine, from the repository's root.
+Needs the [cuda] extra and a JAX with Triton attention. One row needs jax-triton
+too. Run it on an idle machine, from the repository's root.
 """
 
 from collections.abc import Callable
+import importlib.util
 import json
 import os
 import re
@@ -23,11 +24,11 @@ import numpy as np
 
 import jax_smem_util as jsu
 from jax_smem_util._src.kernels import known_kernels
-from jax_smem_util._src.compilers import triton
-from jax_smem_util._src.compilers import xla
+from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.records import diff
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import reading
+from jax_smem_util._src.toolchain import xla
 
 CASE = dict(block_q=128, block_k=64, head_dim=128, dtype="float16")
 IMPORTS = """
@@ -57,9 +58,9 @@ def each(function: Callable[[], object]) -> float:
 
 
 def compile_in_process(fn: Callable, args: tuple) -> None:
-  """The least that gets a figure: no worker, no cache, the whole function."""
+  """One compile of the whole function, with no worker and no cache."""
   jax.devices()
-  config = triton._target_config(jsu.get_device("L4"), 1)
+  config = xla.target_config("sm_89", launches.spec_of(jsu.get_device("L4")))
   gpus = topologies.get_topology_desc(
       platform="cuda", target_config=config, topology="1x1x1").devices
   on_gpu = jax.sharding.SingleDeviceSharding(gpus[0])
@@ -205,7 +206,8 @@ def main() -> None:
     warm = in_new_processes("measure", cache) / in_new_processes("trace")
     row("a process's first repeat / tracing", warm[0])
     row("its next repeats / tracing", warm[1])
-    row("a cached jax-triton kernel / tracing", jax_triton_ratio())
+    if importlib.util.find_spec("jax_triton"):
+      row("a cached jax-triton kernel / tracing", jax_triton_ratio())
     for name, ratio in zip(
         ("time", "memory"), diff_cost(100_000) / diff_cost(10_000)):
       row(f"diff's {name} at 100,000 lines / at 10,000", ratio)

@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
 
   # With no kernel at all there is nothing to accept, and nothing to pass.
   is_compared = args.baseline and not args.update
-  if not is_compared and not any(job.trouble or _has_kernels(job) for job in jobs):
+  is_empty = not any(job.trouble or _has_kernels(job) for job in jobs)
+  if is_empty and not is_compared:
     for job in jobs:
       job.suite, job.trouble = None, "no test reached a kernel, on any GPU"
   has_verdict = all(job.suite for job in jobs)
@@ -127,7 +128,8 @@ def _update_command(args: argparse.Namespace) -> str:
     words += ["--device", name]
   if args.device_count:
     words += ["--device-count", str(args.device_count)]
-  words += ["--baseline", str(args.baseline or "smem_baseline.json"), "--update"]
+  words += ["--baseline", str(args.baseline or "smem_baseline.json")]
+  words.append("--update")
   if args.arguments:
     words += ["--", *args.arguments]
   return shlex.join(words)
@@ -158,7 +160,9 @@ def _advice(
 ) -> list[pages.Advice]:
   advice = []
   suites = [job.suite for job in jobs if job.suite]
-  gaps = {gap for suite in suites for its in suite.gaps().values() for gap in its}
+  gaps: set[str] = set()
+  for suite in suites:
+    gaps.update(*suite.gaps().values())
   if gaps:
     ending = "which --strict fails" if args.strict else "as listed"
     advice.append(pages.Advice(
@@ -186,7 +190,9 @@ def _advice(
   if any(each.is_worse for each in verdicts) or has_failures and not old:
     advice.append(pages.Advice("To accept the present state, run:", command))
   elif any(each.is_better for each in verdicts):
-    advice.append(pages.Advice("Something got better. To keep it so, run:", command))
+    advice.append(
+        pages.Advice("Something got better. To keep it so, run:", command))
   elif any(each.is_stale for each in verdicts):
-    advice.append(pages.Advice("To bring the baseline up to date, run:", command))
+    advice.append(
+        pages.Advice("To bring the baseline up to date, run:", command))
   return advice

@@ -100,7 +100,8 @@ def _steps(steps: list[fit_rows.Step]) -> str:
   table = []
   for step in steps:
     if step.error:
-      need, verdict = "-", f"cannot run: {text.plain(text.shortened(step.error))}"
+      need = "-"
+      verdict = f"cannot run: {text.plain(text.shortened(step.error))}"
     else:
       need, verdict = str(step.need), "fits" if step.fits else "does not fit"
     table.append(["", blocks.format_blocks(step.changes), need, verdict])

@@ -113,6 +113,7 @@ class Search:
 
     if not self.varied:
       return None
+    options: dict[str, Any]
     if self._is_chosen:
       options = {"choices": {name: _ladder(value)
                              for name, value in self.varied.items()}}

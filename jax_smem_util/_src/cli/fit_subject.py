@@ -65,7 +65,8 @@ class Subject:
     parameters = inspect.signature(self._fn).parameters
     self._name_trailing_numbers(list(parameters.values()))
     values = {name: each.default for name, each in parameters.items()}
-    self.numbers = {name: value for name, value in (values | self._kwargs).items()
+    values |= self._kwargs
+    self.numbers = {name: value for name, value in values.items()
                     if type(value) is int and value > 0}
     in_shapes = fit_arguments.names_in_shapes(
         [*self._args, *self._kwargs.values()])
@@ -80,9 +81,10 @@ class Subject:
       position = len(self._args) - 1
       if position >= len(parameters):
         return
-      if parameters[position].kind is not inspect.Parameter.POSITIONAL_OR_KEYWORD:
+      parameter = parameters[position]
+      if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD:
         return
-      self._kwargs[parameters[position].name] = self._args.pop()
+      self._kwargs[parameter.name] = self._args.pop()
 
   def size(self, gpu: devices.Device, changes: dict[str, int]) -> Size:
     """Raises KernelError if the GPU refuses it, or ValueError if it does."""

@@ -26,7 +26,8 @@ _FILLERS = (
 # Any other word could be a second device, or show that the model is there by
 # accident, as in "a2-highgpu-1g".
 _WORD = f"({_SLICE}|{_CHIPS}|{_BOARDS}|{_DETAILS})|{_FILLERS}"
-_END_OF_MODEL = rf"[ -](?:{_CHIPS}|{_BOARDS}|sxm\d|\d+gb|blackwell|generation)\b"
+_END_OF_MODEL = (
+    rf"[ -](?:{_CHIPS}|{_BOARDS}|sxm\d|\d+gb|blackwell|generation)\b")
 
 
 @dataclasses.dataclass(frozen=True)

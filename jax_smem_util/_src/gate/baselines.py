@@ -80,7 +80,9 @@ def cases(suite: results.Suite) -> list[tuple[str, results.Finding]]:
   return found
 
 
-def state_of(suite: results.Suite, limit: int, device_count: int | None) -> State:
+def state_of(
+    suite: results.Suite, limit: int, device_count: int | None
+) -> State:
   kernels: dict[str, Kernel] = collections.defaultdict(Kernel)
   for _, finding in cases(suite):
     kernel = kernels[key_of(finding)]
@@ -93,7 +95,8 @@ def state_of(suite: results.Suite, limit: int, device_count: int | None) -> Stat
       shrunk=len(suite.that_gave_up("shrunk")),
       skipped=len(suite.that_gave_up("skipped")),
       failing={test: result.failure
-               for test, result in sorted(suite.tests.items()) if result.failure})
+               for test, result in sorted(suite.tests.items())
+               if result.failure})
 
 
 def write(file: pathlib.Path, states: dict[str, State]) -> None:
@@ -151,8 +154,9 @@ def _describe(kernel: Kernel) -> str:
 
 def _parse_kernel(key: str, line: object) -> Kernel:
   def numbers(listed: str) -> list[int]:
-    pairs = re.findall(r"(\d+)(?: x(\d+))?", listed)
-    found = [int(number) for number, times in pairs for _ in range(int(times or 1))]
+    found = []
+    for number, times in re.findall(r"(\d+)(?: x(\d+))?", listed):
+      found += [int(number)] * int(times or 1)
     return sorted(found, reverse=True)
 
   number = r"\d+(?: x[1-9]\d{0,5})?"
@@ -184,6 +188,7 @@ def _parse(document: object) -> dict[str, State]:
     states[device] = State(
         entry["limit"], entry.get("device_count"),
         dict(re.findall(r"(\w+) ([^,]+)", entry["compilers"])),
-        {key: _parse_kernel(key, line) for key, line in entry["kernels"].items()},
+        {key: _parse_kernel(key, line)
+         for key, line in entry["kernels"].items()},
         entry["shrunk"], entry["skipped"], entry["failing"])
   return states

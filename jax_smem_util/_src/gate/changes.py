@@ -35,11 +35,12 @@ def compare(
   by_key = collections.defaultdict(list)
   for test, finding in baselines.cases(suite):
     by_key[baselines.key_of(finding)].append((test, finding))
-  changes = []
+  changes: list[Change] = []
   for old_key, new_key in _pair_kernels(old.kernels, new.kernels):
     kernel = _KernelChanges(
         new_key or old_key, old.kernels.get(old_key, baselines.Kernel()),
-        new.kernels.get(new_key, baselines.Kernel()), by_key[new_key], new.limit)
+        new.kernels.get(new_key, baselines.Kernel()), by_key[new_key],
+        new.limit)
     changes += kernel.changes(max_growth)
   changes += _test_changes(old, new, suite)
   if "ptxas" in old.compilers and "ptxas" not in new.compilers:

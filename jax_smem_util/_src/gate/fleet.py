@@ -48,7 +48,8 @@ def default_jobs() -> int:
   memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
   for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # A container's.
     with contextlib.suppress(OSError, ValueError):
-      memory = min(memory, int(pathlib.Path("/sys/fs/cgroup", limit).read_text()))
+      allowed = int(pathlib.Path("/sys/fs/cgroup", limit).read_text())
+      memory = min(memory, allowed)
   return max(1, min(len(os.sched_getaffinity(0)), memory // _MEMORY_PER_JOB))
 
 
@@ -59,7 +60,8 @@ class _Process:
     folder.mkdir()
     self.job, self._start = job, time.monotonic()
     self._results, self._log = folder / "results.json", folder / "log"
-    environment = {"PYTHONHASHSEED": "0"} | os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = {"PYTHONHASHSEED": "0"} | os.environ
+    environment["JAX_PLATFORMS"] = "cpu"
     environment.pop(devices.DEVICE_VARIABLE, None)
     # Ours come last, so that none of the user's can cut the run short.
     command = [
@@ -95,7 +97,8 @@ class _Process:
     if job.trouble:
       job.suite = None
     ending = "no verdict" if job.trouble else "checked"
-    return f"{job.gpu.kind}: {ending} after {time.monotonic() - self._start:.0f} s"
+    seconds = time.monotonic() - self._start
+    return f"{job.gpu.kind}: {ending} after {seconds:.0f} s"
 
 
 def run(jobs: list[Job], arguments: list[str], at_once: int) -> None:
@@ -107,7 +110,8 @@ def run(jobs: list[Job], arguments: list[str], at_once: int) -> None:
     while waiting or running:
       while waiting and len(running) < at_once:
         number, job = waiting.pop(0)
-        running.append(_Process(job, arguments, pathlib.Path(folder, str(number))))
+        its_folder = pathlib.Path(folder, str(number))
+        running.append(_Process(job, arguments, its_folder))
       time.sleep(0.1)
       for process in list(running):
         if process.popen.poll() is not None:

@@ -26,7 +26,8 @@ class Page:
       items = [text.plain(f"  {item}") for item in section.shown()]
       parts.append("\n".join([text.plain(f"{section.title}:"), *items]))
     if self.table[1:]:
-      parts.append(text.align([list(map(text.plain, row)) for row in self.table]))
+      rows = [list(map(text.plain, row)) for row in self.table]
+      parts.append(text.align(rows))
     lines = [self.headline]
     for advice in self.advice:
       lines.append(advice.words)

@@ -40,7 +40,7 @@ def kernels_by_gpus(jobs: list[fleet.Job]) -> list[list[str]]:
 
 
 def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
-  """What fits ranks from 0 to 1, what is handled from 2, and the rest from 4."""
+  """What fits ranks from 0, what is handled from 2, and the rest from 4."""
   need, limit = finding.bytes or 0, finding.limit
   if not finding.cause:
     words = f"{need} B, {math.floor(100 * (1 - need / limit))}% free"

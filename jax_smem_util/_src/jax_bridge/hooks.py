@@ -88,7 +88,8 @@ class Dispatch:
 
 
 def _names_devices(thing: Any) -> bool:
-  is_abstract = isinstance(getattr(thing, "mesh", None), jax.sharding.AbstractMesh)
+  mesh = getattr(thing, "mesh", None)
+  is_abstract = isinstance(mesh, jax.sharding.AbstractMesh)
   return isinstance(thing, jax.sharding.Sharding) and not is_abstract
 
 

@@ -1,6 +1,7 @@
 """Reads jaxprs, whose form differs from one release of JAX to the next."""
 
 from collections.abc import Iterator, Mapping, Sequence
+import re
 from typing import Any
 
 import jax
@@ -56,11 +57,11 @@ def touches_refs(closed: extend_core.ClosedJaxpr) -> bool:
 def shows_values(closed: extend_core.ClosedJaxpr) -> bool:
   """Whether it hands values to Python as it runs: to print them, say."""
   kinds = {type(effect).__name__ for effect in closed.effects}
-  return any(word in kind for kind in kinds for word in ("Debug", "IO", "Error"))
+  return any(re.search("Debug|IO|Error", kind) for kind in kinds)
 
 
 def users_line(tracebacks: Sequence[Traceback]) -> str:
-  """Returns the user's nearest "path:line": in `tracebacks`, or up from here."""
+  """Returns the user's nearest "path:line", in `tracebacks` or our own."""
   for traceback in (*tracebacks, public_source_info.current().traceback):
     for frame in source_info_util.user_frames(traceback):
       if "/jax_smem_util/_src/" not in frame.file_name:

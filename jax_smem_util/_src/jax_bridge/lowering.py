@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 import re
-from typing import Any
+from typing import Any, TypeAlias
 import warnings
 
 import jax
@@ -23,7 +23,7 @@ from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.jax_bridge import posing
 
-Mesh = jax.sharding.Mesh | jax.sharding.AbstractMesh
+Mesh: TypeAlias = jax.sharding.Mesh | jax.sharding.AbstractMesh
 Rule = Callable[..., Any]
 NO_MESH = jax.sharding.AbstractMesh((), ())
 

@@ -81,10 +81,12 @@ def in_jaxpr(
 def _taken_on(platform: str, eqn: core.JaxprEqn) -> list[core.Jaxpr]:
   """Returns an equation's jaxprs: one branch, for `platform_dependent`."""
   inner = jaxprs.within(eqn.params)
-  for branch, platforms in zip(inner, eqn.params.get("branches_platforms") or ()):
+  if not eqn.params.get("branches_platforms"):
+    return inner
+  for branch, platforms in zip(inner, eqn.params["branches_platforms"]):
     if platforms is None or platform in platforms:
       return [branch]
-  return [] if eqn.params.get("branches_platforms") else inner
+  return []
 
 
 def _is_kernel_body(jaxpr: core.Jaxpr, eqn: core.JaxprEqn) -> bool:

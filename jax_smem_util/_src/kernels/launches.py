@@ -51,8 +51,8 @@ class Launch:
 
   @classmethod
   def from_json(cls, fields: dict[str, Any]) -> "Launch":
-    shapes = {name: tuple(fields[name]) for name in ("block", "grid")}
-    return cls(**fields | shapes)
+    return dataclasses.replace(
+        cls(**fields), block=tuple(fields["block"]), grid=tuple(fields["grid"]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,7 +140,8 @@ def _setting(launch: Launch, option: str) -> str:
 
 
 def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
-  option, threads = _setting(launch, launch.block_option), math.prod(launch.block)
+  option = _setting(launch, launch.block_option)
+  threads = math.prod(launch.block)
   if threads > spec.threads:
     return (f"{option} makes {threads} threads in a block, and the limit is"
             f" {spec.threads}")
@@ -152,7 +153,9 @@ def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
 
 
 def _too_large_a_cluster(launch: Launch, spec: gpus.Spec) -> str:
-  limit = spec.large_cluster if launch.opts_in_to_large_clusters else spec.cluster
+  limit = spec.cluster
+  if launch.opts_in_to_large_clusters:
+    limit = spec.large_cluster
   if launch.cluster <= limit:
     return ""
   said = (f"{_setting(launch, launch.cluster_option)} makes a cluster of"

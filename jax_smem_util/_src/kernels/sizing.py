@@ -70,8 +70,8 @@ def refusal_error(
   reason = verdict.refusal.reason
   if verdict.launch.configuration:
     reason = f"in the configuration {verdict.launch.configuration}, {reason}"
-  return refusals.KernelError(
-      f"{device.kind} cannot run {_label(call, name_of(call, verdict))}: {reason}")
+  kernel = _label(call, name_of(call, verdict))
+  return refusals.KernelError(f"{device.kind} cannot run {kernel}: {reason}")
 
 
 def name_of(call: base.Call, verdict: launches.Verdict) -> str:
@@ -120,10 +120,10 @@ def _key(device: devices.Device, identity: object | None) -> str | None:
   toolchain = (
       jax.__version__, jaxlib.version.__version__, plugins.get(device).identity,
       (ptxas.version, ptxas.archs) if ptxas else None, xla.variables())
-  gpu = (device.arch, poses.kind_to_lower_for(device), device.smem_limit, caps())
+  gpu = (device.arch, poses.kind_to_lower_for(device), device.smem_limit)
   settings = [getattr(jax.config, name, None) for name in _SETTINGS]
   return fingerprint.fingerprint(
-      (_CACHE_FORMAT, toolchain, gpu, settings, identity))
+      (_CACHE_FORMAT, toolchain, gpu, caps(), settings, identity))
 
 
 def _cached(
@@ -166,7 +166,8 @@ def _compile(
 
 
 def _read(
-    custom_call: custom_calls.CustomCall, device: devices.Device, is_cached: bool
+    custom_call: custom_calls.CustomCall, device: devices.Device,
+    is_cached: bool,
 ) -> list[Compiled]:
   """A call that has no key of its own is known by its lowered code."""
   backend = backends.BACKENDS[custom_call.target]

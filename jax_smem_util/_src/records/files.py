@@ -9,7 +9,7 @@ import shutil
 
 @contextlib.contextmanager
 def locked(file: pathlib.Path) -> Iterator[None]:
-  """Keeps other processes out. The folder is locked, as the file is replaced."""
+  """Keeps other processes out. It locks the folder, which is not replaced."""
   import fcntl  # Late: the decorators work where there is none.
 
   folder = os.open(file.resolve().parent, os.O_RDONLY)

@@ -1,6 +1,6 @@
 """The kernel list: a line of JSON for each kernel that each test used."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 import dataclasses
 import json
 import os
@@ -48,7 +48,8 @@ def within_package(source: str) -> str:
   """Returns a path from its top package on, wherever that is installed."""
   file = pathlib.Path(source)
   for folder in file.parents:
-    if folder.name.endswith(".runfiles") or not (folder / "__init__.py").exists():
+    is_package = (folder / "__init__.py").exists()
+    if folder.name.endswith(".runfiles") or not is_package:
       return file.relative_to(folder).as_posix()
   return source
 
@@ -76,7 +77,8 @@ class Writer:
     def mark(entries: list[reading.Entry]) -> list[reading.Entry]:
       for entry in entries:
         if entry["device"] == self.device:
-          entry["unfinished"] = sorted({*entry.get("unfinished", ()), self._run})
+          others = entry.get("unfinished", ())
+          entry["unfinished"] = sorted({*others, self._run})
       return entries
 
     self._rewrite(mark)
@@ -112,7 +114,7 @@ class Writer:
       entry["shard"] = self.shard
     return entry
 
-  def _replaces(self, entry: reading.Entry, tests: Mapping[str, object]) -> bool:
+  def _replaces(self, entry: reading.Entry, tests: Container[str]) -> bool:
     if entry["device"] != self.device:
       return False
     if entry.get("file", self.program) != self.program:

@@ -110,7 +110,7 @@ class Result:
   def from_json(cls, fields: dict[str, Any]) -> "Result":
     findings = [Finding(**each | {"lost": tuple(each["lost"])})
                 for each in fields["findings"]]
-    return cls(**fields | {"findings": findings})
+    return dataclasses.replace(cls(**fields), findings=findings)
 
 
 @dataclasses.dataclass

@@ -49,7 +49,7 @@ def markdown_table(table: Sequence[Sequence[str]]) -> list[str]:
 
 
 def within(lines: Sequence[str], room: int) -> str:
-  """Joins as many lines of Markdown as fit, and at least a table's first row."""
+  """Joins the lines of Markdown that fit, and at least a table's first row."""
   ends = itertools.accumulate(len(line) + 1 for line in lines)
   kept = max(3, sum(end <= room for end in ends))
   if len(lines) <= kept:

@@ -23,11 +23,13 @@ from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 from jax_smem_util._src.toolchain import plugins
 
+_COMPILER_TROUBLES = (refusals.NoVerdictError, errors.MissingCompilerError)
 # A function that is called in a loop is searched and compiled only once.
 _calls: weakref.WeakKeyDictionary[
     core.ClosedJaxpr, dict[str, list[base.Call]]] = weakref.WeakKeyDictionary()
 _compiled: weakref.WeakKeyDictionary[
-    base.Call, dict[object, list[sizing.Compiled]]] = weakref.WeakKeyDictionary()
+    base.Call, dict[object, list[sizing.Compiled]]
+] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +42,9 @@ def on_cpu() -> bool:
   return not posing.real_device().is_gpu
 
 
-def calls_in(jaxpr: core.ClosedJaxpr, device: devices.Device) -> list[base.Call]:
+def calls_in(
+    jaxpr: core.ClosedJaxpr, device: devices.Device
+) -> list[base.Call]:
   """Returns the calls that `device` would compile for a computation."""
   known = _calls.setdefault(jaxpr, {})
   if device.platform not in known:
@@ -75,7 +79,7 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
       has_kernels, its_failures = True, []
     except Exception as error:  # Whoever catches it, this run must know.
       usage.note_unchecked(f"{call.name}: {error}", _label(call))
-      if isinstance(error, refusals.NoVerdictError | errors.MissingCompilerError):
+      if isinstance(error, _COMPILER_TROUBLES):
         usage.result.no_verdict = str(error)
       raise
     failures += its_failures
@@ -147,7 +151,10 @@ def _as_jaxs(refusal: refusals.KernelError) -> Exception:
 def _finding(
     call: base.Call, verdict: launches.Verdict, device: devices.Device
 ) -> results.Finding:
-  refusal = verdict.refusal
+  cause = reason = ""
+  if verdict.refusal:
+    cause = verdict.refusal.cause
+    reason = str(sizing.refusal_error(call, verdict, device))
   return results.Finding(
       device=device.kind,
       kernel=sizing.name_of(call, verdict),
@@ -155,8 +162,8 @@ def _finding(
       bytes=verdict.launch.bytes,
       device_limit=device.known_limit(),
       limit=verdict.limit,
-      cause=refusal.cause if refusal else "",
-      reason=str(sizing.refusal_error(call, verdict, device)) if refusal else "",
+      cause=cause,
+      reason=reason,
       details=_details(call, verdict.launch.options),
       configurations=verdict.configurations,
       lost=verdict.lost)

@@ -42,8 +42,8 @@ def _note_command(command: Any) -> None:
     _note(name)
 
 
-def _open(real: Any, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
-  real(process, args, *rest, **kwargs)
+def _open(real: Any, process: Any, *args: Any, **kwargs: Any) -> None:
+  real(process, *args, **kwargs)
   _note_command(process.args)
 
 

@@ -90,13 +90,14 @@ def _output_shardings(dispatch: hooks.Dispatch) -> Shardings:
     known = _shardings.setdefault(dispatch.jaxpr, {})
     if tuple(given) not in known:
       # What only a GPU can compile has to do without.
-      with (contextlib.suppress(NotImplementedError, jax.errors.JaxRuntimeError),
-            substitutes.only_for_shardings()):
-        known[tuple(given)] = dispatch.output_shardings()
+      with contextlib.suppress(NotImplementedError, jax.errors.JaxRuntimeError):
+        with substitutes.only_for_shardings():
+          known[tuple(given)] = dispatch.output_shardings()
     if tuple(given) in known:
       return known[tuple(given)]
   plain = placeholders.plain_shardings(dispatch.jaxpr, given)
-  return [asked or guess for asked, guess in zip(dispatch.shardings_asked, plain)]
+  return [asked or guess
+          for asked, guess in zip(dispatch.shardings_asked, plain)]
 
 
 def _lower(
@@ -135,12 +136,17 @@ def _lower(
     __slots__ = ()
 
     def as_text(self, *args: Any, **kwargs: Any) -> str:
-      return (for_the_gpu() if calls else super()).as_text(*args, **kwargs)
+      if calls:
+        return for_the_gpu().as_text(*args, **kwargs)
+      return super().as_text(*args, **kwargs)
 
     def compiler_ir(self, *args: Any, **kwargs: Any) -> Any:
-      return (for_the_gpu() if calls else super()).compiler_ir(*args, **kwargs)
+      if calls:
+        return for_the_gpu().compiler_ir(*args, **kwargs)
+      return super().compiler_ir(*args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
+      assert gpu
       compiled = super().compile(*args, **kwargs)
       hooks.divert_calls(
           compiled, functools.partial(_call_compiled, compiled, jaxpr, gpu))

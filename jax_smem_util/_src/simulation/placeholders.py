@@ -74,7 +74,7 @@ def make(
 def plain_shardings(
     jaxpr: core.ClosedJaxpr, given: Sequence[object]
 ) -> list[jax.sharding.Sharding]:
-  """Returns where results go as far as their types say: enough on one device."""
+  """Returns where results go by their types alone: enough on one device."""
   meshes = [getattr(thing, "mesh", thing) for thing in given]
   mesh = next((mesh for mesh in meshes
                if isinstance(mesh, jax.sharding.Mesh) and not mesh.empty), None)

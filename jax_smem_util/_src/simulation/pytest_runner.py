@@ -19,8 +19,8 @@ from jax_smem_util._src.simulation import usages
 
 Hook = Generator[None, Any, Any]
 # Where other plugins keep their shard, and their number of shards.
-_SHARD_OPTIONS = {
-    "shard_id": "num_shards", "group": "splits", "test-group": "test-group-count"}
+_SHARD_OPTIONS = {"shard_id": "num_shards", "group": "splits",
+                  "test-group": "test-group-count"}
 
 
 class Plugin:
@@ -96,7 +96,7 @@ class Plugin:
         usage.result.add(given.result)
 
   def _at_fault(self, error: BaseException | None) -> usages.Usage:
-    """A shared fixture answers for its own errors, whichever test is running."""
+    """A shared fixture answers for its own errors, whichever test runs."""
     frames = traceback.walk_tb(error.__traceback__) if error else ()
     codes = {frame.f_code for frame, _ in frames}
     for fixturedef, usage in self._fixtures.items():
@@ -133,7 +133,8 @@ class Plugin:
       outcome.outcome, outcome.longrepr = "passed", None
     elif reason:
       line = (item.location[1] or 0) + 1
-      outcome.outcome, outcome.longrepr = "skipped", (str(item.path), line, reason)
+      outcome.outcome = "skipped"
+      outcome.longrepr = (str(item.path), line, reason)
     elif outcome.failed:
       notes = usage.note_failure(error)
       if self._run.outside.has_read and not usage.result.ended_at_refusal:
@@ -146,7 +147,8 @@ class Plugin:
       self._ended.add(report.nodeid)
       self._run.add_result(
           report.nodeid, results.Result.from_json(report.smem_result))
-      self._run.outside.result.add(results.Result.from_json(report.smem_outside))
+      outside = results.Result.from_json(report.smem_outside)
+      self._run.outside.result.add(outside)
       self._show_progress()
     elif report.when not in ("setup", "call", "teardown"):  # xdist's word.
       crash = "its process crashed"
@@ -170,7 +172,8 @@ class Plugin:
     was_cut_short = session.exitstatus in (
         pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR,
         pytest.ExitCode.USAGE_ERROR)
-    is_complete = not was_cut_short and len(self._ended) >= session.testscollected
+    has_run_all = len(self._ended) >= session.testscollected
+    is_complete = not was_cut_short and has_run_all
     ending = summary.finish(
         self._run, gpu, self._writer, is_shard=bool(_shard(session.config)),
         is_complete=is_complete)

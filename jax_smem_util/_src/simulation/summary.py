@@ -36,12 +36,12 @@ def finish(
                  f" shared memory on {gpu.kind}.")
   fails = (run.check_only or run.strict) and not has_kernels and not is_shard
   if run.strict and suite.has_gaps:
-    lines.append("WARNING: This run is strict, so what went unchecked fails it.")
+    lines.append("WARNING: What went unchecked fails this strict run.")
     fails = True
   try:
     if writer:
-      writer.end({test: _listed(result) for test, result in suite.tests.items()},
-                 is_complete)
+      listed = {test: _listed(result) for test, result in suite.tests.items()}
+      writer.end(listed, is_complete)
   except (OSError, ValueError) as error:
     lines.append(f"WARNING: {error}")
     fails = True
@@ -104,8 +104,8 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
   if not all(suite.is_handled(users[each]) for each in overflows):
     lines.append(f"  {caveats.SEE_FIT}")
   lines += _section("Refused", rows(refused), 4 * _SHOWN)
-  lines += _section("Closest to the limit",
-                    [_row(each, users[each], suite) for each in fitting[:_SHOWN]])
+  lines += _section("Closest to the limit", [
+      _row(each, users[each], suite) for each in fitting[:_SHOWN]])
   lines += _section("Configurations that the autotuner loses", [
       caveats.lost(each.label, each.device, each.lost, each.configurations)
       for each in fitting if each.lost])
@@ -131,7 +131,9 @@ def _count_tests(suite: results.Suite) -> str:
           f" {stopped} stopped early, {unchecked} with something not checked.")
 
 
-def _row(finding: results.Finding, tests: list[str], suite: results.Suite) -> str:
+def _row(
+    finding: results.Finding, tests: list[str], suite: results.Suite
+) -> str:
   where = f"in {text.some(tests)}"
   if finding.cause and suite.is_handled(tests):
     where += " [handled]"

@@ -68,7 +68,8 @@ class _Result:
 
 
 def _run(
-    real: Any, case: unittest.TestCase, result: unittest.TestResult | None = None
+    real: Any, case: unittest.TestCase,
+    result: unittest.TestResult | None = None,
 ) -> unittest.TestResult | None:
   run = runs.current()
   if run.is_in_test:  # Under pytest, or a test that runs another.
@@ -155,8 +156,9 @@ def finish(
   if not run.gpu:
     return False
   was_stopped = any(result.shouldStop for result in _results)
-  ending = summary.finish(run, run.gpu, writer, is_shard=bool(runs.bazels_shard()),
-                          is_complete=is_complete and not was_stopped)
+  ending = summary.finish(
+      run, run.gpu, writer, is_shard=bool(runs.bazels_shard()),
+      is_complete=is_complete and not was_stopped)
   sys.stdout.flush()
   print("", *ending.lines, sep="\n", file=sys.stderr)
   return ending.fails_the_run

@@ -45,6 +45,11 @@ class Reply:
   error: str  # "" if it compiled.
   log: str  # What it printed.
 
+  @property
+  def complaint(self) -> str:
+    """The error with its cause, which may be in the log alone."""
+    return f"{self.error}\n{self.log}" if self.error else ""
+
 
 def variables() -> list[tuple[str, str]]:
   """Returns the environment variables that can change a verdict."""
@@ -211,7 +216,9 @@ class Compiler:
 _compilers: dict[str | None, Compiler] = {}
 
 
-def get(device: devices.Device, *, for_its_arch_alone: bool = False) -> Compiler:
+def get(
+    device: devices.Device, *, for_its_arch_alone: bool = False
+) -> Compiler:
   """Returns a compiler for `device`, or raises MissingCompilerError."""
   plugin = plugins.get(device)
   key = device.arch if for_its_arch_alone else device.platform

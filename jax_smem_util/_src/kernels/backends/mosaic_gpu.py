@@ -50,8 +50,7 @@ class MosaicGpu(base.Backend):
     launch = dataclasses.replace(launch, unassembled=cause or "")
     if not launch.unassembled and not launches.judge(launch, spec):
       reply = _compile(call.alone(), device, launch.name)
-      launch = base.assembled(
-          launch, reply.error and f"{reply.error}\n{reply.log}")
+      launch = base.assembled(launch, reply.complaint)
       if not launch.unassembled:
         return [launch]
     used = {op.name for op in ops}

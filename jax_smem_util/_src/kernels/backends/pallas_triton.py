@@ -1,4 +1,4 @@
-"""XLA's Triton, which names a kernel's need in the error for too small a GPU."""
+"""XLA's Triton, which names a kernel's need in its error for a tiny GPU."""
 
 import dataclasses
 
@@ -27,9 +27,10 @@ class PallasTriton(base.Backend):
       raise refusals.KernelError(
           f"num_warps must be a power of two, not {warps}")
     x, y, z = (settings[f"grid_{axis}"].value for axis in "xyz")
+    stages = settings["num_stages"].value
     launch = launches.Launch(
         name, 0, block=(warps * spec.warp_size, 1, 1), grid=(x, y, z),
-        options={"num_warps": warps, "num_stages": settings["num_stages"].value})
+        options={"num_warps": warps, "num_stages": stages})
     if not call.has_arrays:  # It has nothing to work on.
       return [launch]
 
@@ -57,7 +58,7 @@ class PallasTriton(base.Backend):
     # XLA checks tensor memory after shared memory, and needs no assembler.
     if launch.unassembled and "Tensor memory" not in reply.error:
       return [launch]
-    return [base.assembled(launch, reply.error and f"{reply.error}\n{reply.log}")]
+    return [base.assembled(launch, reply.complaint)]
 
   def overflow_error(self, verdict: launches.Verdict) -> Exception:
     return jax.errors.JaxRuntimeError(verdict.launch.overflow_words)

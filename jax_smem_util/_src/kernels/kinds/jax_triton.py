@@ -74,7 +74,8 @@ class JaxTritonCall(base.Call):
     grids = [
         library.normalize_grid(params["grid"], {**params["metaparams"], **each})
         for each in configs or [{}]]
-    versions = [sys.modules[name].__version__ for name in ("jax_triton", "triton")]
+    versions = [sys.modules[name].__version__
+                for name in ("jax_triton", "triton")]
     settings = [params[name] for name in (
         "metaparams", "backend_options", "compute_capability", "name")]
     source = library.TritonFunction(params["fn"]).fn
