@@ -32,6 +32,13 @@ def run(program):
   return fn(*args)
 
 
+def run_wrapped(program):
+  try:
+    return run(program)
+  except ValueError as error:
+    raise KeyError("A library's own error") from error
+
+
 class Shared:
 
   def setUp(self):
@@ -91,6 +98,14 @@ class Shared:
       skip(["H100", "L4"], reason="why")(self.fail)()
     self.assertEqual(skip("H100")(lambda: "ran")(), "ran")
 
+  def test_by_kind_as_a_context(self):
+    skip = self.api.skip_if_device_kind_matches
+    with self.assertRaisesRegex(unittest.SkipTest, "^why$"):
+      with skip("L4", reason="why"):
+        self.fail("The block ran.")
+    with self.assertRaises(KeyError), skip("H100"):
+      raise KeyError
+
   def test_no_device_is_looked_up_early(self):
     with (jsu.simulate_device("cpu"),
           mock.patch.object(xla_bridge, "backends", side_effect=LookupError),
@@ -102,17 +117,34 @@ class Shared:
   def test_blocks_shrink_largest_then_squarest(self):
     tried = []
 
-    @self.api.adjust_blocks_for_smem(
-        ("sizes.a", "sizes.b"), floor=32, scale={"c": "b"})
+    @self.api.adjust_blocks_for_smem(("sizes.a", "sizes.b"))
     def test(sizes):
       tried.append(sizes)
       raise RuntimeError(OVERFLOW)
 
     with self.assertRaisesRegex(unittest.SkipTest, "200000"):
-      test((("a", 128), ("b", 64), ("c", 256)))
-    self.assertEqual(tried, [tuple(zip("abc", sizes)) for sizes in (
-        (128, 64, 256), (64, 64, 256), (128, 32, 128), (32, 64, 256),
-        (64, 32, 128), (32, 32, 128))])
+      test((("a", 64), ("b", 32), ("c", 256)))
+    self.assertEqual(tried, [tuple(zip("abc", (*sizes, 256))) for sizes in (
+        (64, 32), (32, 32), (64, 16), (32, 16), (16, 32), (16, 16))])
+
+  def test_on_a_class_and_above_parameterized(self):
+    @self.api.skip_if_smem_exceeded()
+    class Tests(parameterized.TestCase):
+
+      @self.api.skip_if_errors(error_patterns="boom")
+      @parameterized.parameters(OVERFLOW, "boom", "a bug")
+      def test_raises(self, message):
+        raise RuntimeError(message)
+
+      @self.api.skip_if_device_kind_matches("L4")
+      @parameterized.parameters(1, 2)
+      def test_never_runs(self, number):
+        self.fail(number)
+
+    result = unittest.TestResult()
+    unittest.TestLoader().loadTestsFromTestCase(Tests).run(result)
+    self.assertEqual((result.testsRun, len(result.skipped)), (5, 4))
+    self.assertLen(result.errors, 1)
 
   def test_real_kernel_shrinks(self):
     @self.api.adjust_blocks_for_smem("block_k")
@@ -137,6 +169,8 @@ class SeriesTest(Shared, support.TestCase):
           mgpu.core.artificial_shared_memory_limit(99 * 1024)):
       self.assertIs(self.ends(additions.skip_if_smem_exceeded(), run,
                               kernels.mosaic_scratch(256)), ValueError)
+      self.assertIs(self.ends(additions.skip_if_smem_exceeded(), run_wrapped,
+                              kernels.mosaic_scratch(256)), KeyError)
 
   @parameterized.parameters(
       "A100", "L4", "H100", "B200", "RTX PRO 6000", "MI250", "MI355X",

@@ -26,6 +26,14 @@ class Attention(parameterized.TestCase):
         self.skipTest("too large")
       raise
 
+  def test_hbm(self):
+    try:
+      raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+    except jax.errors.JaxRuntimeError as e:
+      if "RESOURCE_EXHAUSTED" in str(e):
+        self.skipTest("too large")
+      raise
+
   def test_changed(self):
     try:
       pass
@@ -57,13 +65,14 @@ from jax._src import test_util as jtu
 class ByName(unittest.TestCase):
 
   def test_code(self):
-    try:
-      self.fail()
-    except:
-      odd = ("A10", "L4$")
-      if gpu := jtu.device_kind_match(odd):
-        self.skipTest(f"{gpu} is odd")
-      raise
+    for count in ("1", "2", "a bug"):
+      with self.subTest(count):
+        try:
+          self.assertEqual(int(count), 1)
+        except:
+          if gpu := jtu.device_kind_match(("A10", "L4$")):
+            self.skipTest(f"{gpu} is odd")
+          raise
 
 unittest.main()
 """
@@ -91,7 +100,7 @@ class Dot(parameterized.TestCase):
     if (jax.devices()[0].shared_memory_per_block_optin == 99 * 1024
         and dtype == jnp.float32 and lhs_and_rhs_shape in [(1, 2)]):
       self.skipTest("listed")
-    self.assertEqual(n, 64, os.name)
+    self.assertEqual(n, 64, (os.name, trans_x, trans_y))
 
 absltest.main()
 """
@@ -108,6 +117,7 @@ class SeriesTest(support.TestCase):
     shutil.copytree(pathlib.Path(jax.__file__).parent, self.tree / "jax")
     for name, text in FILES.items():
       self.write(f"tree/tests/{name}", text)
+    self.write("tree/tests/BUILD", "# Rules\n")
     self.git("init")
     self.git("add", "tests", "jax/_src/test_util.py")
     self.git("commit", "-m", "Start")
@@ -123,38 +133,56 @@ class SeriesTest(support.TestCase):
         sys.path.insert(0, "tree")
         runpy.run_path("tree/tests/{name}", run_name="__main__")
         """)
+    if "test_util" in name:  # The helpers' own tests must pass on a plain CPU.
+      return self.python("run.py", status=status).stderr
     return self.python("-m", "jax_smem_util", "run", "--device=L4", "run.py",
                        status=status).stderr
 
+  def make_series(self, **options):
+    out, notes = self.cli(
+        "upstream-patch", self.tree, "--series", self.series, **options)
+    return out.split(), notes
+
   def test_each_patch_converts_its_callers(self):
     self.require_compiler("L4")
-    out, notes = self.cli("upstream-patch", self.tree, "--series", self.series)
-    self.assertRegex(notes, r"^warning: patch 1: tests/pallas/gpu_ops_test.py:"
-                     r" line 20: [^\n]*left alone.\n$")
+    patches, notes = self.make_series()
+    self.assertRegex(notes, r"gpu_ops_test.py: line 28: [^\n]*left alone.")
     self.assertEmpty(self.git("diff"))
+    # The file to run after each patch, and how that must end.
     checks = [
         ("pallas/mgpu_attention_test.py", 1, "ValueError: planted"),
-        ("mosaic/gpu_test.py", 0, "skipped=1"),
-        ("pallas/gpu_ops_test.py", 0, "Ran 2 tests in [^\n]*\n\nOK\n"),
-        ("pallas/ops_test.py", 0, "May need 131072 B")]
-    for patch, (name, status, text) in zip(out.split(), checks, strict=True):
+        ("pallas/gpu_ops_test.py", 1, r"\(errors=1, skipped=1\)"),
+        ("mosaic/gpu_test.py", 1, r"\(errors=1, skipped=1\)"),
+        None,
+        ("smem_test_util_test.py", 0, r"\nOK\n"),
+        ("pallas/gpu_ops_test.py", 1, r"\(errors=1\)"),
+        ("pallas/ops_test.py", 0, "May need 131072 B"),
+        ("smem_test_util_test.py", 0, r"\nOK\n")]
+    for number, (patch, check) in enumerate(
+        zip(patches, checks, strict=True), 1):
       self.git("am", "--whitespace=error", patch)
-      added = self.git("show", "--numstat", "--format=", "--", "jax").split()[0]
-      self.assertBetween(int(added), 10, 150)
-      self.assertRegex(self.run_as_l4(name, status), text)
-    read = lambda name: (self.tree / "tests/pallas" / name).read_text()
-    self.assertIn("\n    # This comment stays.\n", read("gpu_ops_test.py"))
-    self.assertNotRegex(read("ops_test.py"), "rocminfo|subprocess|listed")
-    self.assertIn("already has", self.cli(
-        "upstream-patch", self.tree, "--series", self.series, status=2)[1])
+      changed = self.git("show", "--name-only", "--format=").split()
+      adds_a_helper = number > 4  # The plain fixes come first.
+      for name in ("jax/_src/test_util.py", "tests/smem_test_util_test.py"):
+        self.assertEqual(name in changed, adds_a_helper)
+      if check:
+        name, status, text = check
+        self.assertRegex(self.run_as_l4(name, status), text)
+    read = lambda name: (self.tree / "tests" / name).read_text()
+    self.assertIn("\n    # This comment stays.", read("pallas/gpu_ops_test.py"))
+    self.assertNotRegex(read("pallas/ops_test.py"), "rocminfo|subprocess|listed")
+    self.assertEqual(read("BUILD").count("jax_py_test("), 1)
+    self.assertIn("already has", self.make_series(status=2)[1])
 
   def test_workaround_that_is_gone_is_reported(self):
     self.write("tree/tests/pallas/ops_test.py", DOT.replace("99 *", "98 *"))
     (self.tree / "tests/mosaic/gpu_test.py").unlink()
-    notes = self.cli("upstream-patch", self.tree, "--series", self.series)[1]
+    patches, notes = self.make_series()
     self.assertIn("gpu_test.py: its workaround was not found", notes)
     self.assertIn("the shared memory checks of test_dot changed", notes)
-    self.assertNotIn("ops_test", next(self.series.glob("0004*")).read_text())
+    self.assertLen(patches, 7)  # With nothing to fix, a fix is left out.
+    [estimate] = self.series.glob("*estimate*")
+    self.assertNotIn("ops_test", estimate.read_text())
 
 
 if __name__ == "__main__":

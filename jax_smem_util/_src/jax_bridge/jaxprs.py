@@ -60,17 +60,20 @@ def shows_values(closed: extend_core.ClosedJaxpr) -> bool:
   return any(re.search("Debug|IO|Error", kind) for kind in kinds)
 
 
+def traceback_here() -> Traceback:
+  return public_source_info.current().traceback
+
+
 def users_line(tracebacks: Sequence[Traceback]) -> str:
   """Returns the user's nearest "path:line", in `tracebacks` or our own."""
-  for traceback in (*tracebacks, public_source_info.current().traceback):
+  for traceback in (*tracebacks, traceback_here()):
     for frame in source_info_util.user_frames(traceback):
       if "/jax_smem_util/_src/" not in frame.file_name:
         return f"{frame.file_name}:{frame.start_line}"
   return ""
 
 
-def definitions(eqn: extend_core.JaxprEqn) -> list[str]:
-  """Lists where the functions that led to `eqn` start, the innermost first."""
-  traceback = eqn.source_info.traceback
+def definitions(traceback: Traceback) -> list[str]:
+  """Lists where the functions in `traceback` start, the innermost first."""
   codes = traceback.raw_frames()[0] if traceback else ()
   return [f"{code.co_filename}:{code.co_firstlineno}" for code in codes]

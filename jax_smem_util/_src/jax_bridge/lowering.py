@@ -65,7 +65,7 @@ def lower(
       except (errors.MissingCompilerError, MemoryError):
         raise
       except Exception as error:
-        raise LoweringError(str(error)) from error
+        raise LoweringError(str(error) or repr(error)) from error
       return lowered.compiler_ir("stablehlo")
 
 

@@ -4,8 +4,8 @@
 test_util.py has, and like its other helpers they take regular expressions.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ContextDecorator
 import functools
 import inspect
 import itertools
@@ -24,44 +24,80 @@ from jax._src.typing import DTypeLike
 import numpy as np
 
 
-def _match_error(patterns: str | Sequence[str], error: Exception) -> str | None:
-  """Returns a pattern in `error` or its causes, unless an assertion failed."""
-  def follow(link: Any, *attributes: str) -> list[BaseException]:
-    seen, pending = [], [link]
-    while pending:
-      if (link := pending.pop()) is not None and link not in seen:
-        seen.append(link)
-        pending += [getattr(link, name) for name in attributes]
-    return seen
-
-  if any(isinstance(e, (AssertionError, unittest.SkipTest))
-         for e in follow(error, "__cause__", "__context__")):
-    return None
-  messages = map(str, follow(error, "__cause__"))
-  return pattern_search(patterns, "\n".join(messages))
+def _wrap_tests(target: Any, wrap: Callable[[Any], Any]) -> Any:
+  """Wraps a test, each case of a parameterized one, or each test of a class."""
+  if isinstance(target, type):
+    for name in unittest.TestLoader().getTestCaseNames(target):
+      setattr(target, name, wrap(getattr(target, name)))
+    return target
+  if hasattr(target, "testcases"):  # What @parameterized returns.
+    target._test_method = wrap(target._test_method)
+    return target
+  return wrap(target)
 
 
-@contextmanager
+def _error_text(error: BaseException) -> str:
+  """Joins the messages of `error` and its causes, if no assertion failed."""
+  linked = [error]
+  for link in linked:
+    if isinstance(link, (AssertionError, unittest.SkipTest)):
+      return ""
+    for other in (link.__cause__, link.__context__):
+      if other is not None and other not in linked:
+        linked.append(other)
+  # An error that was merely being handled does not explain this one.
+  causes = [error]
+  for link in causes:
+    if link.__cause__ is not None and link.__cause__ not in causes:
+      causes.append(link.__cause__)
+  return "\n".join(map(str, causes))
+
+
+class _SkipOnError(ContextDecorator):
+  """Skips a test if the text of its error matches, on matching devices."""
+
+  def __init__(
+      self,
+      matches: Callable[[str], object],
+      device_patterns: str | Sequence[str] | None,
+      reason: str | None = None,
+  ):
+    self._matches = matches
+    self._device_patterns = device_patterns
+    self._reason = reason
+
+  def __call__(self, target: Any) -> Any:
+    return _wrap_tests(target, super().__call__)
+
+  def __enter__(self) -> None:
+    pass
+
+  def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
+    text = _error_text(error) if isinstance(error, Exception) else ""
+    if not text or not self._matches(text):
+      return
+    patterns = self._device_patterns
+    if patterns is None or device_kind_match(patterns):
+      raise unittest.SkipTest(self._reason or str(error)) from error
+
+
 def skip_if_errors(
     *,
     error_patterns: str | Sequence[str],
     device_patterns: str | Sequence[str] | None = None,
     reason: str | None = None,
-) -> Generator[None]:
+) -> _SkipOnError:
   """Skips a test that raises a matching error. Also a context manager.
+
+  A failed assertion is never skipped.
 
   Args:
     error_patterns: Regular expressions to search for in the error's message.
     device_patterns: The same for the device's kind. None matches any device.
     reason: Why the test is skipped. Defaults to the error's message.
   """
-  try:
-    yield
-  except Exception as e:
-    if _match_error(error_patterns, e) and (
-        device_patterns is None or device_kind_match(device_patterns)):
-      raise unittest.SkipTest(reason or str(e)) from e
-    raise
+  matches = functools.partial(pattern_search, error_patterns)
+  return _SkipOnError(matches, device_patterns, reason)
 
 
 # As worded by XLA, Mosaic GPU, jaxlib, Triton, ptxas and AMD's code generator.
@@ -82,73 +118,66 @@ def smem_limit() -> int:
   return getattr(device, "shared_memory_per_block_optin", 0) or 64 * 1024
 
 
-def _exceeds_device_smem(error: Exception) -> bool:
-  if not _match_error(_SMEM_ERRORS, error):
-    return False
+def _exceeds_device_smem(text: str) -> bool:
   # A test that runs under artificial_shared_memory_limit is meant to fit every
   # GPU, so exceeding that limit must remain a failure.
-  if limit := re.search(r"max_smem_bytes=(\d+)", str(error)):
-    mosaic = sys.modules.get("jax.experimental.mosaic.gpu.core")
-    bound = getattr(mosaic, "_SMEM_SIZE_BOUND", None)
-    return int(limit[1]) != bound and int(limit[1]) >= smem_limit()
-  return True
+  mosaic = sys.modules.get("jax.experimental.mosaic.gpu.core")
+  cap = getattr(mosaic, "_SMEM_SIZE_BOUND", None)
+  for limit in map(int, re.findall(r"max_smem_bytes=(\d+)", text)):
+    if limit == cap or limit < smem_limit():
+      return False
+  return pattern_search(_SMEM_ERRORS, text) is not None
 
 
-@contextmanager
 def skip_if_smem_exceeded(
     device_patterns: str | Sequence[str] | None = None,
-) -> Generator[None]:
+) -> _SkipOnError:
   """Skips a test whose kernel needs more shared memory than this GPU has."""
-  try:
-    yield
-  except Exception as e:
-    if not _exceeds_device_smem(e):
-      raise
-    with skip_if_errors(
-        error_patterns=_SMEM_ERRORS, device_patterns=device_patterns):
-      raise
+  return _SkipOnError(_exceeds_device_smem, device_patterns)
 
 
-@contextmanager
+class _SkipOnDevice(ContextDecorator):
+  """Skips a test on matching devices, before its body runs."""
+
+  def __init__(self, device_patterns: str | Sequence[str], reason: str | None):
+    self._device_patterns = device_patterns
+    self._reason = reason
+
+  def __call__(self, target: Any) -> Any:
+    return _wrap_tests(target, super().__call__)
+
+  def __enter__(self) -> None:
+    if match := device_kind_match(self._device_patterns):
+      raise unittest.SkipTest(self._reason or f"Not supported on {match}")
+
+  def __exit__(self, *exc_info: Any) -> None:
+    pass
+
+
 def skip_if_device_kind_matches(
     device_patterns: str | Sequence[str], *, reason: str | None = None
-) -> Generator[None]:
+) -> _SkipOnDevice:
   """Skips a test if a regular expression is found in the device's kind.
 
   Also a context manager. The device is not looked up until the test runs.
   """
-  if match := device_kind_match(device_patterns):
-    raise unittest.SkipTest(reason or f"Not supported on {match}")
-  yield
+  return _SkipOnDevice(device_patterns, reason)
 
 
-def _halvings(
-    sizes: Mapping[str, int], names: Sequence[str], floor: int,
-    scale: Mapping[str, str],
-) -> list[dict[str, int]]:
-  """Halves `names` in every way: largest product first, then squarest."""
-  def ladder(size: int) -> list[int]:
-    can_halve = size % 2 == 0 and size // 2 >= floor
-    return [size, *(ladder(size // 2) if can_halve else [])]
-
-  ranked = []
-  for choice in itertools.product(*(ladder(sizes[name]) for name in names)):
-    halved = dict(zip(names, choice))
-    for name, leader in scale.items():
-      steps = ladder(sizes[leader]).index(halved[leader])
-      halved[name] = ladder(sizes[name])[:steps + 1][-1]
-    rank = (-math.prod(choice), max(choice) / min(choice), sum(choice),
-            -math.prod(halved.values()))
-    ranked.append((rank, {**sizes, **halved}))
-  return [halved for _, halved in sorted(ranked, key=lambda pair: pair[0])]
+def _halvings(sizes: Mapping[str, int]) -> list[dict[str, int]]:
+  """Halves `sizes` in every way: largest product first, then squarest."""
+  ladders = []
+  for size in sizes.values():
+    ladder = [size]
+    while ladder[-1] % 2 == 0 and ladder[-1] >= 32:  # A dot needs 16.
+      ladder.append(ladder[-1] // 2)
+    ladders.append(ladder)
+  ranked = sorted(itertools.product(*ladders),
+                  key=lambda choice: (-math.prod(choice), max(choice)))
+  return [dict(zip(sizes, choice)) for choice in ranked]
 
 
-def adjust_blocks_for_smem(
-    blocks: str | Sequence[str],
-    *,
-    floor: int = 16,
-    scale: Mapping[str, str] | None = None,
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def adjust_blocks_for_smem(blocks: Sequence[str]) -> Callable[[Any], Any]:
   """Reruns a test with smaller blocks while they exceed shared memory.
 
   The test is skipped if none fit. No other failure makes it run again.
@@ -156,34 +185,38 @@ def adjust_blocks_for_smem(
   Args:
     blocks: The test's arguments that may be halved. Names such as
       "sizes.block_q" reach into one argument: a dict or a tuple of pairs.
-    floor: The smallest size to try.
-    scale: Maps further sizes to the block that each is halved along with.
   """
   paths = [blocks] if isinstance(blocks, str) else blocks
   names = [path.rpartition(".")[2] for path in paths]
   [holder] = {path.rpartition(".")[0] for path in paths}
 
-  def decorator(test_method: Callable[..., Any]) -> Callable[..., Any]:
+  def wrap(test_method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(test_method)
     def test_method_wrapper(*args: Any, **kwargs: Any) -> Any:
       call = inspect.signature(test_method).bind(*args, **kwargs)
       call.apply_defaults()
-      given = call.arguments[holder] if holder else dict(call.arguments)
-      overflow = None
-      for sizes in _halvings(dict(given), names, floor, scale or {}):
-        if overflow:
-          logging.getLogger(__name__).warning(
-              "Retrying with %s: %s", {n: sizes[n] for n in names}, overflow)
-          call.arguments.update(
-              {holder: type(given)(sizes.items())} if holder else sizes)
+      given = call.arguments[holder] if holder else call.arguments
+      sizes = dict(given)
+      for smaller in _halvings({name: sizes[name] for name in names}):
+        if holder:
+          call.arguments[holder] = type(given)((sizes | smaller).items())
+        else:
+          call.arguments.update(smaller)
         try:
           return test_method(*call.args, **call.kwargs)
         except Exception as e:
-          if not _exceeds_device_smem(e):
+          overflow = _error_text(e)
+          if not _exceeds_device_smem(overflow):
             raise
-          overflow = str(e)
+          logging.getLogger(__name__).warning("With %s: %s", smaller, e)
       raise unittest.SkipTest(f"No blocks fit: {overflow}")
     return test_method_wrapper
+
+  def decorator(target: Any) -> Any:
+    if isinstance(target, type):
+      raise TypeError("adjust_blocks_for_smem reads a test's arguments. Put it"
+                      f" on the methods of {target.__name__}.")
+    return _wrap_tests(target, wrap)
   return decorator
 
 

@@ -1,190 +1,200 @@
 """Finds the workarounds in JAX's tests by their structure, and replaces them.
 
-Each function takes a file's text, and returns its edits and what it left alone.
+Each public function edits one file, and notes what it had to leave alone.
 """
 
 import ast
 from collections.abc import Iterator
-import dataclasses
 import re
-from typing import Any
 
-_SKIP = "@jtu.skip_if_smem_exceeded()"
+from jax_smem_util._src.upstream import sources
 
-
-@dataclasses.dataclass
-class Source:
-  """A file of JAX's, and the edits to make to it."""
-
-  text: str
-  converted: int = 0
-  left_alone: list[str] = dataclasses.field(default_factory=list)
-
-  def __post_init__(self) -> None:
-    self.tree = ast.parse(self.text)
-    self.lines = self.text.split("\n")
-    self._edits: list[tuple[int, int, list[str]]] = []
-
-  def replace(self, first: int, last: int, lines: list[str]) -> None:
-    self._edits.append((first - 1, last, lines))
-
-  def remove(self, node: Any) -> None:
-    self.replace(node.lineno, node.end_lineno, [])
-
-  def leave(self, node: Any, what: str) -> None:
-    self.left_alone.append(f"line {node.lineno}: {what}")
-
-  def edited(self) -> str:
-    lines = list(self.lines)
-    for start, end, new in sorted(self._edits, reverse=True):
-      lines[start:end] = new
-    return "\n".join(lines)
-
-  def tests(self) -> Iterator[ast.FunctionDef]:
-    return (node for node in ast.walk(self.tree)
-            if isinstance(node, ast.FunctionDef) and node.name[:4] == "test")
+_XLAS_OVERFLOW = "Shared memory size limit exceeded"
+_MOSAICS_OVERFLOW = "exceeds available shared memory"
+_SKIP_DECORATOR = "@jtu.skip_if_smem_exceeded()"
+_SKIP_CALL = r"\n +self\.skipTest\(.*\)"
+_LIMIT = "jax.local_devices()[0].shared_memory_per_block_optin"
 
 
-def _has(node: Any, pattern: str) -> Any:
-  """Matches the whole of a statement, or of a block, in its normal form."""
-  nodes = node if isinstance(node, list) else [node]
-  return re.fullmatch(pattern, "\n".join(map(ast.unparse, nodes)))
-
-
-def _handlers(node: ast.AST, text: str) -> Iterator[tuple[Any, Any]]:
-  """Yields each `try` that mentions `text`, with its handler if that is all."""
+def _tries(node: ast.AST, words: str) -> Iterator[ast.Try]:
+  """Yields each `try` with a handler that mentions `words`."""
   for inner in ast.walk(node):
-    if isinstance(inner, ast.Try) and any(
-        re.search(text, ast.unparse(handler)) for handler in inner.handlers):
-      is_plain = not (inner.handlers[1:] or inner.orelse or inner.finalbody)
-      yield inner, inner.handlers[0] if is_plain else None
+    if isinstance(inner, ast.Try):
+      if any(re.search(words, ast.unparse(each)) for each in inner.handlers):
+        yield inner
 
 
-def overflow_handlers(source: Source) -> None:
-  """`except ...: if <overflow> in e: skip` becomes a decorator."""
-  words = "RESOURCE_EXHAUSTED|exceeds available shared memory"
+def _only_skips_on(words: str, node: ast.Try) -> bool:
+  """Whether it has the form `except Error as e: if words in e: skip`."""
+  if node.handlers[1:] or node.orelse or node.finalbody:
+    return False
+  return sources.matches(node.handlers[0], (
+      r"except [\w.]*(?:RuntimeError|ValueError) as (\w+):"
+      rf"\n +if '(?:{words})' in (?:str\(\1\)|\1\.args\[0\]):"
+      rf"{_SKIP_CALL}(?:\n    raise)?"))
+
+
+def _skipping_handlers(
+    source: sources.Source, words: str
+) -> Iterator[tuple[ast.FunctionDef, ast.Try]]:
   for test in source.tests():
-    before = source.converted
-    for node, handler in _handlers(test, words):
-      if not handler or node not in test.body or not _has(handler, (
-          r"except [\w.]*(?:RuntimeError|ValueError) as (\w+):"
-          rf"\n +if '(?:{words})' in (?:str\(\1\)|\1\.args\[0\]):"
-          r"\n +self\.skipTest\(.*\)(?:\n    raise)?")):
+    for node in _tries(test, words):
+      if node in test.body and _only_skips_on(words, node):
+        yield test, node
+      else:
         source.leave(node, "this handler does more than skip on an overflow")
-        continue
-      indent = node.body[0].col_offset - node.col_offset
-      body = source.lines[node.lineno:handler.lineno - 1]
-      while not body[-1].strip():
-        body.pop()
-      source.replace(node.lineno, node.end_lineno, [
-          re.sub(f"^ {{{indent}}}", "", line) for line in body])
+
+
+def swallowed_errors(source: sources.Source) -> None:
+  """A handler that skips on an overflow raises every other error."""
+  for _, node in _skipping_handlers(source, _MOSAICS_OVERFLOW):
+    last = node.handlers[0].body[-1]
+    if not isinstance(last, ast.Raise):
+      source.insert(sources.end_of(last) + 1, sources.indented(last, "raise"))
       source.converted += 1
-    if source.converted > before:
-      source.replace(
-          test.lineno, test.lineno - 1, [" " * test.col_offset + _SKIP])
 
 
-def device_name_checks(source: Source) -> None:
-  """A check that is excused on devices of some names becomes a `with`."""
-  for node, handler in _handlers(source.tree, "device_kind"):
-    found = handler and _has(handler, (
-        r"except(?: \w+)?:\n +(\w+) = (\(.*\))"
-        r"\n +if \((\w+) := jtu\.device_kind_match\(\1\)\):"
-        r"\n +self\.skipTest\(f'\{\3\} ([^'\"{}\\]*)'\)\n    raise"))
-    if not found:
-      source.leave(node, "this handler does more than skip on a device")
-      continue
-    indent = " " * node.col_offset
-    patterns = ast.get_source_segment(source.text, handler.body[0].value)
-    source.replace(node.lineno, node.lineno, [
-        f"{indent}with jtu.skip_if_device_kind_matches(",
-        f"{indent}    {patterns},",
-        f'{indent}    reason="This GPU {found[4]}",', f"{indent}):"])
-    source.remove(handler)
+def skips_on_any_resource(source: sources.Source) -> None:
+  """A skip on RESOURCE_EXHAUSTED is narrowed to shared memory."""
+  for _, node in _skipping_handlers(source, "RESOURCE_EXHAUSTED"):
+    check = node.handlers[0].body[0]
+    first, last = check.lineno, sources.end_of(check)
+    source.replace(first, last, [
+        line.replace("RESOURCE_EXHAUSTED", _XLAS_OVERFLOW)
+        for line in source.lines(first, last)])
     source.converted += 1
 
 
-def attention_blocks(source: Source) -> None:
+def bare_excepts(source: sources.Source) -> None:
+  """An assertion that is excused on some devices excuses no other error."""
+  for node in _tries(source.tree, "device_kind"):
+    handler = node.handlers[0]
+    if handler.type is not None:
+      continue
+    if not all(sources.matches(each, r"self\.assert.*") for each in node.body):
+      source.leave(node, "this `try` holds more than assertions")
+      continue
+    line = source.line(handler.lineno)
+    source.replace(handler.lineno, handler.lineno,
+                   [line.replace("except", "except AssertionError", 1)])
+    source.converted += 1
+
+
+def rocminfo(source: sources.Source) -> None:
+  """A limit that was parsed from `rocminfo` is asked of the device."""
+  for name, helper in source.definitions().items():
+    if "'rocminfo'" not in ast.unparse(helper):
+      continue
+    ifs = [node for node in ast.walk(source.tree) if isinstance(node, ast.If)]
+    callers = [node for node in ifs if f"{name}()" in source.line(node.lineno)]
+    if len(callers) != sources.names_in(source.tree).count(name):
+      source.leave(helper, f"{name} has callers of a new form")
+      continue
+    for node in callers:
+      source.replace(node.lineno, node.lineno, [
+          *sources.indented(node, f"smem_limit = {_LIMIT}"),
+          source.line(node.lineno).replace(f"{name}()", "smem_limit")])
+    _remove_helper(source, helper)
+    source.converted += 1
+
+
+def _remove_helper(source: sources.Source, helper: ast.stmt) -> None:
+  """Removes a function, and the imports that only it used."""
+  last = sources.end_of(helper)
+  while not source.line(last + 1).strip():
+    last += 1
+  source.replace(helper.lineno, last, [])
+  its_names, all_names = sources.names_in(helper), sources.names_in(source.tree)
+  for node in source.imports():
+    module = node.names[0].name
+    is_only_its = 0 < its_names.count(module) == all_names.count(module)
+    if is_only_its and ast.unparse(node) == f"import {module}":
+      source.replace(node.lineno, node.lineno, [])
+
+
+def overflow_handlers(source: sources.Source) -> None:
+  """`except ...: if <overflow> in e: skip` becomes a decorator."""
+  decorated = set()
+  words = f"{_XLAS_OVERFLOW}|{_MOSAICS_OVERFLOW}"
+  for test, node in _skipping_handlers(source, words):
+    body = source.lines(node.lineno + 1, node.handlers[0].lineno - 1)
+    while not body[-1].strip():
+      body.pop()
+    indent = " " * (node.body[0].col_offset - node.col_offset)
+    source.replace(node.lineno, sources.end_of(node),
+                   [line.removeprefix(indent) for line in body])
+    if test not in decorated:
+      source.insert(test.lineno, sources.indented(test, _SKIP_DECORATOR))
+      decorated.add(test)
+    source.converted += 1
+
+
+def attention_blocks(source: sources.Source) -> None:
   """Attention tests that skip on an overflow shrink their blocks instead."""
   for test in source.tests():
-    decorators = {f"@{ast.unparse(d)}": d for d in test.decorator_list}
-    if not (skip := decorators.get(_SKIP)):
-      continue
-    cases = [keyword.value for call in test.decorator_list
-             for keyword in getattr(call, "keywords", ())
-             if keyword.arg == "block_sizes"]
-    try:
-      [sizes] = [list(map(dict, ast.literal_eval(case))) for case in cases]
-      [names] = {frozenset(case) for case in sizes}
-    except (ValueError, TypeError):
-      names = frozenset()
-    # The backward kernel needs block_q_dq to stay equal to block_kv_dkv.
-    followers = {"block_q_dkv": "block_q", "block_kv_dkv": "block_k",
-                 "block_q_dq": "block_k", "block_kv_dq": "block_k"}
-    if names - {"block_q", "block_k"} not in (set(), set(followers)) or (
-        not names >= {"block_q", "block_k"}):
-      source.leave(test, f"the block_sizes of {test.name} are of a new form")
-      continue
-    lines = ["@jtu.adjust_blocks_for_smem(",
-             '    ("block_sizes.block_q", "block_sizes.block_k"),']
-    if names > set(followers):
-      pairs = [f'        "{name}": "{by}",' for name, by in followers.items()]
-      lines += ["    scale={", *pairs, "    },"]
-    source.replace(skip.lineno, skip.lineno, [
-        " " * test.col_offset + line for line in [*lines, ")"]])
-    source.converted += 1
+    for decorator in test.decorator_list:
+      if f"@{ast.unparse(decorator)}" != _SKIP_DECORATOR:
+        continue
+      if not _has_forward_blocks(test):
+        source.leave(test, f"the block_sizes of {test.name} are of a new form")
+        continue
+      source.replace(decorator.lineno, decorator.lineno, sources.indented(
+          test, '@jtu.adjust_blocks_for_smem(("block_sizes.block_q",'
+          ' "block_sizes.block_k"))'))
+      source.converted += 1
 
 
-def dot_guesses(source: Source) -> None:
-  """`rocminfo` and a list of shapes in test_dot give way to an estimate."""
-  skip = r"\n +self\.skipTest\([^\n]*\)"
+def _has_forward_blocks(test: ast.FunctionDef) -> bool:
+  """Whether each of its cases' `block_sizes` has a block_q and a block_k."""
+  for decorator in test.decorator_list:
+    for keyword in getattr(decorator, "keywords", ()):
+      if keyword.arg == "block_sizes":
+        try:
+          cases = [dict(case) for case in ast.literal_eval(keyword.value)]
+        except (ValueError, TypeError):
+          return False
+        return all({"block_q", "block_k"} <= case.keys() for case in cases)
+  return False
+
+
+def dot_guesses(source: sources.Source) -> None:
+  """A formula for ROCm and a list of shapes give way to an estimate."""
   for test in source.tests():
     ifs = [node for node in ast.walk(test) if isinstance(node, ast.If)]
-    listed = [node for node in ifs if _has(node, (
-        r"if [^\n]*shared_memory_per_block_optin == 99 \* 1024 and dtype =="
-        rf" jnp\.float32 and \(?lhs_and_rhs_shape in \[[\d(), ]*\]\)?:{skip}"))]
-    rocm = [node for node in ifs if _has(node.test, r"jtu\.is_device_rocm\(\)")
-            and "shared_memory_limit()" in ast.unparse(node)]
-    if not (listed or rocm):
+    lists = list(filter(_skips_listed_shapes, ifs))
+    formulas = list(filter(_skips_by_rocms_formula, ifs))
+    if not (lists or formulas):
       continue
-    asks = len(rocm) == 1 and _has(rocm[0].body, (
-        rf"\w+ = jnp\.dtype\(dtype\)\.itemsize\nif [^\n]* > (\w+)\(\):{skip}"))
-    used = set(re.findall(r"\w+", ast.unparse(test)))
-    if not (asks and len(listed) == 1 and len(rocm[0].orelse) == 1
-            and _has(rocm[0].orelse, rf"if [^\n]*:{skip}") and used >= {
-                "final_lhs_shape", "out_shape", "trans_x", "trans_y"}):
+    needed = {"final_lhs_shape", "out_shape", "trans_x", "trans_y"}
+    has_names = needed <= set(sources.names_in(test))
+    if len(lists) != 1 or len(formulas) != 1 or not has_names:
       source.leave(test, f"the shared memory checks of {test.name} changed")
       continue
-    # The rule for very large tiles stays, and now holds for every vendor.
-    start, rest = rocm[0].lineno, rocm[0].orelse[0].lineno
-    while source.lines[start - 2].lstrip().startswith("#"):
-      start -= 1
-    source.replace(
-        start, rest, [source.lines[rest - 1].replace("elif", "if", 1)])
-    source.replace(listed[0].lineno, listed[0].end_lineno or 0, [
-        " " * listed[0].col_offset + line for line in (
-            "smem_bytes = jtu.estimate_dot_smem(",
-            "    *out_shape, final_lhs_shape[1], dtype,",
-            "    trans_lhs=trans_x, trans_rhs=trans_y)",
-            "if smem_bytes > jtu.smem_limit():",
-            '  self.skipTest(f"May need {smem_bytes} B of shared memory")')])
-    _remove_helper(source, asks[1])
+    # The `elif` for very large tiles stays.
+    rest = formulas[0].orelse[0].lineno
+    source.replace(source.start_of(formulas[0]), rest,
+                   [source.line(rest).replace("elif", "if", 1)])
+    source.replace(lists[0].lineno, sources.end_of(lists[0]), sources.indented(
+        lists[0],
+        "smem_bytes = jtu.estimate_dot_smem(",
+        "    *out_shape, final_lhs_shape[1], dtype,",
+        "    trans_lhs=trans_x, trans_rhs=trans_y)",
+        "if smem_bytes > jtu.smem_limit():",
+        '  self.skipTest(f"May need {smem_bytes} B of shared memory")'))
     source.converted += 1
 
 
-def _remove_helper(source: Source, name: str) -> None:
-  """Removes a function that had one caller, and imports that only it used."""
-  def uses(word: str, node: ast.AST) -> int:
-    return sum(getattr(inner, "id", None) == word for inner in ast.walk(node))
+def _skips_listed_shapes(node: ast.If) -> bool:
+  return sources.matches(node, (
+      r"if .*shared_memory_per_block_optin == 99 \* 1024"
+      r" and dtype == jnp\.float32"
+      rf" and \(?lhs_and_rhs_shape in \[[\d(), ]*\]\)?:{_SKIP_CALL}"))
 
-  body = source.tree.body
-  for helper in body:
-    if getattr(helper, "name", None) == name and uses(name, source.tree) == 1:
-      last = helper.end_lineno or 0
-      while not source.lines[last].strip():
-        last += 1
-      source.replace(helper.lineno, last, [])
-      for node in body:
-        if (module := _has(node, r"import (\w+)")) and (
-            0 < uses(module[1], helper) == uses(module[1], source.tree)):
-          source.remove(node)
+
+def _skips_by_rocms_formula(node: ast.If) -> bool:
+  return sources.matches(node, (
+      r"if jtu\.is_device_rocm\(\):"
+      r"\n +\w+ = jnp\.dtype\(dtype\)\.itemsize"
+      rf"\n +smem_limit = {re.escape(_LIMIT)}"
+      rf"\n +if .* > smem_limit:{_SKIP_CALL}"
+      rf"\nelif .*:{_SKIP_CALL}"))

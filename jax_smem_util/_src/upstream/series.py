@@ -1,176 +1,196 @@
 """Writes the series of small patches for JAX, for `git am`."""
 
-import ast
 from collections.abc import Callable
+import dataclasses
 import email.utils
 import pathlib
 import re
 import subprocess
 import textwrap
-from typing import NamedTuple
 
 from jax_smem_util._src.upstream import conversions
-from jax_smem_util._src.upstream import unified
+from jax_smem_util._src.upstream import copying
+from jax_smem_util._src.upstream import sources
+from jax_smem_util._src.upstream import texts
 
-_TEST_UTIL = "jax/_src/test_util.py"
-_ADDITIONS = pathlib.Path(__file__).with_name("additions.py")
+_TEST = "smem_test_util_test"
 
 
-class _Step(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Step:
+  """One patch.
+
+  Attributes:
+    subject: The first line of its message.
+    message: The rest.
+    convert: What it does to each of `callers`.
+    callers: Files in JAX's tests folder.
+    helpers: What it takes from additions.py.
+    tests: What it takes from addition_tests.py.
+  """
+
   subject: str
   message: str
-  names: str  # What it takes from additions.py.
-  convert: Callable[[conversions.Source], None]
-  tests: dict[str, str]  # Each file to convert, and what to say once it is.
+  convert: Callable[[sources.Source], None] | None = None
+  callers: tuple[str, ...] = ()
+  helpers: tuple[str, ...] = ()
+  tests: tuple[str, ...] = ()
 
 
 _STEPS = (
     _Step(
+        "Do not swallow ValueErrors in the Mosaic GPU attention test",
+        """Its handler skips on an overflow of shared memory, and did not raise
+        any other ValueError, so the test passed on one.""",
+        conversions.swallowed_errors, ("pallas/mgpu_attention_test.py",)),
+    _Step(
+        "Skip attention tests only when shared memory runs out",
+        """They skipped on any RESOURCE_EXHAUSTED, which is also the status of
+        exhausted HBM. That now fails.""",
+        conversions.skips_on_any_resource, ("pallas/gpu_ops_test.py",)),
+    _Step(
+        "Catch only AssertionError around checks of generated code",
+        """These checks are excused on some GPUs if they fail. A bare `except:`
+        also turned any other error there, even an interrupt, into a skip. The
+        assertions still run on every GPU.""",
+        conversions.bare_excepts, ("mosaic/gpu_test.py",)),
+    _Step(
+        "Ask the device for its shared memory, and not rocminfo",
+        """The test parsed rocminfo's output, and fell back on 64 KiB in
+        silence. It already reads the same limit from the device.""",
+        conversions.rocminfo, ("pallas/ops_test.py",)),
+    _Step(
         "Add jtu.skip_if_errors and skip_if_smem_exceeded",
         """Tests that outgrow a GPU's shared memory each catch that in their own
-        way, which can hide real failures. These helpers skip only on the error
-        that they name, and look the device up only once it is raised.
+        way. These helpers skip only on the error that they name, and look the
+        device up only once it is raised. skip_if_errors is the general form,
+        and only its tests call it so far.
 
-        An earlier helper was dropped for artificial_shared_memory_limit. Going
-        over that limit is still a failure, on every GPU.""",
-        "_match_error skip_if_errors _SMEM_ERRORS smem_limit"
-        " _exceeds_device_smem skip_if_smem_exceeded",
+        An earlier helper was dropped for artificial_shared_memory_limit.
+        skip_if_smem_exceeded does not skip a test that goes over that
+        limit.""",
         conversions.overflow_handlers,
-        {"pallas/gpu_ops_test.py":
-         "skipped on any RESOURCE_EXHAUSTED, even for HBM. That now fails.",
-         "pallas/mgpu_attention_test.py":
-         "passed on any ValueError that was no overflow. That now fails."}),
-    _Step(
-        "Add jtu.skip_if_device_kind_matches",
-        """It skips a test, or the rest of one, on devices of some names. The
-        device is not looked up until the test runs.""",
-        "skip_if_device_kind_matches", conversions.device_name_checks,
-        {"mosaic/gpu_test.py":
-         "used bare `except:` clauses to excuse checks of the generated code on"
-         " some GPUs. It now skips those checks there, after its numerical"
-         " ones."}),
+        ("pallas/gpu_ops_test.py", "pallas/mgpu_attention_test.py"),
+        helpers=("_wrap_tests", "_error_text", "_SkipOnError", "skip_if_errors",
+                 "_SMEM_ERRORS", "smem_limit", "_exceeds_device_smem",
+                 "skip_if_smem_exceeded"),
+        tests=("OVERFLOW", "fake_device", "run_tests", "SkipTestCase",
+               "SkipIfErrorsTest", "SkipIfSmemExceededTest")),
     _Step(
         "Add jtu.adjust_blocks_for_smem",
         """A test whose blocks do not fit a small GPU is skipped, although the
         kernel could be tested there with smaller ones. This decorator halves
         them after an overflow, and tries the largest first. Blocks that fit
-        stay as they are.""",
-        "_halvings adjust_blocks_for_smem", conversions.attention_blocks,
-        {"pallas/gpu_ops_test.py":
-         "now runs its attention tests where it skipped them."}),
+        stay as they are.
+
+        GAIN""",
+        conversions.attention_blocks, ("pallas/gpu_ops_test.py",),
+        helpers=("_halvings", "adjust_blocks_for_smem"),
+        tests=("AdjustBlocksForSmemTest",)),
     _Step(
         "Add jtu.estimate_dot_smem",
         """It bounds the shared memory of a Triton dot from the buffers that
         the compiler keeps, so that a test can skip a shape that cannot fit
-        before compiling it.""",
-        "estimate_dot_smem", conversions.dot_guesses,
-        {"pallas/ops_test.py":
-         "no longer runs rocminfo, or lists shapes for GPUs with 99 KiB."}),
+        before compiling it. That takes the place of a formula for ROCm, and of
+        a list of shapes for GPUs with 99 KiB.""",
+        conversions.dot_guesses, ("pallas/ops_test.py",),
+        helpers=("estimate_dot_smem",), tests=("EstimateDotSmemTest",)),
+    _Step(
+        "Add jtu.skip_if_device_kind_matches",
+        """It skips a test, or the rest of one, on devices of some names. The
+        device is not looked up until the test runs.
+
+        Only its own tests call it so far. The checks in mosaic/gpu_test.py that
+        name devices are no callers: they run everywhere, and are excused only
+        if they fail.""",
+        helpers=("_SkipOnDevice", "skip_if_device_kind_matches"),
+        tests=("SkipIfDeviceKindMatchesTest",)),
 )
 
 
-def make_series(tree: pathlib.Path) -> tuple[dict[str, str], list[str]]:
+class _Tree:
+  """A checkout, as the patches so far would leave it."""
+
+  def __init__(self, root: pathlib.Path):
+    self._root = root
+    self._changed: dict[str, str] = {}
+
+  def read(self, name: str) -> str | None:
+    if name in self._changed:
+      return self._changed[name]
+    path = self._root / name
+    return path.read_bytes().decode() if path.is_file() else None
+
+  def change(self, name: str, text: str) -> str:
+    """Returns the diff."""
+    diff = texts.diff(name, self.read(name), text)
+    self._changed[name] = text
+    return diff
+
+
+def make_series(root: pathlib.Path) -> tuple[dict[str, str], list[str]]:
   """Returns the patches by file name, and notes on what was left alone."""
-  texts: dict[str, str] = {}
+  tree = _Tree(root)
+  if not tree.read(copying.TEST_UTIL):
+    raise ValueError(f"{root} is not a JAX tree: it has no {copying.TEST_UTIL}."
+                     " Give the root of a checkout.")
+  notes: list[str] = []
+  tests: list[str] = []
+  diffs = {}
+  for step in _STEPS:
+    diff = _convert_callers(step, tree, notes)
+    if step.helpers:
+      tests += step.tests
+      diff = _add_helpers(step, tree, tests) + diff
+    if diff:  # A bug that JAX has since fixed needs no patch.
+      diffs[step] = diff
 
-  def read(name: str) -> str:
-    if name not in texts:
-      is_file = (tree / name).is_file()
-      texts[name] = (tree / name).read_bytes().decode() if is_file else ""
-    return texts[name]
-
-  if not read(_TEST_UTIL):
-    raise ValueError(f"{tree} is not a JAX tree: it has no {_TEST_UTIL}. Give"
-                     " the root of a checkout.")
-  patches, notes, author = {}, [], _author(tree)
-  for number, step in enumerate(_STEPS, 1):
-    new = {_TEST_UTIL: _add(read(_TEST_UTIL), step.names.split())}
-    paragraphs = step.message.split("\n\n")
-    for test, effect in step.tests.items():
-      source = _parse(name := f"tests/{test}", read(name))
-      step.convert(source)
-      left = source.left_alone or (
-          [] if source.converted else ["its workaround was not found"])
-      notes += [f"patch {number}: {name}: {why}; left alone." for why in left]
-      if source.converted:
-        new[name] = source.edited()
-        paragraphs.append(f"{test} {effect}")
-    body = "\n\n".join(
-        textwrap.fill(" ".join(p.split()), 72) for p in paragraphs)
+  patches, author = {}, _author(root)
+  for number, (step, diff) in enumerate(diffs.items(), 1):
     slug = re.sub(r"\W+", "-", step.subject)
+    paragraphs = [textwrap.fill(" ".join(paragraph.split()), 72)
+                  for paragraph in step.message.split("\n\n")]
+    message = "\n\n".join(paragraphs)
     patches[f"{number:04}-{slug}.patch"] = (
         f"From {'0' * 40} Mon Sep 17 00:00:00 2001\nFrom: {author}\n"
         f"Date: {email.utils.formatdate()}\n"
-        f"Subject: [PATCH {number}/{len(_STEPS)}] {step.subject}\n"
-        f"Content-Type: text/plain; charset=UTF-8\n\n{body}\n---\n"
-        + "".join(unified.diff(name, read(name), new[name]) for name in new))
-    texts |= new
+        f"Subject: [PATCH {number}/{len(diffs)}] {step.subject}\n"
+        f"Content-Type: text/plain; charset=UTF-8\n\n{message}\n---\n{diff}")
   return patches, notes
 
 
-def _parse(name: str, text: str) -> conversions.Source:
-  try:
-    return conversions.Source(text)
-  except SyntaxError as error:
-    raise ValueError(f"This Python cannot parse {name}: {error}. Use one that"
-                     " the tree supports.") from None
+def _convert_callers(step: _Step, tree: _Tree, notes: list[str]) -> str:
+  diff = ""
+  for caller in step.callers:
+    assert step.convert
+    name = f"tests/{caller}"
+    source = sources.Source(name, tree.read(name) or "")
+    step.convert(source)
+    if source.converted:
+      diff += tree.change(name, source.edited())
+    elif not source.left_alone:
+      source.left_alone.append("its workaround was not found")
+    notes += [f'"{step.subject}": {name}: {why}; left alone.'
+              for why in source.left_alone]
+  return diff
 
 
-def _author(tree: pathlib.Path) -> str:
-  """Whoever commits in `tree`, since JAX's CLA check goes by the author."""
+def _add_helpers(step: _Step, tree: _Tree, tests: list[str]) -> str:
+  test_util = tree.read(copying.TEST_UTIL) or ""
+  diff = tree.change(
+      copying.TEST_UTIL, copying.add_helpers(test_util, step.helpers))
+  build = tree.read("tests/BUILD")
+  if build and f'"{_TEST}"' not in build:
+    diff += tree.change("tests/BUILD", build + texts.test_target(_TEST))
+  return diff + tree.change(f"tests/{_TEST}.py", copying.test_file(tests))
+
+
+def _author(root: pathlib.Path) -> str:
+  """Whoever commits in `root`, since JAX's CLA check goes by the author."""
   try:
     identity = subprocess.run(
-        ["git", "-C", tree, "var", "GIT_AUTHOR_IDENT"], check=True, text=True,
+        ["git", "-C", root, "var", "GIT_AUTHOR_IDENT"], check=True, text=True,
         capture_output=True).stdout
   except (OSError, subprocess.CalledProcessError):
     return "jax_smem_util <author@example.invalid>"
   return identity.rpartition(">")[0] + ">"
-
-
-def _definitions(source: conversions.Source) -> dict[str, ast.stmt]:
-  return {node.name if isinstance(node, ast.FunctionDef) else
-          ast.unparse(node.targets[0]): node for node in source.tree.body
-          if isinstance(node, ast.FunctionDef | ast.Assign)}
-
-
-def _add(test_util: str, names: list[str]) -> str:
-  """Copies `names` from additions.py, with any import that they need."""
-  ours = _parse(_ADDITIONS.name, _ADDITIONS.read_text())
-  theirs = _parse(_TEST_UTIL, test_util)
-  has = _definitions(theirs)
-  if twice := [name for name in names if re.search(rf"\b{name}\b", test_util)]:
-    raise ValueError(
-        f"{_TEST_UTIL} already has {twice[0]}. The series is for JAX 0.11.0 or"
-        " later, with none of these patches applied.")
-  if missing := {"device_kind_match", "pattern_search", "is_device_rocm",
-                 "device_supports_buffer_donation"} - has.keys():
-    raise ValueError(f"{_TEST_UTIL} has no {min(missing)}, which the series"
-                     " needs. It is for JAX 0.11.0 and later.")
-  lines, used = [], set()
-  for node in map(_definitions(ours).__getitem__, names):
-    first = node.lineno
-    while ours.lines[first - 2].startswith(("@", "#")):
-      first -= 1
-    lines += [*ours.lines[first - 1:node.end_lineno], ""]
-    used |= {getattr(inner, "id", "") for inner in ast.walk(node)}
-  # They go after the other skip decorators.
-  at = has["device_supports_buffer_donation"].lineno
-  theirs.replace(at, at - 1, lines)
-
-  imports = {ast.unparse(node): node for node in theirs.tree.body
-             if isinstance(node, ast.Import | ast.ImportFrom)}
-  for module in sorted(used & {"inspect", "itertools", "logging", "math"}):
-    if f"import {module}" not in imports:
-      previous = max(text for text in imports
-                     if "import c" < text < f"import {module}")
-      at = imports[previous].lineno + 1
-      theirs.replace(at, at - 1, [f"import {module}"])
-  for text, node in imports.items():
-    if isinstance(node, ast.ImportFrom) and node.module == "collections.abc":
-      wanted = used & {"Callable", "Generator", "Mapping", "Sequence"}
-      listed = sorted(wanted | set(text.split(" import ")[1].split(", ")))
-      line = f"from collections.abc import {', '.join(listed)}"
-      theirs.replace(node.lineno, node.end_lineno or 0, [line] if len(
-          line) <= 80 else ["from collections.abc import (",
-                            f"    {', '.join(listed)})"])
-  return theirs.edited()

@@ -5,12 +5,11 @@ patch cannot drift from the package.
 """
 
 import ast
-import datetime
 import pathlib
 import re
 
 import jax_smem_util
-from jax_smem_util._src.upstream import unified
+from jax_smem_util._src.upstream import texts
 
 _SKIPS = ("wrapping", "gpus", "names", "devices", "overflows", "outcomes",
           "arguments", "skips")
@@ -56,8 +55,10 @@ def make_patch(tree: pathlib.Path, *, skips_only: bool = False) -> str:
     files |= {f"tests/{name}.py": _port_test(source, exported)
               for name, source in tests.items()}
     if (build := read("tests/BUILD")) is not None:
-      files["tests/BUILD"] = build + "".join(map(_test_target, tests))
-  return "".join(unified.diff(name, read(name), files[name])
+      targets = [texts.test_target(name, "hypothesis", "numpy")
+                 for name in tests]
+      files["tests/BUILD"] = build + "".join(targets)
+  return "".join(texts.diff(name, read(name), files[name])
                  for name in sorted(files))
 
 
@@ -81,7 +82,7 @@ def _public_names(modules: tuple[str, ...]) -> dict[str, str]:
 def _init(public: dict[str, str]) -> str:
   imports = sorted(f"{line} as {name}\n" for name, line in public.items())
   docstring = '"""Test helpers for GPUs with little shared memory."""\n\n'
-  return _licence() + docstring + "".join(imports)
+  return texts.licence() + docstring + "".join(imports)
 
 
 def _add_exports(source: str, names: list[str]) -> tuple[str, list[str]]:
@@ -120,7 +121,7 @@ def _add_exports(source: str, names: list[str]) -> tuple[str, list[str]]:
 
 
 def _port(source: pathlib.Path) -> str:
-  return _licence() + source.read_text().replace(
+  return texts.licence() + source.read_text().replace(
       "from jax_smem_util._src.core import", "from jax._src.smem_util import")
 
 
@@ -148,40 +149,3 @@ def _add_sources(build: str) -> str:
   if count != 1:
     raise ValueError("jax/_src/BUILD has no test_util target to add files to.")
   return patched
-
-
-def _test_target(name: str) -> str:
-  return f"""
-jax_py_test(
-    name = "{name}",
-    srcs = ["{name}.py"],
-    deps = [
-        "//jax",
-        "//jax/_src:test_util",
-    ] + py_deps([
-        "absl/testing",
-        "hypothesis",
-        "numpy",
-    ]),
-)
-"""
-
-
-def _licence() -> str:
-  """The notice that the Apache licence prescribes, and JAX checks for."""
-  return f"""\
-# Copyright {datetime.date.today().year} The JAX Authors.
-#
-# Licensed under the Apache License, Version 2.0 (the "License");
-# you may not use this file except in compliance with the License.
-# You may obtain a copy of the License at
-#
-#     https://www.apache.org/licenses/LICENSE-2.0
-#
-# Unless required by applicable law or agreed to in writing, software
-# distributed under the License is distributed on an "AS IS" BASIS,
-# WITHOUT WARRANTIES OR CONDITIONS OF ANY KIND, either express or implied.
-# See the License for the specific language governing permissions and
-# limitations under the License.
-
-"""

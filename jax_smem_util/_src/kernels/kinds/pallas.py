@@ -1,6 +1,5 @@
 """A Pallas kernel, for whichever back end."""
 
-import itertools
 import re
 from typing import Any
 
@@ -109,9 +108,15 @@ class PallasCall(base.Call):
 
   def _wrapped_by(self, wrapper: str) -> str | None:
     """Finds the user's function, which `plgpu.kernel` hides in a wrapper."""
+    outside = set()
+    for traceback in (*self.tracebacks, jaxprs.traceback_here()):
+      outside.update(jaxprs.definitions(traceback))
     for eqn in jaxprs.equations(self.params):
-      inside = itertools.takewhile(wrapper.__ne__, jaxprs.definitions(eqn))
-      users = [place for place in inside if not _JAXS_FILES.search(place)]
-      if users:
+      places = jaxprs.definitions(eqn.source_info.traceback)
+      if wrapper in places:
+        places = places[:places.index(wrapper)]
+      users = [place for place in places if not _JAXS_FILES.search(place)]
+      # Differentiation can give an equation the traceback of the kernel's call.
+      if users and users[-1] not in outside:
         return users[-1]
     return None
