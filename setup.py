@@ -7,6 +7,14 @@ import setuptools
 
 INIT = pathlib.Path("jax_smem_util/__init__.py")
 PLUGIN = "jax_smem_util.pytest_plugin"
+# Where each vendor's plugin is built. Elsewhere its extra adds nothing.
+ON_LINUX = "sys_platform == 'linux'"
+ON_LINUX_X86 = f"{ON_LINUX} and platform_machine == 'x86_64'"
+
+
+def only(marker: str, requirements: list[str]) -> list[str]:
+  return [f"{requirement}; {marker}" for requirement in requirements]
+
 
 setuptools.setup(
     name="jax_smem_util",
@@ -26,14 +34,16 @@ setuptools.setup(
     install_requires=["absl-py", "jax>=0.8.0", "jaxlib>=0.8.0", "numpy"],
     # JAX's own extras pin each plugin to jaxlib's version, which ours cannot.
     extras_require={
-        "cuda": [
+        "cuda": only(ON_LINUX, [
             "jax[cuda13-local]",
             "jax-cuda13-plugin",
             "jax-cuda13-pjrt",
-            # Python 3.11 gets JAX 0.10, whose Mosaic GPU needs a ptxas.
-            "nvidia-cuda-nvcc>=13; python_version < '3.12'",
-        ],
-        "rocm": ["jax[rocm7-local]>=0.10.2", "jax-rocm7-pjrt>=0.10.2"],
+            "nvidia-cuda-nvcc>=13",  # It brings ptxas and libdevice.
+        ]),
+        "rocm": only(ON_LINUX_X86, [
+            "jax[rocm7-local]>=0.10.2",
+            "jax-rocm7-pjrt>=0.10.2",
+        ]),
         # Only for our own tests of it. Users bring theirs.
         "triton": ["jax-triton>=0.4.1; python_version >= '3.12'"],
         "test": ["hypothesis", "pytest>=8", "pytest-xdist"],

@@ -15,6 +15,8 @@ def smem_multiplatform_test(
         env = {},
         tags = [],
         check_only = False,
+        strict = False,
+        device_count = None,
         **kwargs):
     """Makes a py_test for each simulated device, and one for real hardware.
 
@@ -32,12 +34,16 @@ def smem_multiplatform_test(
       env: Its environment variables.
       tags: Tags for every target.
       check_only: Whether the simulated targets check kernels and run none.
+      strict: Whether they fail if anything goes unchecked.
+      device_count: How many of each GPU they simulate.
       **kwargs: Passed on to each py_test, `shard_count` for one.
     """
     if type(devices) != "list" or not all(devices):
         fail('devices must be a list of names, like ["L4"]; got %r.' % devices)
     if "JAX_SMEM_DEVICE" in env:
         fail("Name simulated devices in `devices`, not in `env`.")
+    if device_count != None and (type(device_count) != "int" or device_count < 1):
+        fail("device_count must be a count, such as 2; got %r." % device_count)
     main = main or (srcs[0] if len(srcs) == 1 else name + ".py")
 
     tests = {name + "_gpu": None}
@@ -47,8 +53,16 @@ def smem_multiplatform_test(
             fail("devices has %r twice, or two names too much alike." % device)
         tests[name + "_" + suffix] = device
 
+    simulation_flags = []
+    if check_only:
+        simulation_flags.append("--check-only")
+    if strict:
+        simulation_flags.append("--strict")
+    if device_count:
+        simulation_flags.append("--device-count=%d" % device_count)
+
     for test, device in tests.items():
-        flags = ["--check-only"] if check_only and device else []
+        flags = simulation_flags if device else []
         py_test(
             name = test,
             srcs = srcs + [_RUNNER],
