@@ -23,8 +23,8 @@ class Kernel:
   """The kernels of one name in one file. A case is one need in one test.
 
   Attributes:
-    needs: The bytes of each case, the largest first.
-    refused: How many of those are refused for another cause than their size.
+    needs: The bytes of each case that could be compiled, the largest first.
+    refused: How many cases are refused for another cause than their size.
     lost: For each autotuned case, the configurations that it loses.
   """
 
@@ -62,7 +62,7 @@ def key_of(finding: results.Finding) -> str:
 
 
 def cases(suite: results.Suite) -> list[tuple[str, results.Finding]]:
-  """Lists each test's sized kernels, with only the first overflow of each.
+  """Lists each test's kernels, with only the first overflow of each.
 
   The others are steps in a search for smaller blocks.
   """
@@ -70,7 +70,7 @@ def cases(suite: results.Suite) -> list[tuple[str, results.Finding]]:
   for test, result in sorted(suite.tests.items()):
     searched = set()
     for finding in result.findings:
-      if finding.bytes is None or finding.device != suite.device:
+      if finding.device != suite.device:
         continue
       if finding.is_overflow and result.gave_up:
         if finding.label in searched:
@@ -86,7 +86,8 @@ def state_of(
   kernels: dict[str, Kernel] = collections.defaultdict(Kernel)
   for _, finding in cases(suite):
     kernel = kernels[key_of(finding)]
-    kernel.needs = sorted([*kernel.needs, finding.bytes or 0], reverse=True)
+    if finding.bytes is not None:
+      kernel.needs = sorted([*kernel.needs, finding.bytes], reverse=True)
     kernel.refused += finding.is_refused
     if finding.configurations:
       kernel.lost = sorted([*kernel.lost, len(finding.lost)], reverse=True)
@@ -144,7 +145,7 @@ def _describe(kernel: Kernel) -> str:
     return ", ".join(f"{number} x{times}" if times > 1 else str(number)
                      for number, times in collections.Counter(numbers).items())
 
-  parts = [listed(kernel.needs)]
+  parts = [listed(kernel.needs) or "none"]
   if kernel.refused:
     parts.append(f"refused {kernel.refused}")
   if kernel.lost:
@@ -162,7 +163,7 @@ def _parse_kernel(key: str, line: object) -> Kernel:
   number = r"\d+(?: x[1-9]\d{0,5})?"
   several = f"{number}(?:, {number})*"
   match = isinstance(line, str) and re.fullmatch(
-      rf"({several})(?:; refused (\d+))?(?:; lost ({several}))?", line)
+      rf"({several}|none)(?:; refused (\d+))?(?:; lost ({several}))?", line)
   if not match:
     raise ValueError(f"the line for {key} is not a list of needs")
   return Kernel(numbers(match[1]), int(match[2] or 0), numbers(match[3] or ""))

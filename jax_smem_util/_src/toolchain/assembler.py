@@ -12,6 +12,7 @@ import tempfile
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import names
 
 # Complaints about what is installed, and not about a kernel.
 _ABOUT_THE_TOOLCHAIN = re.compile(
@@ -60,6 +61,7 @@ class Assembler:
 
 def find() -> Assembler | None:
   """Returns the ptxas that JAX would use on this machine, if there is one."""
+  names.check()
   from jax_smem_util._src.jax_bridge import machine  # Late: it imports JAX.
 
   flags = shlex.split(os.environ.get("XLA_FLAGS", ""))

@@ -1,0 +1,245 @@
+"""Tests of the rule for how a check-only test ends, and of strict runs."""
+
+import re
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import support
+
+HELPERS = """
+import contextlib, multiprocessing, os, subprocess, sys, unittest
+from unittest import mock
+import jax, jax.numpy as jnp, numpy as np, pytest, kernels
+import jax_smem_util as jsu
+
+def run(block_k=64, **options):
+  fn, args = kernels.matmul(block_k, **options)
+  return fn(*args)
+"""
+# Each test's name starts with how it must end.
+RULES = HELPERS + """
+np.asarray(jnp.ones((2048, 2048)))
+
+def test_failed_after_a_read_on_import(): assert 1 + 1 == 3
+
+def test_failed_after_catching_an_overflow():
+  failures = []
+  for block_k in (64, 128):
+    try:
+      np.asarray(run(block_k))
+    except Exception as error:
+      failures.append(error)
+  assert not failures
+
+def test_failed_beside_a_key():
+  jax.jit(lambda key: (run(), jax.random.split(key)))(jax.random.key(0))
+  assert 1 + 1 == 3
+
+def test_failed_after_device_put():
+  jax.device_put(run())
+  assert 1 + 1 == 3
+
+def test_failed_after_compiling():
+  jax.jit(run).lower().compile()
+  assert 1 + 1 == 3
+
+def test_failed_shape_on_the_left(): assert run().shape == (1,)
+def test_failed_shape_on_the_right(): assert (1,) == run().shape
+
+def test_skipped_larger_than_memory():
+  assert jnp.ones((2**20, 2**20)).shape == (2**20, 2**20)
+
+def test_skipped_under_a_transfer_guard():
+  fn, args = kernels.matmul(64)
+  args = jax.device_put(args)
+  with jax.transfer_guard("disallow"):
+    fn(*args)
+
+def test_skipped_expecting_a_mismatch():
+  with pytest.raises(AssertionError):
+    np.testing.assert_allclose(run(), 7)
+
+def test_skipped_waiting():
+  out = run()
+  while not out[0, 0]:
+    pass
+
+def test_skipped_with_two_assertions():
+  np.testing.assert_allclose(run(), 1)
+  np.testing.assert_allclose(run(), 2)
+
+@pytest.fixture
+def checked_afterwards():
+  outs = []
+  yield outs
+  assert outs[0].max() > 0
+
+def test_skipped_checked_in_a_teardown(checked_afterwards):
+  checked_afterwards.append(run())
+
+@pytest.fixture(scope="module")
+def data(): return np.asarray(run())
+
+def test_skipped_with_a_fixture(data): assert data.max() > 0
+
+@pytest.fixture
+@jsu.simulate_device("A100")
+def a100(): yield
+
+def test_passed_in_a_simulating_fixture(a100):
+  assert "A100" in jax.devices()[0].device_kind
+"""
+OTHER_MODULE = """
+import pytest
+
+@pytest.fixture(scope="module")
+def data(): return 2
+
+def test_failed_with_a_fixture_of_the_same_name(data): assert data == 3
+def test_failed_with_no_jax(): assert 1 + 1 == 3
+"""
+GAPS = HELPERS + """
+def test_subprocess(): subprocess.run([sys.executable, "-c", "pass"])
+
+def test_pool():
+  with multiprocessing.get_context("spawn").Pool(1) as pool:
+    pool.apply(int)
+
+def test_callback():
+  out = run()
+  jax.pure_callback(np.asarray, jax.ShapeDtypeStruct(out.shape, "f4"), out)
+
+def test_interpreted():
+  fn, args = kernels.mapped(abs, (192,), interpret=True)
+  fn(*args)
+
+def test_swallowed_timeout():
+  with mock.patch.dict(os.environ, JAX_SMEM_COMPILE_TIMEOUT="0.001"):
+    with contextlib.suppress(Exception):
+      run(16, stages=7)
+
+def test_stopped(): assert run().max() > 0
+def test_whole(): run()
+"""
+CHECK = ("--smem-device=L4", "--smem-check-only")
+
+
+class OutcomesTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.require_compiler("L4")
+
+  def test_rules(self):
+    self.write("a_test.py", RULES)
+    self.write("b_test.py", OTHER_MODULE)
+    out = self.pytest(*CHECK, "-vv", "-rs", status=1).stdout
+    ends = {}
+    for name, end in re.findall(r"(?m)^\w+\.py::(\w+) ([A-Z]+)", out):
+      ends[name] = f"{ends.get(name, '')}{end.lower()}"
+    names = re.findall(r"def (test_\w+)", RULES + OTHER_MODULE)
+    self.assertEqual(ends, {name: name.split("_")[1] for name in names})
+    self.assertIn("2 assertions passed over", out)
+    self.assertRegex(out, "test_skipped_waiting: .*would never end")
+
+  def test_what_goes_unchecked_is_named_and_fails_a_strict_run(self):
+    self.write("gaps_test.py", GAPS)
+    cache = {"JAX_SMEM_CACHE_DIR": str(self.folder / "cache")}
+    self.assertIn("1 stopped early, 5 with something not checked",
+                  self.pytest(*CHECK, **cache).stdout)
+    out = self.pytest(*CHECK, "--smem-strict", status=1, **cache).stdout
+    for name, said in (
+        ("subprocess", "child process"), ("pool", "child process"),
+        ("callback", "callback at gaps_test.py"),
+        ("interpreted", "power of 2"), ("swallowed_timeout", "stopped after"),
+        ("stopped", "AssertionError")):
+      self.assertRegex(out, f"test_{name}: .*{said}")
+    self.pytest(*CHECK, "--smem-strict", "-k", "whole", **cache)
+
+  def test_classes_under_absltest(self):
+    file = self.write("classes_test.py", HELPERS + """
+from absl.testing import absltest
+
+class A(absltest.TestCase):
+  @classmethod
+  def setUpClass(cls): cls.out = np.asarray(run())
+  def test_given(self): assert self.out.max() > 0
+
+class B(absltest.TestCase):
+  def test_unrelated(self): assert 1 + 1 == 3
+
+class C(absltest.TestCase):
+  @classmethod
+  def setUpClass(cls): assert run().max() > 0
+  def test_behind_it(self): pass
+
+class D(absltest.TestCase):
+  def test_teardown(self): self.out = run()
+  def tearDown(self): assert self.out.max() > 0
+
+absltest.main()
+""")
+    run = ("-m", "jax_smem_util", "run", "--device=L4", "--check-only")
+    out = self.python(*run, file, status=1).stderr
+    self.assertEqual(re.findall(r"(?m)^(?:FAIL|ERROR): (\w+)", out),
+                     ["test_unrelated"])
+    self.python(*run, file, "A", "C", "D")
+    out = self.python(*run, "--strict", file, "C", status=1).stderr
+    self.assertIn("C (set-up or teardown): AssertionError", out)
+
+  def test_overflow(self):
+    self.write("over_test.py", HELPERS + """
+def test_overflow(): run(128)
+
+@jsu.skip_if_smem_exceeded()
+def test_handled(): run(256)
+
+@jsu.skip_if_device_kind_matches("L4", reason="a\\n::error::b")
+def test_command(): pass
+""")
+    out = self.pytest(*CHECK, "--tb=short", status=1).stdout
+    frames = re.findall(r"(?m)^(\S+):\d+: in ", out)
+    self.assertEqual(frames[-1], "over_test.py")
+    self.assertIn("2 overflows (1 handled)", out)
+    self.assertRegex(out, "later kernels were not reached:\n.*\n.*_overflow")
+    self.assertIn("operands float16[128,1024] float16[1024,128], blocks", out)
+    self.assertIn("::error::", out)
+    self.assertNotRegex(out, r"(?m)^\s*::error::")
+
+
+SEVERAL = HELPERS + """
+from jax.sharding import PartitionSpec as P
+
+def sharded(fn, x):
+  mesh = jax.sharding.Mesh(np.array(jax.devices()), ["x"])
+  return jax.jit(jax.shard_map(
+      fn, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False))(x)
+
+def test_shards():
+  assert [d.device_kind for d in jax.devices()] == ["NVIDIA L4"] * 2
+  out = sharded(lambda x: jax.lax.psum(kernels.transpose(x), "x"),
+                jnp.ones((128, 64)))
+  assert [each.data.shape for each in out.addressable_shards] == [(64, 64)] * 2
+  assert out.sharding.spec == P("x")
+
+def test_overflow():
+  with pytest.raises(jax.errors.JaxRuntimeError, match="requested 131072"):
+    sharded(lambda x: x + run(128), jnp.ones((256, 128)))
+"""
+
+
+class SeveralGpusTest(support.TestCase):
+
+  @parameterized.parameters(
+      (["--smem-device-count=2"], ""),
+      ([], "import jax; jax.config.update('jax_num_cpu_devices', 2)"))
+  def test_shard_map(self, flags, start):
+    self.require_compiler("L4")
+    self.write("several_test.py", start + SEVERAL)
+    out = self.pytest(*CHECK, "--smem-strict", *flags).stdout
+    self.assertIn("16384 of 101376 B (16%): transpose_kernel", out)
+    self.assertIn("1 handled overflow", out)
+
+
+if __name__ == "__main__":
+  absltest.main()
