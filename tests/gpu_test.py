@@ -8,6 +8,7 @@ from absl.testing import parameterized
 import jax
 import jax.numpy as jnp
 import kernels
+import limit_kernels
 import numpy as np
 
 import jax_smem_util as jsu
@@ -71,6 +72,13 @@ class H100Test(parameterized.TestCase):
     run(kernels.mosaic_scratch(452))
     with self.assertRaisesRegex(jax.errors.JaxRuntimeError, "invalid argument"):
       run(kernels.mosaic_scratch(454))
+
+  @parameterized.named_parameters(limit_kernels.ON_HOPPER)
+  def test_launch_limit(self, program, refusal):
+    if refusal:
+      self.assertRaises(jax.errors.JaxRuntimeError, run, program())
+    else:
+      self.assertIsInstance(run(program()), jax.Array)
 
   def test_hbm_exhaustion_still_fails(self):
     with self.assertRaisesRegex(Exception, "RESOURCE_EXHAUSTED") as caught:

@@ -61,10 +61,10 @@ def transpose(x):
   return triton_call(transpose_kernel, Array(x.shape[::-1], x.dtype))(x)
 
 
-def mosaic_call(kernel, out, scratch=()):
+def mosaic_call(kernel, out, scratch=(), **options):
   if "out_type" in inspect.signature(plgpu.kernel).parameters:
-    return plgpu.kernel(kernel, out_type=out, scratch_types=scratch)
-  return plgpu.kernel(kernel, out_shape=out, scratch_shapes=scratch)
+    return plgpu.kernel(kernel, out_type=out, scratch_types=scratch, **options)
+  return plgpu.kernel(kernel, out_shape=out, scratch_shapes=scratch, **options)
 
 
 def mosaic_scratch(rows):
@@ -76,6 +76,15 @@ def mosaic_scratch(rows):
   x = np.arange(128, dtype=np.float32)
   scratch = [plgpu.SMEM((rows, 128), jnp.float32)]
   return mosaic_call(scratch_kernel, Array(x.shape, x.dtype), scratch), [x]
+
+
+def doubled_in_smem(x):
+  def double_kernel(x_ref, out_ref, smem):
+    smem[0] = x_ref[0]
+    out_ref[0] = 2 * smem[0]
+
+  scratch = [plgpu.SMEM(x.shape, x.dtype)]
+  return mosaic_call(double_kernel, Array(x.shape, x.dtype), scratch)(x)
 
 
 def mosaic_in_place():

@@ -19,10 +19,10 @@ def product_kernel(x, y, out, SIZE: tl.constexpr, BLOCK_K: tl.constexpr):
   tl.store(out + side[:, None] * SIZE + side[None, :], total)
 
 
-def matmul(kernel=product_kernel, size=128, dtype="float16", **options):
+def matmul(kernel=product_kernel, size=128, dtype="float16", grid=1, **options):
   def fn(x, y):
     return jax_triton.triton_call(
-        x, y, kernel=kernel, grid=1, SIZE=size,
+        x, y, kernel=kernel, grid=grid, SIZE=size,
         out_type=jax.ShapeDtypeStruct((size, size), "float32"), **options)
 
   return fn, [np.ones((size, 1024), dtype), np.ones((1024, size), dtype)]
@@ -35,6 +35,21 @@ def autotuned(*blocks):
 
 def with_heuristic(choose):
   return matmul(triton.heuristics({"BLOCK_K": choose})(product_kernel))
+
+
+@triton.jit
+def assembly_kernel(x, out, TEXT: tl.constexpr):
+  at = tl.arange(0, 128)
+  tl.store(out + at, tl.inline_asm_elementwise(
+      TEXT, "=r,r", [tl.load(x + at)], tl.float32, is_pure=True, pack=1))
+
+
+def assembly(instruction):
+  def fn(x):
+    return jax_triton.triton_call(
+        x, kernel=assembly_kernel, out_type=x, grid=1, TEXT=instruction)
+
+  return fn, [np.ones(128, np.float32)]
 
 
 @gluon.jit

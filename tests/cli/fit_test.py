@@ -113,7 +113,18 @@ class CommandTest(support.TestCase):
     self.assertRegex(out, r"NVIDIA L4 +65536 .* yes +exact")
     self.assertIn("Tesla T4 cannot run the kernel matmul_kernel", out)
 
+  def test_fit_varies_a_size_that_a_shape_names(self):
+    self.require_compiler("L4")
+    rows = json.loads(self.cli(
+        "fit", "kernels:doubled_in_smem", "f32[seq,128]", "seq=1000",
+        "--vary=seq", "--device=H100", "--device=RTX PRO 6000", "--json")[0])
+    # A row takes 512 B, and Mosaic GPU cannot have the very last byte.
+    self.assertEqual([row["largest_blocks"] for row in rows],
+                     [{"seq": 452}, {"seq": 196}])
+
   @parameterized.parameters(
+      ("fit os:getcwd f16[seq]", "seq"),
+      ("fit os:getcwd f16[8] --vary=seq", "needs a value to search down from"),
       ("fit conv", "Unknown kernel 'conv'"),
       ("fit no_module:f", "Cannot import no_module:f"),
       ("fit dot m=1", "dot needs n, k, dtype"),

@@ -8,6 +8,8 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+import jax.extend
+from jax.interpreters import mlir
 import support
 
 import jax_smem_util as jsu
@@ -42,6 +44,57 @@ class JaxTritonTest(support.TestCase):
   def test_autotuner_needs_its_largest_configuration_that_fits(self):
     self.assertEqual(need(self.kernels.autotuned(32, 64, 128), "H100"), 196608)
     self.assertEqual(need(self.kernels.autotuned(256, 128)), 131072)
+
+  def test_lost_configurations(self):
+    fn, args = self.kernels.autotuned(32, 64, 128)
+    [kernel] = jsu.measure(fn, *args, device="L4").kernels
+    self.assertEqual((kernel.bytes, kernel.configurations), (65536, 3))
+    [lost] = kernel.lost_configurations
+    self.assertRegex(lost, "BLOCK_K.*128")
+
+  @parameterized.parameters(
+      ({"num_warps": 64}, "num_warps=64 makes 2048 threads"),
+      ({"grid": (1, 65536)}, "65536 blocks along the GPU's y axis"),
+      ({"num_ctas": 16}, "num_ctas=16 makes a cluster of 16"))
+  def test_launch_limit(self, options, refusal):
+    with self.assertRaisesRegex(jsu.KernelError, refusal):
+      need(self.kernels.matmul(BLOCK_K=32, **options), "H100")
+
+  def test_assemblers_refusal(self):
+    with self.assertRaisesRegex(jsu.KernelError, "(?s)assembly_kernel.*tnah"):
+      need(self.kernels.assembly("tnah.approx.f32 $0, $1;"))
+
+  @parameterized.parameters("L4", "MI300X")
+  def test_what_a_real_gpu_allows(self, device):
+    self.require_compiler(device)
+    self.write("allowed_test.py", """
+        import jax, triton_kernels
+        from jax._src.lib import gpu_triton
+
+        def test_lowered_text():
+          fn, args = triton_kernels.matmul(BLOCK_K=32)
+          assert "triton_kernel_call" in jax.jit(fn).lower(*args).as_text()
+
+        def test_asking_the_driver():
+          gpu_triton.get_compute_capability(0)
+
+        def test_heuristic_runs_once():
+          calls = []
+          fn, args = triton_kernels.with_heuristic(
+              lambda args: calls.append(args) or 16)
+          fn(*args)
+          assert len(calls) == 1
+        """)
+    out = self.pytest(f"--smem-device={device}", "--smem-check-only").stdout
+    self.assertIn("0 stopped early", out)
+
+  def test_another_librarys_primitive_of_the_same_name(self):
+    fn, args = self.kernels.matmul(BLOCK_K=64)
+    copy = jax.extend.core.Primitive("triton_kernel_call")
+    copy.def_abstract_eval(lambda x, y: jax.core.ShapedArray((128, 128), "f4"))
+    rule = mlir.lower_fun(fn, multiple_results=False)
+    mlir.register_lowering(copy, rule, platform="cuda")
+    self.assertEqual(need((copy.bind, args)), 65536)
 
   def test_cache_goes_by_what_a_heuristic_decides(self):
     chosen = lambda block: self.kernels.with_heuristic(lambda args: block)

@@ -62,6 +62,10 @@ class NameTest(parameterized.TestCase):
       ("NVIDIA A100-PG509-200", "sm_80", 166912),
       ("NVIDIA L4 (sm_89)", "sm_89", 101376),
       ("GeForce RTX 2070 with Max-Q Design", "sm_75", 65536),
+      ("NVIDIA B300 SXM6 AC", "sm_103", 232448),
+      ("Rubin", "sm_107", 232448),
+      ("GTX 3090", "sm_86", 101376),
+      ("Radeon PRO W6600", "gfx1032", 65536),
       ("8.9", "sm_89", 101376),
       ("12.0", "sm_120", 101376),
       ("SM 90a", "sm_90", 232448),
@@ -80,9 +84,19 @@ class NameTest(parameterized.TestCase):
 
   @parameterized.parameters(
       ("H100", 132), ("NVIDIA H100 PCIe", 114), ("L4", 58), ("L40S", 142),
-      ("sm_89", 58), ("RTX PRO 6000", 188), ("MI250", 104), ("B100", 148))
+      ("sm_89", 58), ("RTX PRO 6000", 188), ("MI250", 104), ("B100", 148),
+      ("RTX 5090 Laptop GPU", 82), ("RTX 4070 Ti SUPER", 66),
+      ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 16), ("RX 7900 XTX", 48))
   def test_cores(self, name, cores):
     self.assertEqual(jsu.get_device(name).core_count, cores)
+
+  def test_borrowed_cores_are_a_guess(self):
+    self.assertTrue(jsu.get_device("RTX 4090 Ti").core_count_is_guess)
+    self.assertFalse(jsu.get_device("RTX 4090").core_count_is_guess)
+
+  def test_old_gpu_is_named_as_that(self):
+    with self.assertRaisesRegex(ValueError, "1080 Ti is too old"):
+      jsu.get_device("NVIDIA GeForce GTX 1080 Ti")
 
   def test_each_architecture_has_a_product_to_stand_for_it(self):
     self.assertEqual({product.arch for product in gpus.PRODUCTS},

@@ -93,9 +93,22 @@ class PosingTest(support.TestCase):
   def test_kind_is_the_drivers(self):
     for name, kind in (("H100", "NVIDIA H100 80GB HBM3"),
                        ("h100 pcie", "NVIDIA H100 PCIe"),
-                       ("NVIDIA H100 NVL", "NVIDIA H100 NVL")):
+                       ("H100 NVL", "NVIDIA H100 NVL"),
+                       ("A100-SXM4-80GB", "NVIDIA A100-SXM4-80GB")):
       with jsu.simulate_device(name):
         self.assertEqual(device().device_kind, kind)
+        self.assertEqual(jsu.device_kind_matches("HBM3"), "HBM3" in kind)
+
+  def test_answer_does_not_depend_on_who_passes_the_question_on(self):
+    with jsu.simulate_device("L4"):
+      self.assertEqual(jax.tree.map(str, device()), "cuda:0")
+
+  def test_code_that_reads_guessed_cores_is_not_exact(self):
+    def exact(fn):
+      return jsu.measure(fn, device="RTX 4090 Ti").exact
+
+    self.assertTrue(exact(lambda: len(device().device_kind)))
+    self.assertFalse(exact(lambda: device().core_count))
 
   def test_other_threads_and_later_code_see_no_trace(self):
     before = answers(), dict(vars(jax.Device))

@@ -60,5 +60,13 @@ class PallasTriton(base.Backend):
       return [launch]
     return [base.assembled(launch, reply.complaint)]
 
+  def read_error(
+      self, error: BaseException, used: set[str], device: devices.Device
+  ) -> None:
+    if "No supported GPU devices found" in str(error):  # It names no cause.
+      raise refusals.KernelError(
+          f"JAX {jax.__version__} does not know a GPU of this name, on the real"
+          f" one either: {error}") from error.__cause__
+
   def overflow_error(self, verdict: launches.Verdict) -> Exception:
     return jax.errors.JaxRuntimeError(verdict.launch.overflow_words)

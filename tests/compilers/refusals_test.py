@@ -1,0 +1,146 @@
+"""Tests of what a GPU refuses for a cause other than shared memory."""
+
+import dataclasses
+import json
+import os
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import kernels
+import limit_kernels
+import support
+
+import jax_smem_util as jsu
+from jax_smem_util._src.core import gpus
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import xla
+
+MISSPELT = "tnah.approx.f32 $0, $1;"
+
+
+def measure(program, device):
+  fn, args = program
+  return jsu.measure(fn, *args, device=device)
+
+
+class JudgeTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ("sm_89", {"bytes": 101376, "block": (16, 1, 64)}, None),
+      ("sm_89", {"bytes": 101377}, "shared memory"),
+      ("sm_89", {"bytes": 101377, "block": (1025, 1, 1)}, "threads"),
+      ("sm_89", {"block": (1, 1, 65)}, "threads"),
+      ("sm_89", {"grid": (2**31 - 1, 65535, 65535)}, None),
+      ("sm_89", {"grid": (1, 1, 65536)}, "grid"),
+      ("sm_89", {"cluster": 2}, "cluster"),
+      ("sm_90", {"cluster": 8}, None),
+      ("sm_90", {"cluster": 16}, "cluster"),
+      ("sm_121", {"cluster": 12, "opts_in_to_large_clusters": True}, None),
+      ("sm_110", {"cluster": 12, "opts_in_to_large_clusters": True}, "cluster"),
+      ("gfx942", {"block": (256, 1, 1), "grid": (2**24 - 1, 1, 1)}, None),
+      ("gfx942", {"block": (256, 1, 1), "grid": (2**24, 1, 1)}, "grid"))
+  def test_cause(self, arch, fields, cause):
+    launch = launches.Launch("kernel", **{"bytes": 0} | fields)
+    refusal = launches.judge(launch, gpus.SPECS[arch])
+    self.assertEqual(refusal and refusal.cause, cause)
+
+  def test_autotuner_drops_an_overflow_but_not_another_refusal(self):
+    small = launches.Launch("kernel", 1, configuration="small")
+    large = launches.Launch("kernel", 2**20, configuration="large")
+    verdict = launches.decide([large, small], gpus.SPECS["sm_89"])
+    self.assertEqual((verdict.launch, verdict.refusal, verdict.lost),
+                     (small, None, ("large",)))
+    wide = dataclasses.replace(small, block=(2048, 1, 1))
+    verdict = launches.decide([small, wide], gpus.SPECS["sm_89"])
+    self.assertEqual(verdict.refusal.cause, "threads")
+
+
+class RefusalsTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.require_compiler("H100")
+    self.enter_context(
+        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
+
+  @parameterized.named_parameters(limit_kernels.ON_HOPPER)
+  def test_hopper(self, program, refusal):
+    if refusal is None:
+      result = measure(program(), "H100")
+      self.assertEqual((result.fits, result.notes), (True, ()))
+    else:
+      with self.assertRaisesRegex(
+          jsu.KernelError, rf"(?s)_kernel \(\S*kernels.py:\d+\).*{refusal}"):
+        measure(program(), "H100")
+
+  def test_amd_has_wider_warps_and_no_verdict_on_instructions(self):
+    self.require_compiler("MI300X")
+    [note] = measure(limit_kernels.triton(warps=16), "MI300X").notes
+    self.assertIn("Instructions went unchecked", note)
+    with self.assertRaisesRegex(jsu.KernelError, "num_warps=32 makes 2048"):
+      measure(limit_kernels.triton(warps=32), "MI300X")
+
+  @absltest.skipIf(jax.__version_info__ < (0, 11), "JAX has no such store")
+  def test_instruction_of_one_blackwell(self):
+    self.assertTrue(measure(limit_kernels.scatter(), "B200").fits)
+    with self.assertRaisesRegex(jsu.KernelError, "(?s)ptxas.*sm_120"):
+      measure(limit_kernels.scatter(), "RTX PRO 6000")
+
+  @absltest.skipUnless(jax.__version__ == "0.11.2", "this JAX knows the name")
+  def test_name_that_jax_does_not_know(self):
+    with self.assertRaisesRegex(jsu.KernelError, "Orin cannot.* not know"):
+      measure(limit_kernels.triton(), "Orin")
+    self.assertTrue(measure(limit_kernels.triton(), "sm_87").fits)
+
+  def test_verdict_is_cached_for_one_assembler(self):
+    def refuse():
+      with self.assertRaisesRegex(jsu.KernelError, "tnah"):
+        measure(limit_kernels.assembly(MISSPELT), "L4")
+
+    refuse()
+    newer = dataclasses.replace(assembler.find(), version="99.0")
+    with mock.patch.object(xla, "get", side_effect=LookupError):
+      refuse()
+      with mock.patch.object(assembler, "find", return_value=newer):
+        self.assertRaises(LookupError, refuse)
+
+  def test_with_no_assembler_the_result_says_so(self):
+    with mock.patch.object(assembler, "find", return_value=None):
+      result = measure(limit_kernels.assembly(MISSPELT), "L4")
+      self.assertTrue(result.fits)
+      self.assertRegex(result.notes[0], r"Instructions went unchecked.*\[cuda")
+      with self.assertRaisesRegex(jsu.KernelError, "num_warps=64"):
+        measure(limit_kernels.triton(warps=64), "L4")
+
+  def test_refusal_is_not_skipped_even_if_it_overflows_too(self):
+    for fn, args in (limit_kernels.assembly(MISSPELT),
+                     kernels.matmul(256, warps=64)):
+      with self.assertRaisesRegex(Exception, "L4 cannot run the kernel"):
+        with jsu.simulate_device("L4"), jsu.skip_if_smem_exceeded():
+          fn(*args)
+
+  def test_searches_pass_over_a_refused_candidate(self):
+    def need(block, device):
+      return measure(limit_kernels.triton(warps=block), device)
+
+    with self.assertLogs(level="WARNING") as logs:
+      self.assertEqual(jsu.fit_blocks({"block": 64}, need, device="L4"),
+                       {"block": 32})
+    self.assertIn("num_warps=64", logs.output[0])
+    self.write("mine.py", """
+        import limit_kernels
+        def negate(x, block):
+          return limit_kernels.triton(warps=block)[0](x)
+        """)
+    [row] = json.loads(self.python(
+        "-m", "jax_smem_util", "fit", "mine:negate", "f32[4096]", "block=128",
+        "--device=L4", "--json", status=2).stdout)
+    self.assertEqual(row["largest_blocks"], {"block": 32})
+    self.assertIn("num_warps=64", row["passed_over"][0]["error"])
+
+
+if __name__ == "__main__":
+  absltest.main()

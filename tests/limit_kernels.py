@@ -1,0 +1,109 @@
+"""Kernels on either side of a launch limit. Each function gives (fn, args)."""
+
+import functools
+
+import jax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import triton as pltriton
+import jax.numpy as jnp
+import kernels
+import numpy as np
+
+
+def triton(**options):
+  return kernels.mapped(jnp.negative, (4096,), **options)
+
+
+def assembly(instruction):
+  def apply(x):
+    [out] = pltriton.elementwise_inline_asm(
+        instruction, args=[x], constraints="=r,r", pack=1,
+        result_shape_dtypes=[kernels.Array(x.shape, x.dtype)])
+    return out
+
+  def assembly_kernel(x_ref, out_ref):
+    out_ref[...] = apply(x_ref[...])
+
+  x = np.ones(128, np.float32)
+  return kernels.triton_call(assembly_kernel, kernels.Array((128,), "f4")), [x]
+
+
+def mosaic(grid=(), cluster=(), warpgroups=None):
+  def launch_kernel(x_ref, out_ref):
+    out_ref[...] = x_ref[...]
+
+  options = {}
+  if grid:
+    options |= {"grid": grid, "grid_names": tuple("abc"[:len(grid)])}
+  if cluster:
+    options |= {"cluster": cluster,
+                "cluster_names": tuple("uvw"[:len(cluster)])}
+  if warpgroups:
+    options |= {"num_threads": warpgroups, "thread_name": "group"}
+  x = np.ones(128, np.float32)
+  out = kernels.Array(x.shape, x.dtype)
+  return kernels.mosaic_call(launch_kernel, out, **options), [x]
+
+
+def accumulating(columns, warpgroups):
+  """Each thread holds columns / 2 registers of an accumulator."""
+  def accumulate_kernel(x_ref, out_ref, lhs, rhs):
+    def multiply(acc):
+      plgpu.wgmma(acc, lhs, rhs)
+      return acc[...]
+
+    out_ref[...] = pl.run_scoped(multiply, plgpu.ACC((64, columns), "float32"))
+
+  tiled = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
+  scratch = [plgpu.SMEM((64, 64), jnp.float16, transforms=tiled),
+             plgpu.SMEM((64, columns), jnp.float16, transforms=tiled)]
+  fn = kernels.mosaic_call(
+      accumulate_kernel, kernels.Array((64, columns), jnp.float32), scratch,
+      num_threads=warpgroups, thread_name="group")
+  return fn, [np.ones(128, np.float32)]
+
+
+def scatter():
+  """A TMA store to rows that an index picks, which only Blackwell has."""
+  def scatter_kernel(rows_ref, out_ref, smem):
+    rows = plgpu.load(
+        rows_ref, layout=plgpu.Layout.TMA_INDICES, optimized=False)
+    plgpu.copy_smem_to_gmem(smem, out_ref.at[rows, :])
+    plgpu.wait_smem_to_gmem(0)
+
+  tiled = (plgpu.TilingTransform((8, 32)), plgpu.SwizzleTransform(128))
+  lanes = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
+  fn = kernels.mosaic_call(
+      scatter_kernel, jax.ShapeDtypeStruct((64, 64), jnp.float32),
+      [plgpu.SMEM((64, 64), jnp.float32, transforms=tiled)],
+      compiler_params=lanes)
+  return fn, [np.arange(64, dtype=np.uint32)]
+
+
+# Each with what its refusal on an H100 must say, or None if it launches.
+ON_HOPPER = [
+    ("32_warps", functools.partial(triton, warps=32), None),
+    ("64_warps", functools.partial(triton, warps=64),
+     "num_warps=64 makes 2048 threads in a block, and the limit is 1024"),
+    ("folded_grid", functools.partial(triton, grid=(2, 70000)), None),
+    ("known_instruction",
+     functools.partial(assembly, "tanh.approx.f32 $0, $1;"), None),
+    ("misspelt_instruction",
+     functools.partial(assembly, "tnah.approx.f32 $0, $1;"), "ptxas.*tnah"),
+    ("later_instruction",
+     functools.partial(assembly, "redux.sync.min.f32 $0, $1, -1;"),
+     "ptxas.*redux.*sm_90"),
+    ("8_warpgroups", functools.partial(mosaic, warpgroups=8), None),
+    ("9_warpgroups", functools.partial(mosaic, warpgroups=9),
+     "num_threads.* makes 1152 threads"),
+    ("cluster_of_16", functools.partial(mosaic, (2,), (4, 4)), None),
+    ("cluster_of_18", functools.partial(mosaic, (2,), (2, 9)),
+     "cluster of 18 blocks, and the limit is 16"),
+    ("longest_grid", functools.partial(mosaic, (65535, 2)), None),
+    ("too_long_a_grid", functools.partial(mosaic, (65536, 2)),
+     "65536 blocks along the GPU's y axis, and the limit is 65535"),
+    ("enough_registers", functools.partial(accumulating, 256, 3), None),
+    ("too_few_registers", functools.partial(accumulating, 256, 4),
+     "Insufficient registers"),
+]
