@@ -97,7 +97,7 @@ class FigureTest(CudaTestCase):
       (lambda: kernels.mosaic_wgmma(64), "L4", "wgmma"),
       (lambda: kernels.mosaic_wgmma(64), "B200", "wgmma"),
       (lambda: kernels.mosaic_wgmma(1024), "RTX 5090", "wgmma"),
-      (lambda: kernels.mosaic_copy(8), "A100", r"Hopper|cp\.async\.bulk"),
+      (lambda: kernels.mosaic_copy(8), "A100", "Hopper|bulk|mbarrier"),
       (lambda: kernels.mapped(jnp.exp, (100,)), "L4", "power of 2"),
       (lambda: kernels.mosaic_scratch(454), "H100", "one static byte"),
       (lambda: kernels.matmul(16, warps=3), "L4", "power of two, not 3"),

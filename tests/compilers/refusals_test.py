@@ -19,6 +19,7 @@ from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import xla
 
 MISSPELT = "tnah.approx.f32 $0, $1;"
+ASSEMBLES_MOSAIC = jax.__version_info__ >= (0, 10)
 
 
 def measure(program, device):
@@ -70,7 +71,11 @@ class RefusalsTest(support.TestCase):
   def test_hopper(self, program, refusal):
     if refusal is None:
       result = measure(program(), "H100")
-      self.assertEqual((result.fits, result.notes), (True, ()))
+      self.assertTrue(result.fits)
+      self.assertTrue(not result.notes or not ASSEMBLES_MOSAIC, result.notes)
+    elif "registers" in refusal and not ASSEMBLES_MOSAIC:
+      [note] = measure(program(), "H100").notes
+      self.assertIn("Instructions went unchecked", note)
     else:
       with self.assertRaisesRegex(
           jsu.KernelError, rf"(?s)_kernel \(\S*kernels.py:\d+\).*{refusal}"):

@@ -128,7 +128,9 @@ class Plugin:
       self, item: pytest.Item, outcome: pytest.TestReport,
       error: BaseException | None, usage: usages.Usage,
   ) -> None:
-    reason = usage.excuse(error)
+    # Under `expectedFailure`, this is how a test that reached its end is told.
+    has_ended = str(error) == "Unexpected success"
+    reason = usage.excuse(None if has_ended else error)
     if reason and outcome.when == "teardown":  # The test has had its word.
       outcome.outcome, outcome.longrepr = "passed", None
     elif reason:

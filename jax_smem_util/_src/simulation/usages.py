@@ -16,8 +16,7 @@ from jax_smem_util._src.records import text
 
 _MOST_READS = 3000
 _EXPECTED_AN_ASSERTION = re.compile(
-    "DID NOT RAISE.*AssertionError|AssertionError not raised"
-    "|Unexpected success")
+    "DID NOT RAISE.*AssertionError|AssertionError not raised")
 
 
 class EndlessWait(BaseException):
