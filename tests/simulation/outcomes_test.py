@@ -59,6 +59,10 @@ def test_skipped_expecting_a_mismatch():
   with pytest.raises(AssertionError):
     np.testing.assert_allclose(run(), 7)
 
+def test_skipped_comparing_addresses():
+  outs = run(), run()
+  assert len({out.unsafe_buffer_pointer() for out in outs}) == 1
+
 def test_skipped_waiting():
   out = run()
   while not out[0, 0]:

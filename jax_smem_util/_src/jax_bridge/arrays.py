@@ -165,6 +165,8 @@ def patches(
   value = functools.partial(read, vars(cls)["_value"].__get__)
   yield patching.Patch(cls, "_value", property(value))
   yield patching.wrap(cls, "__dlpack__", read)
+  address = functools.partial(read, cls.unsafe_buffer_pointer)
+  yield patching.Patch(cls, "unsafe_buffer_pointer", lambda self: address(self))
   if sys.version_info >= (3, 12):  # NumPy reads through the buffer protocol.
     yield patching.wrap(cls, "__buffer__", read)
   else:  # That cannot be watched yet, so it is turned off, as it is on a GPU.
