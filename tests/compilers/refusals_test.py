@@ -81,6 +81,12 @@ class RefusalsTest(support.TestCase):
           jsu.KernelError, rf"(?s)_kernel \(\S*kernels.py:\d+\).*{refusal}"):
         measure(program(), "H100")
 
+  @absltest.skipUnless(ASSEMBLES_MOSAIC, "this JAX needs a GPU for that")
+  def test_each_refusal_in_a_process_has_the_assemblers_words(self):
+    for columns, warpgroups in ((128, 6), (192, 5), (128, 7)):
+      with self.assertRaisesRegex(jsu.KernelError, "failed\n.*Insufficient"):
+        measure(limit_kernels.accumulating(columns, warpgroups), "H100")
+
   def test_amd_has_wider_warps_and_no_verdict_on_instructions(self):
     self.require_compiler("MI300X")
     [note] = measure(limit_kernels.triton(warps=16), "MI300X").notes

@@ -117,7 +117,7 @@ class _Worker:
     if plugin.platform == "rocm":
       environment["LD_LIBRARY_PATH"] = rocm.library_path(plugin.path)
     script = pathlib.Path(__file__).with_name("worker.py")
-    self._log = tempfile.TemporaryFile("a+b", buffering=0)
+    self._log = tempfile.TemporaryFile("w+b", buffering=0)
     self.socket, theirs = multiprocessing.Pipe()
     with theirs:
       self.process = subprocess.Popen(
@@ -130,7 +130,8 @@ class _Worker:
     limit = timeout()
     if not self.is_ready:
       self.is_ready = self.socket.recv() == "ready"
-    self._log.truncate(0)
+    self._log.seek(0)  # The worker writes where we leave it.
+    self._log.truncate()
     self.socket.send({"target_config": config, "module": module})
     start, wait = time.monotonic(), min(_SLOW, limit)
     while not self.socket.poll(wait):

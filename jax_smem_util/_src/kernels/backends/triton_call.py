@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import io
+import re
 from typing import Any
 import zlib
 
@@ -86,7 +87,7 @@ def _launch(
       grid=(call.number("x") * ctas, call.number("y"), call.number("z")),
       options={"num_warps": warps} | ({"num_ctas": ctas} if ctas > 1 else {}),
       unassembled=assembler.why_unusable(device) or "",
-      configuration=description)
+      configuration=re.sub(r", \w+: None", "", description))
   ptxas = assembler.find()
   if launch.unassembled or launches.judge(launch, spec) or not ptxas:
     return launch
