@@ -83,7 +83,9 @@ _STEPS = (
         them after an overflow, and tries the largest first. Blocks that fit
         stay as they are.
 
-        GAIN""",
+        As an MI250, by its compiler and with no such GPU, three of the 20
+        sampled cases now shrink and are not skipped. One of them becomes a
+        case that is already listed, so two distinct cases are gained.""",
         conversions.attention_blocks, ("pallas/gpu_ops_test.py",),
         helpers=("_halvings", "adjust_blocks_for_smem"),
         tests=("AdjustBlocksForSmemTest",)),
