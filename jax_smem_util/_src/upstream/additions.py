@@ -36,21 +36,24 @@ def _wrap_tests(target: Any, wrap: Callable[[Any], Any]) -> Any:
   return wrap(target)
 
 
+def _error_chain(error: BaseException, *links: str) -> list[BaseException]:
+  """Lists `error`, and those that the attributes in `links` lead to."""
+  found, pending = [], [error]
+  while pending:
+    other = pending.pop()
+    if other is not None and other not in found:
+      found.append(other)
+      pending += [getattr(other, link) for link in links]
+  return found
+
+
 def _error_text(error: BaseException) -> str:
   """Joins the messages of `error` and its causes, if no assertion failed."""
-  linked = [error]
-  for link in linked:
-    if isinstance(link, (AssertionError, unittest.SkipTest)):
+  for other in _error_chain(error, "__cause__", "__context__"):
+    if isinstance(other, (AssertionError, unittest.SkipTest)):
       return ""
-    for other in (link.__cause__, link.__context__):
-      if other is not None and other not in linked:
-        linked.append(other)
   # An error that was merely being handled does not explain this one.
-  causes = [error]
-  for link in causes:
-    if link.__cause__ is not None and link.__cause__ not in causes:
-      causes.append(link.__cause__)
-  return "\n".join(map(str, causes))
+  return "\n".join(map(str, _error_chain(error, "__cause__")))
 
 
 class _SkipOnError(ContextDecorator):

@@ -71,9 +71,9 @@ _STEPS = (
         limit.""",
         conversions.overflow_handlers,
         ("pallas/gpu_ops_test.py", "pallas/mgpu_attention_test.py"),
-        helpers=("_wrap_tests", "_error_text", "_SkipOnError", "skip_if_errors",
-                 "_SMEM_ERRORS", "smem_limit", "_exceeds_device_smem",
-                 "skip_if_smem_exceeded"),
+        helpers=("_wrap_tests", "_error_chain", "_error_text", "_SkipOnError",
+                 "skip_if_errors", "_SMEM_ERRORS", "smem_limit",
+                 "_exceeds_device_smem", "skip_if_smem_exceeded"),
         tests=("OVERFLOW", "fake_device", "run_tests", "SkipTestCase",
                "SkipIfErrorsTest", "SkipIfSmemExceededTest")),
     _Step(
