@@ -80,11 +80,11 @@ class AgainstABaselineTest(CheckTestCase):
       ("overflow", "32, 64, 128", "32, 64, 128, 256",
        r"new overflow, 262144 of 101376 B: matmul_kernel .*test_product3.*"
        r"float16\[128,1024\].*num_stages=3"),
-      ("refusal", "(64, 64)", "(64, 48)", "new refusal: transpose_kernel"),
+      ("refusal", "(64, 64)", "(64, 48)", "new refusal: .*transpose_kernel"),
       ("swallowed_refusal", LAST_TEST,
        "  def test_new(self):\n    fn, args = library.kernels.mapped(abs, [3])"
        f"\n    self.assertRaises(Exception, fn, *args)\n{LAST_TEST}",
-       "new refusal: mapped_kernel .* power of 2"),
+       "new refusal: .*mapped_kernel .* power of 2"),
       ("doubled_case", "32, 64, 128", "64, 64, 128",
        "grew from 32768 to 65536 B"),
       ("skip", "    out =", "    self.skipTest('later')\n    out =",

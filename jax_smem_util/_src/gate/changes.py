@@ -101,10 +101,10 @@ class _KernelChanges:
   def _where(self, is_meant: Callable[[results.Finding], object]) -> str:
     meant = [(test, each) for test, each in self.cases if is_meant(each)]
     tests = list(dict.fromkeys(test for test, _ in meant))
-    finding = meant[0][1]
-    where = f"{finding.label}, in {text.some(tests, _TESTS_NAMED)}"
+    finding, named = meant[0][1], text.some(tests, _TESTS_NAMED)
     if finding.is_refused:
-      return f"{where}: {text.shortened(finding.reason)}"
+      return f"{text.shortened(finding.reason)} (in {named})"
+    where = f"{finding.label}, in {named}"
     return f"{where}; {finding.details}" if finding.details else where
 
   def _where_needs(self, need: int) -> str:

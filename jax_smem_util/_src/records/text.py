@@ -6,6 +6,7 @@ import re
 
 LONGEST_COMMENT = 60000  # GitHub takes 65,536 characters.
 _LONGEST_CELL = 1000
+_WIDEST = 120  # A longer cell pushes only its own row out of line.
 
 
 def count(number: int, noun: str) -> str:
@@ -59,7 +60,7 @@ def within(lines: Sequence[str], room: int) -> str:
 
 
 def align(table: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
-  widths = [min(max(map(len, column)), 60) for column in zip(*table)]
+  widths = [min(max(map(len, column)), _WIDEST) for column in zip(*table)]
   return "\n".join(
       "  ".join(cell.rjust(width) if i in right else cell.ljust(width)
                 for i, (cell, width) in enumerate(zip(line, widths))).rstrip()
