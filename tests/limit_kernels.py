@@ -15,6 +15,11 @@ def triton(**options):
   return kernels.mapped(jnp.negative, (4096,), **options)
 
 
+def empty_batch(program):
+  fn, [x] = program()
+  return jax.vmap(fn), [np.ones((0, *x.shape), x.dtype)]
+
+
 def assembly(instruction):
   def apply(x):
     [out] = pltriton.elementwise_inline_asm(
@@ -87,6 +92,9 @@ ON_HOPPER = [
     ("64_warps", functools.partial(triton, warps=64),
      "num_warps=64 makes 2048 threads in a block, and the limit is 1024"),
     ("folded_grid", functools.partial(triton, grid=(2, 70000)), None),
+    ("empty_grid", functools.partial(triton, grid=(0,)), "makes no blocks"),
+    ("empty_batch", functools.partial(empty_batch, triton), None),
+    ("empty_mosaic_batch", functools.partial(empty_batch, mosaic), None),
     ("known_instruction",
      functools.partial(assembly, "tanh.approx.f32 $0, $1;"), None),
     ("misspelt_instruction",

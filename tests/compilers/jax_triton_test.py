@@ -55,6 +55,7 @@ class JaxTritonTest(support.TestCase):
   @parameterized.parameters(
       ({"num_warps": 64}, "num_warps=64 makes 2048 threads"),
       ({"grid": (1, 65536)}, "65536 blocks along the GPU's y axis"),
+      ({"grid": 0}, "grid makes no blocks"),
       ({"num_ctas": 16}, "num_ctas=16 makes a cluster of 16"))
   def test_launch_limit(self, options, refusal):
     with self.assertRaisesRegex(jsu.KernelError, refusal):

@@ -39,6 +39,15 @@ class CustomCall:
     return len(self.op.operands) + len(self.op.results) > 0
 
   @property
+  def is_dropped(self) -> bool:
+    """Whether XLA leaves it out, as it has no effect and only empty results."""
+    if "has_side_effect" in self.op.attributes:
+      if self.op.attributes["has_side_effect"].value:
+        return False
+    shapes = [getattr(result.type, "shape", ()) for result in self.op.results]
+    return bool(shapes) and all(0 in shape for shape in shapes)
+
+  @property
   def settings(self) -> dict[str, ir.Attribute]:
     """Its configuration, if that is a dictionary."""
     if "mhlo.backend_config" not in self.op.attributes:

@@ -101,7 +101,7 @@ def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
   reasons = {
       "threads": _too_many_threads(launch, spec),
       "cluster": _too_large_a_cluster(launch, spec),
-      "grid": _too_large_a_grid(launch, spec),
+      "grid": _bad_grid(launch, spec),
       "compiler": launch.complaint,
       "static shared memory": _no_room_for_static_bytes(launch, spec),
   }
@@ -165,9 +165,11 @@ def _too_large_a_cluster(launch: Launch, spec: gpus.Spec) -> str:
   return f"{said}, and the limit is {limit}"
 
 
-def _too_large_a_grid(launch: Launch, spec: gpus.Spec) -> str:
+def _bad_grid(launch: Launch, spec: gpus.Spec) -> str:
   for axis, blocks, threads, limit in zip(
       "xyz", launch.grid, launch.block, spec.grid):
+    if blocks < 1:
+      return f"grid makes no blocks along the GPU's {axis} axis"
     if blocks > limit:
       return (f"grid makes {blocks} blocks along the GPU's {axis} axis, and the"
               f" limit is {limit}")

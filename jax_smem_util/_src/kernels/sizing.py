@@ -24,7 +24,7 @@ from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
-_CACHE_FORMAT = 3  # Raise it when a change here could change a stored launch.
+_CACHE_FORMAT = 4  # Raise it when a change here could change a stored launch.
 # Settings that change how a traced kernel is lowered.
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
              "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")
@@ -172,8 +172,14 @@ def _read(
   """A call that has no key of its own is known by its lowered code."""
   backend = backends.BACKENDS[custom_call.target]
   key = None if is_cached else _key(device, custom_call.alone())
-  return _cached(key, lambda: [
-      Compiled(custom_call.target, backend.read(custom_call, device))])
+
+  def compile_now() -> list[Compiled]:
+    choices = backend.read(custom_call, device)
+    if custom_call.is_dropped:  # As for an empty batch, whose grid is no fault.
+      choices = [dataclasses.replace(each, grid=(1, 1, 1)) for each in choices]
+    return [Compiled(custom_call.target, choices)]
+
+  return _cached(key, compile_now)
 
 
 def _from_error(

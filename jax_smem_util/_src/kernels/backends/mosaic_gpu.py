@@ -43,6 +43,8 @@ class MosaicGpu(base.Backend):
     found = [_launch(op, mosaic.kernel_name(module))
              for op in ops if op.name.endswith("gpu.launch")]
     launch = launches.decide(found, spec).launch
+    if call.is_dropped:  # It reaches no assembler, on the real GPU either.
+      return [launch]
 
     cause = assembler.why_unusable(device)
     if not cause and not _compiles_ahead_of_time(call, device):

@@ -31,7 +31,7 @@ class PallasTriton(base.Backend):
     launch = launches.Launch(
         name, 0, block=(warps * spec.warp_size, 1, 1), grid=(x, y, z),
         options={"num_warps": warps, "num_stages": stages})
-    if not call.has_arrays:  # It has nothing to work on.
+    if call.is_dropped or not call.has_arrays:  # It has nothing to work on.
       return [launch]
 
     def compile_with(limit: int) -> xla.Reply:
