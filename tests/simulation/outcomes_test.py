@@ -7,7 +7,7 @@ from absl.testing import parameterized
 import support
 
 HELPERS = """
-import contextlib, multiprocessing, os, subprocess, sys, unittest
+import contextlib, multiprocessing, os, platform, subprocess, sys, unittest
 from unittest import mock
 import jax, jax.numpy as jnp, numpy as np, pytest, kernels
 import jax_smem_util as jsu
@@ -124,6 +124,12 @@ def test_swallowed_timeout():
 
 def test_stopped(): assert run().max() > 0
 def test_whole(): run()
+
+def test_whole_after_asking_about_the_interpreter(tmp_path):
+  (tmp_path / "file").write_text("#!/bin/sh\\necho ELF executable")
+  (tmp_path / "file").chmod(0o755)
+  with mock.patch.dict(os.environ, PATH=str(tmp_path)):
+    assert platform.architecture()[1] == "ELF"
 """
 CHECK = ("--smem-device=L4", "--smem-check-only")
 

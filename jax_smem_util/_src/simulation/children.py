@@ -13,13 +13,16 @@ from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.simulation import runs
 
 _MAY_RUN_PYTHON = re.compile(r"(i?python|pytest)[\d.]*|.*\.(py|sh)")
-# Our compilers' workers, and xdist's, which have a run of their own.
-_RUNNERS = ("jax_smem_util.", "execnet.")
+# Our compilers' workers and xdist's have a run of their own. The `platform`
+# module only asks `file` about the interpreter.
+_HIDES_NO_KERNEL = ("jax_smem_util", "execnet", "platform")
 
 
 def _note(what: str) -> None:
-  caller = next(patching.callers(skipping=__name__))
-  if not patching.module_of(caller).startswith(_RUNNERS):
+  packages = (patching.module_of(frame).partition(".")[0]
+              for frame in patching.callers(skipping=__name__))
+  starter = next((name for name in packages if name != "subprocess"), "")
+  if starter not in _HIDES_NO_KERNEL:
     runs.current().usage.note_unchecked(
         f"any kernel in a child process ({what})")
 
