@@ -5,6 +5,7 @@ too. Run it on an idle machine, from the repository's root.
 """
 
 from collections.abc import Callable
+import gc
 import importlib.util
 import json
 import os
@@ -82,6 +83,7 @@ def child(name: str) -> None:
   programs = [known_kernels.attention_forward(**CASE)] + [
       known_kernels.attention_forward(q, k, 64, "float16")
       for q in (32, 64) for k in (16, 32, 64, 128)]
+  gc.collect()  # Or the imports' garbage is billed to whichever step meets it.
   first, *rest = (seconds(lambda p=p: step(*p)) for p in programs)
   print(first, sum(rest))
 

@@ -119,7 +119,7 @@ def _key(device: devices.Device, identity: object | None) -> str | None:
   ptxas = assembler.find() if device.platform == "cuda" else None
   toolchain = (
       jax.__version__, jaxlib.version.__version__, plugins.get(device).identity,
-      (ptxas.version, ptxas.archs) if ptxas else None, xla.variables())
+      ptxas.identity if ptxas else None, xla.variables())
   gpu = (device.arch, poses.kind_to_lower_for(device), device.smem_limit)
   settings = [getattr(jax.config, name, None) for name in _SETTINGS]
   return fingerprint.fingerprint(

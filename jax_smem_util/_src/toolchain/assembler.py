@@ -26,7 +26,15 @@ _MOST_LINES = 5
 class Assembler:
   path: pathlib.Path
   version: str
-  archs: frozenset[str]
+
+  @property
+  def identity(self) -> str:
+    """Tells it from any other build."""
+    return f"{self.version} {self.path.stat().st_size}"
+
+  @functools.cached_property
+  def archs(self) -> frozenset[str]:
+    return frozenset(re.findall(r"'(sm_\d+)[af]?'", _ask(self.path, "--help")))
 
   def variables(self) -> dict[str, str]:
     """Returns the environment in which XLA and Mosaic GPU use this ptxas."""
@@ -77,14 +85,13 @@ def _first_in(folders: str) -> Assembler | None:
   found = shutil.which("ptxas", path=folders)
   if not found:
     return None
-  version, usage = (
-      subprocess.run([found, flag], capture_output=True, text=True).stdout
-      for flag in ("--version", "--help"))
-  release = re.search(r"V(\d+(\.\d+)+)", version)
-  if not release:
-    return None
-  archs = frozenset(re.findall(r"'(sm_\d+)[af]?'", usage))
-  return Assembler(pathlib.Path(found).absolute(), release[1], archs)
+  path = pathlib.Path(found).absolute()
+  release = re.search(r"V(\d+(\.\d+)+)", _ask(path, "--version"))
+  return Assembler(path, release[1]) if release else None
+
+
+def _ask(ptxas: pathlib.Path, flag: str) -> str:
+  return subprocess.run([ptxas, flag], capture_output=True, text=True).stdout
 
 
 def why_unusable(device: devices.Device) -> str | None:
