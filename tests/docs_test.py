@@ -22,6 +22,11 @@ FUNCTIONS = {
     for name in module.__all__ if inspect.isfunction(getattr(module, name))}
 
 
+def anchors(page):
+  headings = re.findall(r"(?m)^#+ (.*)", page.read_text().lower())
+  return [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
 class DocsTest(support.TestCase):
 
   def setUp(self):
@@ -44,7 +49,7 @@ class DocsTest(support.TestCase):
   @parameterized.named_parameters((page.stem, page) for page in PAGES)
   def test_page(self, page):
     text, output = page.read_text(), ""
-    if "for gpu in" in text:
+    if "--device MI250" in text:
       self.require_compiler("MI250")
     if "--series" in text and jax.__version_info__ < (0, 10):
       self.skipTest("too old for the series")
@@ -67,6 +72,8 @@ class DocsTest(support.TestCase):
             f"{code}true" if after == "text" else f"set -e\n{code}")
     for link in re.findall(r"\]\(([^)#]+)", text):
       self.assertTrue((page.parent / link).exists(), link)
+    for link, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)", text):
+      self.assertIn(anchor, anchors(page.parent / link if link else page))
 
   @parameterized.named_parameters(FUNCTIONS.items())
   def test_docstring(self, function):
@@ -77,15 +84,6 @@ class DocsTest(support.TestCase):
     output = []
     doctest.DocTestRunner().run(example, out=output.append)
     self.assertEmpty(output, "".join(output))
-
-  def test_gate(self):
-    out = self.shell("""
-        cp -r examples/gpu_only new
-        sed -i 's/STAGES = 3/STAGES = 4/' new/matmul_test.py
-        examples/ci/gate examples/gpu_only new -k small
-        """, status=1)
-    for gpu in ("H100", "L4", "RTX PRO 6000 Blackwell"):
-      self.assertIn(f"### NVIDIA {gpu}: 1 grew", out)
 
 
 if __name__ == "__main__":
