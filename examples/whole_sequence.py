@@ -1,4 +1,4 @@
-"""Attention that loads all its keys at once, so that long sequences overflow."""
+"""Attention that loads all its keys at once, so long sequences overflow."""
 
 import jax
 from jax.experimental import pallas as pl

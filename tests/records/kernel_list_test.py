@@ -61,8 +61,8 @@ class KernelListTest(support.TestCase):
         for line in self.read_record("list")))
     self.assertIn("no change", self.cli("diff", old, self.folder / "list")[0])
     self.run_file(file, DIE="1", status=9)
-    self.assertIn("did not finish",
-                  "".join(self.cli("diff", old, self.folder / "list", status=2)))
+    said = self.cli("diff", old, self.folder / "list", status=2)
+    self.assertIn("did not finish", "".join(said))
     self.run_file(file)
     self.cli("diff", old, self.folder / "list")
 

@@ -170,7 +170,8 @@ class SeriesTest(support.TestCase):
         self.assertRegex(self.run_as_l4(name, status), text)
     read = lambda name: (self.tree / "tests" / name).read_text()
     self.assertIn("\n    # This comment stays.", read("pallas/gpu_ops_test.py"))
-    self.assertNotRegex(read("pallas/ops_test.py"), "rocminfo|subprocess|listed")
+    self.assertNotRegex(
+        read("pallas/ops_test.py"), "rocminfo|subprocess|listed")
     self.assertEqual(read("BUILD").count("jax_py_test("), 1)
     self.assertIn("already has", self.make_series(status=2)[1])
 
