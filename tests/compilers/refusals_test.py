@@ -14,6 +14,7 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.core import gpus
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import xla
@@ -84,8 +85,15 @@ class RefusalsTest(support.TestCase):
   @absltest.skipUnless(ASSEMBLES_MOSAIC, "this JAX needs a GPU for that")
   def test_each_refusal_in_a_process_has_the_assemblers_words(self):
     for columns, warpgroups in ((128, 6), (192, 5), (128, 7)):
-      with self.assertRaisesRegex(jsu.KernelError, "failed\n.*Insufficient"):
+      with self.assertRaisesRegex(jsu.KernelError, "Insufficient registers"):
         measure(limit_kernels.accumulating(columns, warpgroups), "H100")
+
+  @absltest.skipUnless(ASSEMBLES_MOSAIC, "this JAX needs a GPU for that")
+  def test_this_releases_wording_is_known_as_a_real_gpus_refusal(self):
+    with self.assertRaises(jsu.KernelError) as caught:
+      measure(limit_kernels.accumulating(128, 6), "H100")
+    real = jax.errors.JaxRuntimeError(str(caught.exception))
+    self.assertTrue(refusals.is_refusal(real), real)
 
   def test_amd_has_wider_warps_and_no_verdict_on_instructions(self):
     self.require_compiler("MI300X")

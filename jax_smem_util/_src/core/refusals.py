@@ -7,7 +7,7 @@ from jax_smem_util._src.core import overflows
 # How XLA and the drivers say so, on a real GPU.
 _WORDINGS = re.compile(
     "CUDA_ERROR_INVALID_(?:VALUE|CLUSTER_SIZE)|ptxas exited with non-zero"
-    "|Pass pipeline failed|Tensor memory size limit exceeded")
+    "|[Pp]ass pipeline failed|Tensor memory size limit exceeded")
 
 
 class KernelError(RuntimeError):
