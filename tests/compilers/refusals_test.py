@@ -85,15 +85,12 @@ class RefusalsTest(support.TestCase):
   @absltest.skipUnless(ASSEMBLES_MOSAIC, "this JAX needs a GPU for that")
   def test_each_refusal_in_a_process_has_the_assemblers_words(self):
     for columns, warpgroups in ((128, 6), (192, 5), (128, 7)):
-      with self.assertRaisesRegex(jsu.KernelError, "Insufficient registers"):
+      with self.assertRaisesRegex(
+          jsu.KernelError, "failed[\n:].*Insufficient registers") as caught:
         measure(limit_kernels.accumulating(columns, warpgroups), "H100")
-
-  @absltest.skipUnless(ASSEMBLES_MOSAIC, "this JAX needs a GPU for that")
-  def test_this_releases_wording_is_known_as_a_real_gpus_refusal(self):
-    with self.assertRaises(jsu.KernelError) as caught:
-      measure(limit_kernels.accumulating(128, 6), "H100")
-    real = jax.errors.JaxRuntimeError(str(caught.exception))
-    self.assertTrue(refusals.is_refusal(real), real)
+      # A real GPU says it in the same words, which the block search must know.
+      real = jax.errors.JaxRuntimeError(str(caught.exception))
+      self.assertTrue(refusals.is_refusal(real), real)
 
   def test_amd_has_wider_warps_and_no_verdict_on_instructions(self):
     self.require_compiler("MI300X")

@@ -81,6 +81,14 @@ error: new overflows: 1
                   self.diff([LINE], new, "--markdown"))
     self.assertNotIn("\x1b", self.diff([LINE], new))
 
+  def test_markdown_has_a_heading_for_each_device(self):
+    gpus = ("NVIDIA H100", "NVIDIA L4", "NVIDIA RTX PRO 6000 Blackwell")
+    old = [line(500, device=gpu) for gpu in gpus]
+    new = [line(750, device=gpu) for gpu in gpus]
+    out = self.diff(old, new, "--markdown", "--max-growth=10", status=1)
+    for gpu in gpus:
+      self.assertIn(f"### {gpu}: 1 grew", out)
+
   def test_markdown_fits_a_comment(self):
     out = self.diff([LINE], [line(i, test=f"t{i}") for i in range(3000)],
                     "--markdown", status=1)
