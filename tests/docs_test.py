@@ -70,10 +70,11 @@ class DocsTest(support.TestCase):
       else:  # Where the output is shown, it shows any failure.
         output = self.shell(
             f"{code}true" if after == "text" else f"set -e\n{code}")
-    for link in re.findall(r"\]\(([^)#]+)", text):
-      self.assertTrue((page.parent / link).exists(), link)
-    for link, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)", text):
-      self.assertIn(anchor, anchors(page.parent / link if link else page))
+    for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)", text):
+      target = page.parent / link if link else page
+      self.assertTrue(target.exists(), link)
+      if anchor:
+        self.assertIn(anchor, anchors(target))
 
   @parameterized.named_parameters(FUNCTIONS.items())
   def test_docstring(self, function):
