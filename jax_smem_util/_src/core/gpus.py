@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 import dataclasses
+import re
 
 Dim3 = tuple[int, int, int]
 _KIB = 1024
@@ -20,6 +21,9 @@ class Spec:
     grid_threads: Threads in a whole grid along one axis, if that is limited.
     cluster: Blocks in a cluster.
     large_cluster: The same, for a kernel that opts in to more.
+    registers: Registers in a block.
+    known_cluster: As much of `large_cluster` as is known, and not supposed.
+    known_grid_side: The same of `grid`, along its y and z axes.
   """
 
   smem: int
@@ -30,10 +34,16 @@ class Spec:
   grid_threads: int | None = None
   cluster: int = 1
   large_cluster: int = 1
+  registers: int = 65536
+  known_cluster: int = 8
+  known_grid_side: int = 65535
 
 
 def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
-  return Spec(smem, warp_size, block=(1024, 1024, 1024), grid_threads=2**32 - 1,
+  # HIP launches any such grid, though newer releases report a lower limit.
+  blocks = 2**31 - 1
+  return Spec(smem, warp_size, block=(1024, 1024, 1024),
+              grid=(blocks, blocks, blocks), grid_threads=2**32 - 1,
               cluster=cluster, large_cluster=cluster)
 
 
@@ -79,6 +89,9 @@ SPECS: dict[str, Spec] = {
     "gfx1200": _amd(64 * _KIB),
     "gfx1201": _amd(64 * _KIB),
 }
+# A cluster of over 8 needs enough cores side by side, so it is up to the
+# product. These are in NVIDIA's tuning guides or JAX's tests, or were tried.
+KNOWN_LARGE_CLUSTERS = re.compile(r"\b(H100|H200|B200|GB10)\b(?!.*MIG)")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,15 @@ import unittest
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import overflows
 
+# Bytes a thread. On an H100, kernels that spilled more were at best half as
+# fast as with other blocks, and one that spilled less was the fastest.
+HEAVY_SPILL = 256
+
 logger = logging.getLogger(__name__)
+
+
+def is_heavy(spilled_bytes: int | None) -> bool:
+  return spilled_bytes is not None and spilled_bytes > HEAVY_SPILL
 
 
 @dataclasses.dataclass(frozen=True)

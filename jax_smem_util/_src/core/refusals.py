@@ -6,8 +6,9 @@ from jax_smem_util._src.core import overflows
 
 # How XLA and the drivers say so, on a real GPU.
 _WORDINGS = re.compile(
-    "CUDA_ERROR_INVALID_(?:VALUE|CLUSTER_SIZE)|ptxas exited with non-zero"
-    "|[Pp]ass pipeline failed|Tensor memory size limit exceeded")
+    "CUDA_ERROR_(?:INVALID_VALUE|INVALID_CLUSTER_SIZE|LAUNCH_OUT_OF_RESOURCES)"
+    "|ptxas exited with non-zero|[Pp]ass pipeline failed"
+    "|Tensor memory size limit exceeded")
 
 
 class KernelError(RuntimeError):

@@ -14,29 +14,39 @@ class _Cell:
   words: str
 
 
+_NOT_REACHED = _Cell(0, "not reached")
+_NO_VERDICT = _Cell(0, "no verdict")
+
+
 def kernels_by_gpus(jobs: list[fleet.Job]) -> list[list[str]]:
   """Returns a heading, and a row for each kernel: the worst first."""
-  cells: dict[str, dict[str, list[_Cell]]] = collections.defaultdict(
-      lambda: collections.defaultdict(list))
-  for job in jobs:
-    if job.suite:
-      for finding, tests in job.suite.users().items():
-        if finding.device == job.gpu.kind:
-          cell = _cell(finding, job.suite.is_handled(tests))
-          cells[finding.label][job.gpu.kind].append(cell)
-      for result in job.suite.tests.values():
-        for label in result.unchecked_kernels:
-          cells[label][job.gpu.kind].append(_Cell(1.5, "not checked"))
-
+  columns = [_column(job.suite) if job.suite else {} for job in jobs]
   rows = {}
-  for label, by_gpu in cells.items():
+  for label in set().union(*columns):
     rows[label] = [
-        max(by_gpu[job.gpu.kind],
-            default=_Cell(0, "not reached" if job.suite else "no verdict"))
-        for job in jobs]
+        column.get(label, _NOT_REACHED if job.suite else _NO_VERDICT)
+        for job, column in zip(jobs, columns)]
   ranked = sorted(rows, key=lambda label: (-max(rows[label]).badness, label))
   return [["kernel", *(job.gpu.kind for job in jobs)],
           *([label, *(cell.words for cell in rows[label])] for label in ranked)]
+
+
+def _column(suite: results.Suite) -> dict[str, _Cell]:
+  """Gives each kernel its worst case, and what any of its cases suffers."""
+  cases, findings = collections.defaultdict(list), collections.defaultdict(list)
+  for finding, tests in suite.users().items():
+    if finding.device == suite.device:
+      cases[finding.label].append(_cell(finding, suite.is_handled(tests)))
+      findings[finding.label].append(finding)
+  for result in suite.tests.values():
+    for label in result.unchecked_kernels:
+      cases[label].append(_Cell(1.5, "not checked"))
+  column = {}
+  for label, cells in cases.items():
+    worst = max(cells)
+    words = ", ".join([worst.words, *_remarks(findings[label])])
+    column[label] = _Cell(worst.badness, words)
+  return column
 
 
 def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
@@ -55,3 +65,13 @@ def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
   if is_handled:
     return _Cell(2 + rank, f"{words} (handled)")
   return _Cell(4 + rank, words)
+
+
+def _remarks(findings: list[results.Finding]) -> list[str]:
+  remarks = []
+  spills = [each.spilled_bytes or 0 for each in findings if each.spills_heavily]
+  if spills:
+    remarks.append(f"spills {max(spills)} B")
+  if any(each.notes for each in findings):
+    remarks.append("not sure")
+  return remarks

@@ -79,9 +79,8 @@ def judge(
   for title, gaps in suite.gaps().items():
     verdict.add(f"{title}, on {gpu}", gaps, fails=strict)
   verdict.add(f"Unchecked on {gpu}",
-              list(map(caveats.unassembled, suite.unassembled)),
-              fails=strict and suite.lacks_an_assembler)
-  verdict.add(f"Guessed on {gpu}", suite.guesses)
+              list(map(caveats.unassembled, suite.unassembled)), fails=strict)
+  verdict.add(f"Not sure on {gpu}", suite.notes)
   return verdict
 
 

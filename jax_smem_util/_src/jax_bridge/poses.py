@@ -107,3 +107,8 @@ def simulated() -> Pose | None:
   if gpu and gpu.purpose in (Purpose.SIMULATE, Purpose.CHECK_ONLY):
     return gpu
   return None
+
+
+def is_lowering() -> bool:
+  gpu = current()
+  return gpu is not None and gpu.purpose is Purpose.LOWER

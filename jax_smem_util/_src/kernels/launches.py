@@ -28,6 +28,10 @@ class Launch:
     options: What the user can set, such as num_warps, by name.
     block_option: The option that sets `block`.
     cluster_option: The option that sets `cluster`.
+    spilled_bytes: The registers that each thread spills, if it was assembled.
+    registers: Those that each thread has, if we ran the assembler ourselves.
+    required_threads: The threads in a block that its code insists on, if any.
+    notes: What else its user should know, in sentences.
     complaint: What the compiler or the assembler has against it.
     unassembled: Why no assembler has judged its instructions, if none has.
     configuration: An autotuner's name for it.
@@ -44,6 +48,10 @@ class Launch:
   options: dict[str, int] = dataclasses.field(default_factory=dict)
   block_option: str = "num_warps"
   cluster_option: str = "num_ctas"
+  spilled_bytes: int | None = None
+  registers: int | None = None
+  required_threads: int | None = None
+  notes: tuple[str, ...] = ()
   complaint: str = ""
   unassembled: str = ""
   configuration: str = ""
@@ -52,7 +60,8 @@ class Launch:
   @classmethod
   def from_json(cls, fields: dict[str, Any]) -> "Launch":
     return dataclasses.replace(
-        cls(**fields), block=tuple(fields["block"]), grid=tuple(fields["grid"]))
+        cls(**fields), block=tuple(fields["block"]), grid=tuple(fields["grid"]),
+        notes=tuple(fields["notes"]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +99,8 @@ def spec_of(device: devices.Device) -> gpus.Spec:
   """A device may have a limit of its own, or be newer than the table."""
   newest = "sm_100" if device.platform == "cuda" else "gfx1250"
   spec = gpus.SPECS.get(str(device.arch), gpus.SPECS[newest])
+  if gpus.KNOWN_LARGE_CLUSTERS.search(device.kind):
+    spec = dataclasses.replace(spec, known_cluster=spec.large_cluster)
   return dataclasses.replace(spec, smem=device.known_limit())
 
 
@@ -99,7 +110,8 @@ def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
   An overflow comes last, so that skipping one never hides another fault.
   """
   reasons = {
-      "threads": _too_many_threads(launch, spec),
+      "threads": _too_many_threads(launch, spec) or _wrong_threads(launch),
+      "registers": _too_many_registers(launch, spec),
       "cluster": _too_large_a_cluster(launch, spec),
       "grid": _bad_grid(launch, spec),
       "compiler": launch.complaint,
@@ -133,6 +145,20 @@ def decide(choices: Sequence[Launch], spec: gpus.Spec) -> Verdict:
   return Verdict(launch, spec.smem, judge(launch, spec), len(tuned), lost)
 
 
+def doubts(launch: Launch, spec: gpus.Spec) -> list[str]:
+  """Lists the limits that `launch` is within only if we suppose rightly."""
+  found = []
+  if launch.cluster > spec.known_cluster:
+    found.append(
+        f"has a cluster of {launch.cluster} blocks. We only suppose that this"
+        f" GPU allows more than {spec.known_cluster}")
+  if max(launch.grid[1:]) > spec.known_grid_side:
+    found.append(
+        f"has {max(launch.grid[1:])} blocks along the grid's y or z axis. We"
+        f" only suppose that this GPU allows more than {spec.known_grid_side}")
+  return found
+
+
 def _setting(launch: Launch, option: str) -> str:
   if option in launch.options:
     return f"{option}={launch.options[option]}"
@@ -150,6 +176,23 @@ def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
       return (f"{option} makes {size} threads along a block's {axis} axis, and"
               f" the limit is {limit}")
   return ""
+
+
+def _wrong_threads(launch: Launch) -> str:
+  threads = math.prod(launch.block)
+  if launch.required_threads in (None, threads):
+    return ""
+  return (f"its code needs {launch.required_threads} threads in a block, and"
+          f" {_setting(launch, launch.block_option)} launches {threads}")
+
+
+def _too_many_registers(launch: Launch, spec: gpus.Spec) -> str:
+  threads = math.prod(launch.block)
+  each = 8 * math.ceil((launch.registers or 0) / 8)  # They come in eights.
+  if each * threads <= spec.registers:
+    return ""
+  return (f"{_setting(launch, launch.block_option)} makes {threads} threads of"
+          f" {each} registers each, and a block has {spec.registers} in all")
 
 
 def _too_large_a_cluster(launch: Launch, spec: gpus.Spec) -> str:

@@ -6,6 +6,7 @@ import logging
 from typing import Any
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.toolchain import plugins
@@ -23,6 +24,8 @@ class Kernel:
     source: Its "path:line".
     configurations: How many its autotuner has, or 0 with no autotuner.
     lost_configurations: Those that the autotuner drops, as they overflow.
+    spilled_bytes: The registers that each thread spills to slower memory. It is
+      None if the kernel was not assembled, as when it overflows.
   """
 
   name: str
@@ -31,6 +34,7 @@ class Kernel:
   configurations: int = dataclasses.field(default=0, compare=False)
   lost_configurations: tuple[str, ...] = dataclasses.field(
       default=(), compare=False)
+  spilled_bytes: int | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Measurement:
     device: The device they were compiled for.
     exact: Whether the figures are the device's own. They may not be if the
       function read a count of cores that had to be guessed.
-    notes: What went unchecked, was guessed or was lost, in sentences.
+    notes: What went unchecked, was guessed, was lost or spills, in sentences.
   """
 
   kernels: tuple[Kernel, ...]
@@ -54,6 +58,13 @@ class Measurement:
   def bytes(self) -> int:
     """The largest kernel's need; 0 if there is no kernel."""
     return max((kernel.bytes for kernel in self.kernels), default=0)
+
+  @property
+  def spilled_bytes(self) -> int | None:
+    """The most that any kernel spills; None unless that is known of each."""
+    known = [kernel.spilled_bytes for kernel in self.kernels
+             if kernel.spilled_bytes is not None]
+    return max(known, default=None) if len(known) == len(self.kernels) else None
 
   @property
   def fits(self) -> bool:
@@ -112,7 +123,9 @@ def measure(
         raise sizing.refusal_error(call, verdict, target)
       name = sizing.name_of(call, verdict)
       kernels.append(Kernel(name, verdict.launch.bytes, call.source,
-                            verdict.configurations, verdict.lost))
+                            verdict.configurations, verdict.lost,
+                            verdict.launch.spilled_bytes))
+      notes += sizing.notes_of(call, verdict, target)
       if verdict.launch.unassembled and not verdict.refusal:
         notes.append(caveats.unassembled(verdict.launch.unassembled))
       if verdict.lost:
@@ -122,6 +135,9 @@ def measure(
     notes.append(caveats.guessed_cores(target.kind, gpu.core_count))
   for note in notes:
     caveats.warn_once(note)
+  # These are not logged, since a search meets many that it passes over.
+  notes += [caveats.spill(kernel.name, target.kind, kernel.spilled_bytes)
+            for kernel in kernels if outcomes.is_heavy(kernel.spilled_bytes)]
   if not kernels:
     logger.warning("%s has no kernel on %s, so nothing was measured.",
                    getattr(fn, "__name__", "The function"), target.kind)

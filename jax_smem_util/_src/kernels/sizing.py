@@ -24,7 +24,7 @@ from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
-_CACHE_FORMAT = 4  # Raise it when a change here could change a stored launch.
+_CACHE_FORMAT = 5  # Raise it when a change here could change a stored launch.
 # Settings that change how a traced kernel is lowered.
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
              "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")
@@ -72,6 +72,16 @@ def refusal_error(
     reason = f"in the configuration {verdict.launch.configuration}, {reason}"
   kernel = _label(call, name_of(call, verdict))
   return refusals.KernelError(f"{device.kind} cannot run {kernel}: {reason}")
+
+
+def notes_of(
+    call: base.Call, verdict: launches.Verdict, device: devices.Device
+) -> list[str]:
+  """Returns what keeps it from being sure that a kernel launches."""
+  doubts = launches.doubts(verdict.launch, launches.spec_of(device))
+  name = name_of(call, verdict)
+  return [*verdict.launch.notes,
+          *(f"On {device.kind}, {name} {doubt}." for doubt in doubts)]
 
 
 def name_of(call: base.Call, verdict: launches.Verdict) -> str:

@@ -27,3 +27,8 @@ def guessed_cores(device: str, cores: int | None) -> str:
 def lost(kernel: str, device: str, dropped: Sequence[str], total: int) -> str:
   return (f"On {device}, {kernel} loses {len(dropped)} of its {total}"
           f" configurations to shared memory: {'; '.join(dropped)}.")
+
+
+def spill(kernel: str, device: str, spilled_bytes: int | None) -> str:
+  return (f"On {device}, {kernel} spills {spilled_bytes} B of registers a"
+          " thread, which is likely to make it slow.")

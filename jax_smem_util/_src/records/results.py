@@ -5,6 +5,7 @@ import json
 import pathlib
 from typing import Any
 
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.records import kernel_list
 
 SHARED_MEMORY = "shared memory"
@@ -30,6 +31,8 @@ class Finding:
     details: Its operands, blocks and options.
     configurations: How many its autotuner has, or 0 with no autotuner.
     lost: The configurations that the autotuner drops.
+    spilled_bytes: What each thread spills, if that is known.
+    notes: What keeps it from being sure that it launches.
   """
 
   device: str
@@ -43,6 +46,12 @@ class Finding:
   details: str = dataclasses.field(default="", compare=False)
   configurations: int = 0
   lost: tuple[str, ...] = ()
+  spilled_bytes: int | None = None
+  notes: tuple[str, ...] = ()
+
+  @property
+  def spills_heavily(self) -> bool:
+    return outcomes.is_heavy(self.spilled_bytes)
 
   @property
   def is_overflow(self) -> bool:
@@ -108,8 +117,10 @@ class Result:
 
   @classmethod
   def from_json(cls, fields: dict[str, Any]) -> "Result":
-    findings = [Finding(**each | {"lost": tuple(each["lost"])})
-                for each in fields["findings"]]
+    findings = []
+    for each in fields["findings"]:
+      tuples = {name: tuple(each[name]) for name in ("lost", "notes")}
+      findings.append(Finding(**each | tuples))
     return dataclasses.replace(cls(**fields), findings=findings)
 
 
@@ -119,13 +130,11 @@ class Suite:
 
   Attributes:
     device: The simulated GPU's kind.
-    platform: "cuda" or "rocm".
     tests: Each test's result by its id, and that of the code outside them.
     compilers: The version of each.
   """
 
   device: str
-  platform: str
   tests: dict[str, Result]
   compilers: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -167,18 +176,16 @@ class Suite:
                    for cause in result.unassembled})
 
   @property
-  def guesses(self) -> list[str]:
-    return sorted({guess for result in self.tests.values()
-                   for guess in result.guesses})
-
-  @property
-  def lacks_an_assembler(self) -> bool:
-    # None can judge AMD's instructions, so no run could be strict there.
-    return self.platform == "cuda" and bool(self.unassembled)
+  def notes(self) -> list[str]:
+    """Lists what was guessed or supposed."""
+    notes: set[str] = set()
+    for result in self.tests.values():
+      notes.update(result.guesses, *(each.notes for each in result.findings))
+    return sorted(notes)
 
   @property
   def has_gaps(self) -> bool:
-    return self.lacks_an_assembler or any(self.gaps().values())
+    return bool(self.unassembled) or any(self.gaps().values())
 
   def write(self, file: pathlib.Path) -> None:
     file.write_text(json.dumps(dataclasses.asdict(self)))

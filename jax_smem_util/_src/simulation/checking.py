@@ -119,6 +119,8 @@ def _check_call(
     found = _finding(call, verdict, device)
     if verdict.refusal is None:
       usage.note_finding(found)
+      for note in found.notes:
+        _warn_if_no_summary(note)
       if cause := verdict.launch.unassembled:
         usage.result.add(results.Result(unassembled=[cause]))
         _warn_if_no_summary(caveats.unassembled(cause))
@@ -166,7 +168,9 @@ def _finding(
       reason=reason,
       details=_details(call, verdict.launch.options),
       configurations=verdict.configurations,
-      lost=verdict.lost)
+      lost=verdict.lost,
+      spilled_bytes=verdict.launch.spilled_bytes,
+      notes=tuple(sizing.notes_of(call, verdict, device)))
 
 
 def _details(call: base.Call, options: dict[str, int]) -> str:

@@ -85,7 +85,7 @@ class Run:
 
   def suite(self, gpu: devices.Device) -> results.Suite:
     tests = {kernel_list.OUTSIDE: self.outside.result} | self.tests
-    return results.Suite(gpu.kind, gpu.platform, tests)
+    return results.Suite(gpu.kind, tests)
 
 
 _runs = [Run()]

@@ -99,13 +99,16 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
   lines = [f"{mode} as {suite.device}: {', '.join(counts)}.",
            _count_tests(suite)]
   lines += map(caveats.unassembled, suite.unassembled)
-  lines += suite.guesses
+  lines += suite.notes
   lines += _section("Overflows", rows(overflows), 4 * _SHOWN)
   if not all(suite.is_handled(users[each]) for each in overflows):
     lines.append(f"  {caveats.SEE_FIT}")
   lines += _section("Refused", rows(refused), 4 * _SHOWN)
   lines += _section("Closest to the limit", [
       _row(each, users[each], suite) for each in fitting[:_SHOWN]])
+  lines += _section("Heavy spills, which are likely to be slow", [
+      f"{each.spilled_bytes} B a thread: {each.label} in {text.some(tests)}"
+      for each, tests in users.items() if each.spills_heavily])
   lines += _section("Configurations that the autotuner loses", [
       caveats.lost(each.label, each.device, each.lost, each.configurations)
       for each in fitting if each.lost])

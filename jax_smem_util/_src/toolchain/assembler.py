@@ -1,4 +1,4 @@
-"""Finds NVIDIA's assembler, ptxas, which knows what instructions a GPU has."""
+"""Finds and runs the assemblers, which know what instructions a GPU has."""
 
 import dataclasses
 import functools
@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 
 from jax_smem_util._src.core import devices
@@ -19,7 +20,7 @@ _ABOUT_THE_TOOLCHAIN = re.compile(
     r"Unsupported \.version|(?i:can't find libdevice|libdevice not found)"
     r"|No PTX compilation provider|Couldn't find a suitable version of"
     r"|NVSHMEM")
-_MOST_LINES = 5
+_LINES_AT_EACH_END = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,28 +48,51 @@ class Assembler:
                                 + os.environ.get("XLA_FLAGS", ""))
     return variables
 
-  def assemble(self, ptx: bytes, arch: str, timeout: float) -> str:
-    """Returns what ptxas has against `ptx`, or "" if nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-      pathlib.Path(folder, "kernel.ptx").write_bytes(ptx)
-      flags = os.environ.get("JAX_TRITON_PTXAS_EXTRA_FLAGS", "").split()
-      try:
-        result = subprocess.run(
-            [self.path, f"-arch={arch}", *flags, "kernel.ptx"], cwd=folder,
-            capture_output=True, text=True, errors="replace", timeout=timeout)
-      except subprocess.TimeoutExpired:
-        raise refusals.NoVerdictError(
-            f"the assembler was stopped after {timeout:g} s") from None
-    if result.returncode < 0:
-      raise refusals.NoVerdictError(
-          f"the assembler crashed with status {result.returncode}")
+  def assemble(self, ptx: str, arch: str, timeout: float) -> tuple[str, str]:
+    """Returns what ptxas has against `ptx`, or "", and all that it said."""
+    flags = os.environ.get("JAX_TRITON_PTXAS_EXTRA_FLAGS", "").split()
+    result = _run([self.path, f"-arch={arch}", "-v", *flags], ptx, timeout)
     if result.returncode:
-      return result.stderr or f"ptxas exited with {result.returncode}"
-    return ""
+      complaint = re.sub(r"(?m)^(ptxas info| ).*", "", result.stderr).strip()
+      return complaint or f"ptxas exited with {result.returncode}", ""
+    return "", result.stderr
+
+
+def assemble_for_amd(request: str, timeout: float) -> tuple[str, str]:
+  """The same by Triton's own assembler. `triton_amd.py` reads the request."""
+  script = pathlib.Path(__file__).with_name("triton_amd.py")
+  result = _run([sys.executable, "-P", script], request, timeout)
+  # LLVM prints some errors, and then goes on as if all were well.
+  errors = re.findall(r"error: (.*(?:\n[ \t].*)?)", result.stderr)
+  if result.returncode and not errors:
+    raise refusals.NoVerdictError(
+        f"Triton's assembler for AMD failed\n{tidy(result.stderr)}")
+  return "\n".join(errors), result.stdout
+
+
+def _run(
+    command: list[str | pathlib.Path], source: str, timeout: float
+) -> subprocess.CompletedProcess[str]:
+  """Runs an assembler on a file that holds `source`."""
+  with tempfile.TemporaryDirectory() as folder:
+    pathlib.Path(folder, "kernel").write_text(source, encoding="utf-8")
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    try:
+      result = subprocess.run(
+          [*command, "kernel"], cwd=folder, capture_output=True, text=True,
+          errors="replace", timeout=timeout,
+          env=os.environ | {"PYTHONPATH": path})
+    except subprocess.TimeoutExpired:
+      raise refusals.NoVerdictError(
+          f"the assembler was stopped after {timeout:g} s") from None
+  if result.returncode < 0:
+    raise refusals.NoVerdictError(
+        f"the assembler crashed with status {result.returncode}")
+  return result
 
 
 def find() -> Assembler | None:
-  """Returns the ptxas that JAX would use on this machine, if there is one."""
+  """Returns a ptxas. pip's comes before PATH's, since a project can pin it."""
   names.check()
   from jax_smem_util._src.jax_bridge import machine  # Late: it imports JAX.
 
@@ -97,7 +121,7 @@ def _ask(ptxas: pathlib.Path, flag: str) -> str:
 def why_unusable(device: devices.Device) -> str | None:
   """Says why no assembler can judge the instructions of `device`'s kernels."""
   if device.platform != "cuda":
-    return "AMD's compiler gives no verdict on them"
+    return None  # AMD's come with its compilers.
   ptxas = find()
   if ptxas is None:
     return "ptxas was not found. Install the [cuda] extra of jax_smem_util"
@@ -116,4 +140,7 @@ def tidy(complaint: str) -> str:
   complaint = re.sub(r"(?m)^loc\(.*\): error: ", "", complaint)
   complaint = complaint.replace(", output: ", ", output:\n")
   lines = (re.sub(r"\s+", " ", line).strip() for line in complaint.split("\n"))
-  return "\n".join(list(dict.fromkeys(filter(None, lines)))[:_MOST_LINES])
+  kept = list(dict.fromkeys(filter(None, lines)))
+  if len(kept) > 2 * _LINES_AT_EACH_END:  # Some compilers give the cause last.
+    kept[_LINES_AT_EACH_END:-_LINES_AT_EACH_END] = ["..."]
+  return "\n".join(kept)

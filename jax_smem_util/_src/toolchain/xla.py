@@ -23,6 +23,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import rocm
 
@@ -32,6 +33,8 @@ _SLOW = 10  # Seconds after which the user is told what is being compiled.
 _VARIABLES = re.compile(
     "XLA_FLAGS|(TRITON|DISABLE|ENABLE|ALLOW_LHS|STORE_TMEM|AMDGCN|NVPTX|LLVM"
     "|MLIR|PTXAS|JAX_TRITON|MOSAIC_GPU(?!_CUDA_ROOT|_RUNTIME|_NVSHMEM|_DUMP))_")
+# Variables that would change a worker's log, or keep a compile out of it.
+_WITHHELD = ("MOSAIC_GPU_DUMP", "TF_CPP_", "TF_XLA_HSACO_CACHE")
 # Signs that a compile failed for want of memory or disk.
 _STARVED = re.compile(
     "(?i)bad_alloc|out of memory|allocation fail|cannot allocate|no space left"
@@ -43,12 +46,14 @@ logger = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True)
 class Reply:
   error: str  # "" if it compiled.
-  log: str  # What it printed.
+  log: str  # What it printed and logged.
 
   @property
   def complaint(self) -> str:
     """The error with its cause, which may be in the log alone."""
-    return f"{self.error}\n{self.log}" if self.error else ""
+    if not self.error:
+      return ""
+    return f"{self.error}\n{logs.without_records(self.log)}"
 
 
 def variables() -> list[tuple[str, str]]:
@@ -106,12 +111,13 @@ class _Worker:
   def __init__(self, plugin: plugins.Plugin):
     self.settings, self.is_ready = _settings(plugin), False
     environment = {name: value for name, value in os.environ.items()
-                   if not name.startswith("MOSAIC_GPU_DUMP")}
+                   if not name.startswith(_WITHHELD)}
     environment |= self.settings | {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "CUDA_VISIBLE_DEVICES": "",  # A live GPU is none of its business.
         "HIP_VISIBLE_DEVICES": "",
-        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "TF_CPP_MIN_LOG_LEVEL": "0",
+        "TF_CPP_VMODULE": logs.VERBOSITY[plugin.platform],
         "OPENBLAS_NUM_THREADS": "1",  # NumPy is imported but never used.
     }
     if plugin.platform == "rocm":
@@ -146,7 +152,7 @@ class _Worker:
 
   def log(self) -> str:
     self._log.seek(0)
-    return self._log.read(2000).decode(errors="replace").strip()
+    return self._log.read().decode(errors="replace").strip()
 
   def stop(self) -> None:
     with self.socket, self._log, self.process:
@@ -185,13 +191,15 @@ class Compiler:
       except BaseException:
         self._stop()  # Or the next kernel would get this one's answer.
         raise
-    if reply.error and _STARVED.search(reply.error + reply.log):
+    if reply.error and _STARVED.search(reply.complaint):
       raise refusals.NoVerdictError(
-          f"the compiler ran out of memory or disk\n{reply.error}\n{reply.log}")
+          "the compiler ran out of memory or disk\n"
+          + assembler.tidy(reply.complaint))
     return reply
 
   def _last_words(self, worker: _Worker) -> Reply:
-    status, log = worker.process.wait(), worker.log()
+    status = worker.process.wait()
+    log = logs.without_records(worker.log())[:2000]
     if not worker.is_ready and status != -signal.SIGKILL:
       raise errors.MissingCompilerError(
           f"{self._plugin.path} does not load with jaxlib"

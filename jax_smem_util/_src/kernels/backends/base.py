@@ -7,6 +7,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import logs
 
 
 class Backend(abc.ABC):
@@ -39,9 +40,13 @@ class Backend(abc.ABC):
     return None
 
 
-def assembled(launch: launches.Launch, complaint: str) -> launches.Launch:
-  """Adds what came of compiling `launch` to machine code: "" if it did."""
+def assembled(
+    launch: launches.Launch, complaint: str, log: str
+) -> launches.Launch:
+  """Adds what came of compiling `launch` to machine code."""
   words = assembler.tidy(complaint)
   if assembler.is_about_the_toolchain(complaint):
     return dataclasses.replace(launch, unassembled=" ".join(words.split("\n")))
-  return dataclasses.replace(launch, complaint=words, unassembled="")
+  if complaint:
+    return dataclasses.replace(launch, complaint=words)
+  return dataclasses.replace(launch, spilled_bytes=logs.spilled_bytes(log))

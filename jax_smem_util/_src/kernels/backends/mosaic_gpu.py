@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import uuid
 
 from jaxlib.mlir import ir
 
@@ -46,13 +47,10 @@ class MosaicGpu(base.Backend):
     if call.is_dropped:  # It reaches no assembler, on the real GPU either.
       return [launch]
 
-    cause = assembler.why_unusable(device)
-    if not cause and not _compiles_ahead_of_time(call, device):
-      cause = "this JAX compiles Mosaic GPU kernels only beside a GPU"
-    launch = dataclasses.replace(launch, unassembled=cause or "")
+    cause = assembler.why_unusable(device) or ""
+    launch = dataclasses.replace(launch, unassembled=cause)
     if not launch.unassembled and not launches.judge(launch, spec):
-      reply = _compile(call.alone(), device, launch.name)
-      launch = base.assembled(launch, reply.complaint)
+      launch = _assembled(launch, call, device)
       if not launch.unassembled:
         return [launch]
     used = {op.name for op in ops}
@@ -104,25 +102,22 @@ def _launch(op: ir.Operation, name: str) -> launches.Launch:
       options={"num_threads": x // _WARPGROUP} if is_pallas_like else {})
 
 
-def _compile(module: str, device: devices.Device, name: str) -> xla.Reply:
+def _assembled(
+    launch: launches.Launch, call: custom_calls.CustomCall,
+    device: devices.Device,
+) -> launches.Launch:
   # Mosaic GPU sets up its passes once in a process, for one architecture.
   compiler = xla.get(device, for_its_arch_alone=True)
-  config = xla.target_config(str(device.arch), launches.spec_of(device))
-  return compiler.compile(config, module, f"{name} for {device.kind}")
-
-
-_is_ahead_of_time: list[bool] = []  # Empty until XLA has been asked.
-
-
-def _compiles_ahead_of_time(
-    call: custom_calls.CustomCall, device: devices.Device
-) -> bool:
-  """Old releases wait for the first launch, so they accept even nonsense."""
-  if not _is_ahead_of_time:
-    nonsense = call.alone({"module": '"?"', "kernel_hash": f'"{"?" * 32}"'})
-    reply = _compile(nonsense, device, "a probe")
-    _is_ahead_of_time.append("Mosaic" in reply.error)
-  return _is_ahead_of_time[0]
+  # Under a hash that it has seen, it would compile nothing and log nothing.
+  module = call.alone({"kernel_hash": f'"{uuid.uuid4().hex}"'})
+  reply = compiler.compile(
+      xla.target_config(str(device.arch), launches.spec_of(device)), module,
+      f"{launch.name} for {device.kind}")
+  launch = base.assembled(launch, reply.complaint, reply.log)
+  if not reply.error and launch.spilled_bytes is None:  # No word from ptxas.
+    return dataclasses.replace(launch, unassembled=(
+        "this JAX did not run ptxas, as before 0.10 it does only beside a GPU"))
+  return launch
 
 
 def _lacking(used: set[str], device: devices.Device) -> str:

@@ -1,6 +1,7 @@
-"""XLA's Triton, which names a kernel's need in its error for a tiny GPU."""
+"""XLA's Triton, which names a kernel's need in its log, and on an overflow."""
 
 import dataclasses
+import uuid
 
 import jax
 
@@ -11,6 +12,7 @@ from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
 from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import xla
 
 _NO_SMEM = -1  # Even a kernel that needs 0 bytes overflows this.
@@ -34,31 +36,19 @@ class PallasTriton(base.Backend):
     if call.is_dropped or not call.has_arrays:  # It has nothing to work on.
       return [launch]
 
-    def compile_with(limit: int) -> xla.Reply:
-      config = xla.target_config(
-          str(device.arch), dataclasses.replace(spec, smem=limit))
-      return xla.get(device).compile(
-          config, call.alone(), f"{name} for {device.kind}")
-
-    reply = compile_with(_NO_SMEM)
-    overflow = overflows.parse_smem_error(reply.error)
-    if overflow is None or overflow.requested is None:
-      if refusal := launches.judge(launch, spec):  # It says more.
-        raise refusals.KernelError(refusal.reason)
-      error = reply.error or "the compiler gave no figure"
-      raise refusals.KernelError(f"{error}\n{reply.log}".strip())
-    launch = dataclasses.replace(
-        launch, bytes=overflow.requested,
-        unassembled=assembler.why_unusable(device) or "",
-        overflow_words=reply.error.replace(
-            f"available: {_NO_SMEM}", f"available: {spec.smem}"))
-    if launches.judge(launch, spec) or device.platform != "cuda":
-      return [launch]
-    reply = compile_with(spec.smem)
-    # XLA checks tensor memory after shared memory, and needs no assembler.
-    if launch.unassembled and "Tensor memory" not in reply.error:
-      return [launch]
-    return [base.assembled(launch, reply.complaint)]
+    # A refused launch is compiled no further than to its figure.
+    refusal = launches.judge(launch, spec)
+    reply = _compile(call, device, _NO_SMEM if refusal else spec.smem)
+    size = _need(reply)
+    if size is None:  # This release may log none.
+      size = _need(_compile(call, device, _NO_SMEM))
+    if size is None:
+      complaint = assembler.tidy(reply.complaint or "XLA gave no figure")
+      raise refusals.KernelError(refusal.reason if refusal else complaint)
+    launch = dataclasses.replace(launch, bytes=size)
+    if launches.judge(launch, spec):
+      return [dataclasses.replace(launch, overflow_words=reply.error)]
+    return [_assembled(launch, reply, device)]
 
   def read_error(
       self, error: BaseException, used: set[str], device: devices.Device
@@ -70,3 +60,34 @@ class PallasTriton(base.Backend):
 
   def overflow_error(self, verdict: launches.Verdict) -> Exception:
     return jax.errors.JaxRuntimeError(verdict.launch.overflow_words)
+
+
+def _compile(
+    call: custom_calls.CustomCall, device: devices.Device, limit: int
+) -> xla.Reply:
+  name = call.settings["name"].value
+  spec = dataclasses.replace(launches.spec_of(device), smem=limit)
+  settings = {}
+  if device.platform == "rocm":  # Code that it has seen would leave no log.
+    settings["name"] = f'"kernel_{uuid.uuid4().hex}"'
+  return xla.get(device).compile(
+      xla.target_config(str(device.arch), spec), call.alone(settings),
+      f"{name} for {device.kind}")
+
+
+def _need(reply: xla.Reply) -> int | None:
+  if overflow := overflows.parse_smem_error(reply.error):
+    return overflow.requested
+  return logs.shared_bytes(reply.log)
+
+
+def _assembled(
+    launch: launches.Launch, reply: xla.Reply, device: devices.Device
+) -> launches.Launch:
+  complaint, doubt = reply.complaint, assembler.why_unusable(device)
+  if device.platform == "rocm" and not complaint:
+    complaint, doubt = logs.llvm_verdict(reply.log)
+  # XLA checks tensor memory after shared memory, and needs no assembler.
+  if doubt and "Tensor memory" not in complaint:
+    return dataclasses.replace(launch, unassembled=doubt)
+  return base.assembled(launch, complaint, reply.log)

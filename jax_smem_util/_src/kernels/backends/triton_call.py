@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import io
+import json
+import math
 import re
 from typing import Any
 import zlib
@@ -18,6 +20,7 @@ from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
 from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import xla
 
 # The messages of jaxlib's triton.proto, each with its fields' numbers.
@@ -25,8 +28,9 @@ _ANY_CALL = {1: "call", 2: "autotuned", 4: "name"}
 _AUTOTUNED = {2: "configs"}
 _CONFIG = {1: "call", 2: "description"}
 _CALL = {1: "kernel", 2: "x", 3: "y", 4: "z"}
-_KERNEL = {1: "name", 2: "num_warps", 3: "bytes", 4: "ptx", 6: "capability",
+_KERNEL = {1: "name", 2: "num_warps", 3: "bytes", 4: "code", 6: "capability",
            10: "num_ctas"}
+_JAXLIBS_WARP = {"cuda": 32, "rocm": 64}  # Its threads, whatever the GPU.
 
 
 class TritonCall(base.Backend):
@@ -74,26 +78,60 @@ def _configs(message: "_Message") -> list[tuple["_Message", str]]:
 def _launch(
     call: "_Message", description: str, device: devices.Device
 ) -> launches.Launch:
-  kernel, spec = call.part("kernel", _KERNEL), launches.spec_of(device)
+  kernel, is_nvidia = call.part("kernel", _KERNEL), device.platform == "cuda"
   built_for = kernel.number("capability")
-  has = poses.capability(device) if device.platform == "cuda" else 0
+  has = poses.capability(device) if is_nvidia else 0
   if built_for // 10 != has // 10 or built_for > has:
     target = f"sm_{built_for}" if built_for else "AMD"
     raise refusals.KernelError(f"it was compiled for {target}")
   warps, ctas = kernel.number("num_warps"), kernel.number("num_ctas") or 1
   launch = launches.Launch(
       kernel.text("name"), kernel.number("bytes"),
-      block=(warps * spec.warp_size, 1, 1), cluster=ctas,
+      block=(warps * _JAXLIBS_WARP[device.platform], 1, 1), cluster=ctas,
       grid=(call.number("x") * ctas, call.number("y"), call.number("z")),
       options={"num_warps": warps} | ({"num_ctas": ctas} if ctas > 1 else {}),
-      unassembled=assembler.why_unusable(device) or "",
       configuration=re.sub(r", \w+: None", "", description))
+  if is_nvidia:
+    return _with_ptx(launch, kernel.text("code"), built_for, device)
+  return _with_amds_code(launch, kernel.text("code"), device)
+
+
+def _with_ptx(
+    launch: launches.Launch, ptx: str, built_for: int, device: devices.Device
+) -> launches.Launch:
+  if block := re.search(r"(?m)^\s*\.reqntid ([\d, ]+)", ptx):
+    threads = math.prod(map(int, block[1].split(",")))
+    launch = dataclasses.replace(launch, required_threads=threads)
+  if cause := assembler.why_unusable(device):
+    return dataclasses.replace(launch, unassembled=cause)
   ptxas = assembler.find()
-  if launch.unassembled or launches.judge(launch, spec) or not ptxas:
+  if launches.judge(launch, launches.spec_of(device)) or not ptxas:
     return launch
   arch = f"sm_{built_for}{'a' if built_for >= 90 else ''}"
-  complaint = ptxas.assemble(kernel.text("ptx").encode(), arch, xla.timeout())
-  return base.assembled(launch, complaint)
+  complaint, log = ptxas.assemble(ptx, arch, xla.timeout())
+  launch = dataclasses.replace(launch, registers=logs.registers(log))
+  return base.assembled(launch, complaint, log)
+
+
+def _with_amds_code(
+    launch: launches.Launch, code: str, device: devices.Device
+) -> launches.Launch:
+  """For jax-triton, its kind has left a request for the assembler in `code`."""
+  spec = launches.spec_of(device)
+  if spec.warp_size != _JAXLIBS_WARP["rocm"]:
+    note = (
+        "By its source, jaxlib launches Triton's kernels with 64 threads a"
+        f" warp, and {device.arch} has 32. We only suppose that they launch.")
+    launch = dataclasses.replace(launch, notes=(note,))
+  if not code.startswith("{"):
+    return dataclasses.replace(
+        launch, unassembled="another library has compiled it for AMD")
+  notes = (*launch.notes, *json.loads(code)["notes"])
+  launch = dataclasses.replace(launch, notes=notes)
+  if launches.judge(launch, spec):
+    return launch
+  complaint, assembly = assembler.assemble_for_amd(code, xla.timeout())
+  return base.assembled(launch, complaint, assembly)
 
 
 class _Message:

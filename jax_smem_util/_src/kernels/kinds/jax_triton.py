@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import json
 import sys
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels.kinds import base
 
 _LIBRARY = "jax_triton.triton_lib"
@@ -90,9 +92,11 @@ class JaxTritonCall(base.Call):
       raise errors.MissingCompilerError(
           "jax-triton lowers kernels with a library from JAX's CUDA plugin,"
           " even for AMD. Install the [cuda] extra of jax_smem_util.")
-    if device.platform == "cuda" or machine.has_amd_gpu():
+    if device.platform == "cuda":
       return contextlib.nullcontext()
     if not hasattr(library, "make_hip_target"):
+      if machine.has_amd_gpu():
+        return contextlib.nullcontext()
       raise errors.MissingCompilerError(
           "This jax-triton compiles for AMD only on such a GPU. Install 0.4.1.")
     return _amd_patches
@@ -133,13 +137,34 @@ def _untouched(kernel: Any) -> Any:
   return kernel
 
 
-def _compile_for_amd(real: Any, ttir: Any, backend: Any, options: Any) -> Any:
-  """Stops at the figure. jax-triton's own way omits metadata that it takes."""
-  metadata = dict(vars(options))
+class _Metadata(dict[str, Any]):
+  """Supplies the options that Triton looks for here and jax-triton omits."""
+
+  def __init__(self, options: Any):
+    self._options, self.omitted = vars(options), ""
+
+  def __missing__(self, name: str) -> Any:
+    self.omitted = name
+    return self._options[name]
+
+
+def _compile_for_amd(real: Any, code: Any, backend: Any, options: Any) -> Any:
+  """Stops at LLVM's code, which is assembled in a process of its own."""
+  if not poses.is_lowering():  # Another thread, beside a real GPU.
+    return real(code, backend, options)
+  metadata, notes = _Metadata(options), []
   for stage in (backend.make_ttir, backend.make_ttgir, backend.make_llir):
-    ttir = stage(ttir, metadata, options)
+    code = stage(code, metadata, options)
+  if metadata.omitted:
+    notes.append(
+        f"jax-triton {sys.modules['jax_triton'].__version__} cannot itself"
+        f" compile for AMD with Triton {sys.modules['triton'].__version__}: it"
+        f" raises KeyError({metadata.omitted!r}). The figures are Triton's, and"
+        " a real GPU needs other versions.")
+  request = json.dumps(
+      {"code": code, "options": vars(options), "notes": notes}, default=str)
   return sys.modules[_LIBRARY].CompilationResult(
-      "", "kernel", metadata["shared"], "", "")
+      request, "kernel", metadata["shared"], "", "")
 
 
 _amd_patches = patching.Patches(lambda: [patching.wrap(
