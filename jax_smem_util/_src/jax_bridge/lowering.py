@@ -1,5 +1,6 @@
 """Lowers one call alone for a GPU, to StableHLO."""
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 import contextlib
 import functools
@@ -26,10 +27,16 @@ from jax_smem_util._src.jax_bridge import posing
 Mesh: TypeAlias = jax.sharding.Mesh | jax.sharding.AbstractMesh
 Rule = Callable[..., Any]
 NO_MESH = jax.sharding.AbstractMesh((), ())
+# Errors that nobody raises in order to tell a user what is wrong.
+_SLIPS = (AssertionError, AttributeError, LookupError, NameError)
 
 
 class LoweringError(Exception):
   """JAX would not lower a call. The cause is JAX's own error."""
+
+
+class FaultInJaxError(LoweringError):
+  """JAX broke down as it lowered a call, which no GPU is to blame for."""
 
 
 def has_rule(primitive: core.Primitive, platform: str) -> bool:
@@ -65,8 +72,29 @@ def lower(
       except (errors.MissingCompilerError, MemoryError):
         raise
       except Exception as error:
-        raise LoweringError(str(error) or repr(error)) from error
+        raise _explained(error) from error
       return lowered.compiler_ir("stablehlo")
+
+
+def _explained(error: BaseException) -> LoweringError:
+  """Finds the reason, which libraries wrap in errors that say only where."""
+  chain = [error]
+  while chain[-1].__cause__ and chain[-1].__cause__ not in chain:
+    chain.append(chain[-1].__cause__)
+  root = chain[-1]
+  reason = str(root)
+  frames = traceback.extract_tb(root.__traceback__)
+  if frames and (isinstance(root, _SLIPS) or not reason):
+    last = frames[-1]
+    file = re.sub(r".*/(?=jax/(_src|experimental)/)", "", last.filename)
+    reason = f"{root!r} in {last.name} ({file}:{last.lineno})"
+    if file != last.filename and isinstance(root, _SLIPS):
+      return FaultInJaxError(reason)
+  if root is error:
+    return LoweringError(reason)
+  if reason in str(error):
+    return LoweringError(str(error))
+  return LoweringError(f"{error}\n{reason}")
 
 
 def _trace(

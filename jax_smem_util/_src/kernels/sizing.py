@@ -113,6 +113,10 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Compiled]:
     raise refusals.NoVerdictError(
         f"{device.kind} has no figure for {_label(call, call.name)}: {error}"
     ) from None
+  except lowering.FaultInJaxError as error:
+    raise refusals.KernelError(
+        f"JAX itself fails as it lowers {_label(call, call.name)}: {error}"
+    ) from error.__cause__
   except (refusals.KernelError, lowering.LoweringError) as error:
     raise refusals.KernelError(
         f"{device.kind} cannot run {_label(call, call.name)}: {error}"

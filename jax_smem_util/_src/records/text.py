@@ -19,9 +19,11 @@ def some(names: Sequence[str], most: int = 1) -> str:
 
 
 def shortened(text: str, most: int = 400) -> str:
-  """Returns the start of `text`, on one line."""
+  """Returns both ends of `text`, on one line. A reason may be at either."""
   text = " ".join(text.split())
-  return text if len(text) <= most else f"{text[:most]}..."
+  if len(text) <= most:
+    return text
+  return f"{text[:most // 2]} ... {text[-most // 2:]}"
 
 
 def plain(text: str) -> str:
