@@ -12,6 +12,7 @@ VERBOSITY = {"cuda": f"{_TRITON},subprocess_compilation=2",
 
 _RECORD = r"[IWE]\d{4} [\d:.]+ +\d+ (\w+)\.\w+:(\d+)\] "
 _MORE_LINES = r"(?:\n(?:[ \t]|ptxas (?:info|warning)).*)*"
+_ERROR = re.compile(r"(?i)\berror\b|fatal|failed|^F\d{4} ")
 # In XLA's log, and in the assembly that Triton gives.
 _AMD_SPILLS = re.compile(
     r"(?:spilling: SGPR=\d+, VGPR=|vgpr_spill_count: )(\d+)")
@@ -28,6 +29,17 @@ _LLVM_REMARKS = re.compile(
 def without_records(log: str) -> str:
   """Returns what a compiler printed of its own accord, such as its errors."""
   return re.sub(rf"(?m)^{_RECORD}.*{_MORE_LINES}", "", log).strip()
+
+
+def errors(log: str) -> str:
+  """Returns the lines of that which tell of an error."""
+  lines = without_records(log).splitlines()
+  return "\n".join(filter(_ERROR.search, lines))
+
+
+def is_from_a_cache(log: str) -> bool:
+  """Whether AMD's compiler had made this code before, and so said nothing."""
+  return "HSACO cache hit for module 'LLVM" in log
 
 
 def shared_bytes(log: str) -> int | None:

@@ -53,7 +53,7 @@ class Reply:
     """The error with its cause, which may be in the log alone."""
     if not self.error:
       return ""
-    return f"{self.error}\n{logs.without_records(self.log)}"
+    return f"{self.error}\n{logs.errors(self.log)}"
 
 
 def variables() -> list[tuple[str, str]]:
@@ -184,6 +184,7 @@ class Compiler:
     """Returns the compiler's verdict, or raises NoVerdictError."""
     with self._lock:
       worker = self.start()
+      is_new = not worker.is_ready
       try:
         reply = Reply(worker.ask(config, module, label), worker.log())
       except (EOFError, ConnectionError):
@@ -191,21 +192,24 @@ class Compiler:
       except BaseException:
         self._stop()  # Or the next kernel would get this one's answer.
         raise
-    if reply.error and _STARVED.search(reply.complaint):
+      if logs.is_from_a_cache(reply.log) and not is_new:
+        self._stop()
+        return self.compile(config, module, label)
+    words = f"{reply.error}\n{logs.without_records(reply.log)}"
+    if reply.error and _STARVED.search(words):
       raise refusals.NoVerdictError(
-          "the compiler ran out of memory or disk\n"
-          + assembler.tidy(reply.complaint))
+          f"the compiler ran out of memory or disk\n{assembler.tidy(words)}")
     return reply
 
   def _last_words(self, worker: _Worker) -> Reply:
     status = worker.process.wait()
-    log = logs.without_records(worker.log())[:2000]
+    log = assembler.tidy(logs.without_records(worker.log()))
     if not worker.is_ready and status != -signal.SIGKILL:
       raise errors.MissingCompilerError(
           f"{self._plugin.path} does not load with jaxlib"
           f" {jaxlib.version.__version__}:\n{log}") from None
     if status == -signal.SIGABRT and log:  # As it would beside a real GPU.
-      return Reply("The compiler aborts the process.", log)
+      return Reply(f"The compiler aborts the process.\n{log}", "")
     raise refusals.NoVerdictError(
         f"the compiler crashed with status {status}\n{log}") from None
 

@@ -1,7 +1,6 @@
 """XLA's Triton, which names a kernel's need in its log, and on an overflow."""
 
 import dataclasses
-import uuid
 
 import jax
 
@@ -67,11 +66,8 @@ def _compile(
 ) -> xla.Reply:
   name = call.settings["name"].value
   spec = dataclasses.replace(launches.spec_of(device), smem=limit)
-  settings = {}
-  if device.platform == "rocm":  # Code that it has seen would leave no log.
-    settings["name"] = f'"kernel_{uuid.uuid4().hex}"'
   return xla.get(device).compile(
-      xla.target_config(str(device.arch), spec), call.alone(settings),
+      xla.target_config(str(device.arch), spec), call.alone(),
       f"{name} for {device.kind}")
 
 
