@@ -1,12 +1,12 @@
 """Lowers one call alone for a GPU, to StableHLO."""
 
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 import contextlib
 import functools
 import inspect
 import os
 import re
+import traceback
 from typing import Any, TypeAlias
 import warnings
 
@@ -81,7 +81,8 @@ def _explained(error: BaseException) -> LoweringError:
   chain = [error]
   while chain[-1].__cause__ and chain[-1].__cause__ not in chain:
     chain.append(chain[-1].__cause__)
-  root = chain[-1]
+  # JAX adds causes that are no errors, and only carry a stack trace.
+  root = [link for link in chain if "StackTrace" not in type(link).__name__][-1]
   reason = str(root)
   frames = traceback.extract_tb(root.__traceback__)
   if frames and (isinstance(root, _SLIPS) or not reason):

@@ -21,9 +21,9 @@ _AMD_REGISTER = 4  # Bytes for each thread.
 _LLVM_ERRORS = re.compile(
     "<inline asm>|could(n't| not) allocate|ran out of registers|exceeds limit"
     "|requires more registers|invalid operand for inline asm|in function \\w")
+# Whatever else has a place in the code is an optimizer's remark.
 _LLVM_REMARKS = re.compile(
-    r"instructions in function|loop not \w+|codegen with no subarch"
-    "|Linking two modules")
+    r"^.+:\d+:\d+: |^codegen with no subarch|^Linking two modules")
 
 
 def without_records(log: str) -> str:
