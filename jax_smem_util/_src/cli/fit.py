@@ -52,9 +52,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
       print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
     else:
-      heading = "largest that fits" if args.vary else "largest blocks that fit"
-      print(*_paragraphs(subject, gpus, rows),
-            _table(search, gpus, rows, heading), sep="\n\n")
+      common = _all_of_these(search, gpus, rows)
+      notes = common.notes if common else []
+      table = _table(rows, common, bool(search.varied), bool(args.vary))
+      print(*_paragraphs(subject, gpus, rows), *notes, table, sep="\n\n")
   if search.has_crashed or all(_has_erred(row) for row in rows):
     return 2
   return int(args.check and not all(row.fits for row in rows))
@@ -104,46 +105,78 @@ def _steps(steps: list[fit_rows.Step]) -> str:
       verdict = f"cannot run: {text.plain(text.shortened(step.error))}"
     else:
       need, verdict = str(step.need), "fits" if step.fits else "does not fit"
+    if step.spills_heavily:
+      verdict += f", but spills {step.spilled_bytes} B a thread"
     table.append(["", blocks.format_blocks(step.changes), need, verdict])
   return text.align(table, right=(2,))
 
 
-def _table(
+def _all_of_these(
     search: fit_rows.Search, gpus: list[devices.Device],
-    rows: list[fit_rows.Row], heading: str,
-) -> str:
-  def listed(found: dict[str, int] | None) -> str:
-    if not search.varied:
-      return ""
-    return blocks.format_blocks(found) if found else "none"
-
-  table = [["GPU", "need", "limit", "need / limit", "fits", "figure",
-            heading if search.varied else ""]]
-  for row in rows:
-    if row.need is None:
-      table.append([row.device, "-", str(row.limit), "", "-",
-                    "error" if _has_erred(row) else fit_rows.NO_KERNEL,
-                    listed(row.largest_blocks) if row.largest_blocks else ""])
-      continue
-    filled = min(10, math.ceil(10 * row.need / row.limit))
-    table.append([
-        row.device, str(row.need), str(row.limit),
-        f"[{'#' * filled:.<10}] {row.need / row.limit:4.0%}",
-        "yes" if row.fits else "NO", "exact" if row.exact else "estimated",
-        listed(row.largest_blocks)])
+    rows: list[fit_rows.Row],
+) -> fit_rows.Row | None:
+  """Returns a last row, with the blocks that suit every GPU."""
   if not search.varied or len(rows) == 1:
-    return text.align(table, right=(1, 2))
-
+    return None
+  common = fit_rows.Row("all of these", None, 0)
+  common.fits = all(row.fits for row in rows)
+  common.exact = all(row.exact or row.error for row in rows)
   if any(row.error and not row.largest_blocks for row in rows):
-    verdict = ["-", "", "unknown, as a GPU above has no figure"]
-  else:
-    has_blocks = all(row.largest_blocks for row in rows)
-    is_exact = all(row.exact or row.error for row in rows)
+    common.error = "unknown, as a GPU above has no figure"
+  elif all(row.largest_blocks for row in rows):
     try:
-      common = search.largest(gpus) if has_blocks else None
+      common.largest_blocks = search.best(gpus, avoid_spills=False)
+      common.recommended_blocks = search.best(gpus, avoid_spills=True)
     except refusals.NoVerdictError as error:
       raise ValueError(str(error)) from None
-    verdict = ["yes" if all(row.fits for row in rows) else "NO",
-               "exact" if is_exact else "estimated", listed(common)]
-  table.append(["all of these", "", "", "", *verdict])
+  if common.recommended_blocks:
+    remarks = search.remarks(gpus, common.recommended_blocks)
+    common.notes = [remark for remark in remarks
+                    if not any(remark in row.notes for row in rows)]
+  return common
+
+
+def _table(
+    rows: list[fit_rows.Row], common: fit_rows.Row | None, has_search: bool,
+    is_chosen: bool,
+) -> str:
+  table = [["GPU", "need", "limit", "need / limit", "fits", "figure"]]
+  table += map(_figures, rows)
+  if common:
+    rows = [*rows, common]
+    verdict = ["-", ""] if common.error else _verdict(common)
+    table.append([common.device, "", "", "", *verdict])
+  if not has_search:
+    return text.align(table, right=(1, 2))
+
+  differ = any(row.largest_blocks != row.recommended_blocks for row in rows)
+  if differ or is_chosen:
+    table[0].append("largest that fits")
+    for line, row in zip(table[1:], rows):
+      line.append(_listed(row.largest_blocks, row))
+  if differ or not is_chosen:
+    table[0].append("recommended blocks")
+    for line, row in zip(table[1:], rows):
+      line.append(_listed(row.recommended_blocks, row))
+  if common and common.error:
+    table[-1][-1] = common.error
   return text.align(table, right=(1, 2))
+
+
+def _figures(row: fit_rows.Row) -> list[str]:
+  if row.need is None:
+    why = "error" if _has_erred(row) else fit_rows.NO_KERNEL
+    return [row.device, "-", str(row.limit), "", "-", why]
+  filled = min(10, math.ceil(10 * row.need / row.limit))
+  bar = f"[{'#' * filled:.<10}] {row.need / row.limit:4.0%}"
+  return [row.device, str(row.need), str(row.limit), bar, *_verdict(row)]
+
+
+def _verdict(row: fit_rows.Row) -> list[str]:
+  return ["yes" if row.fits else "NO", "exact" if row.exact else "estimated"]
+
+
+def _listed(found: dict[str, int] | None, row: fit_rows.Row) -> str:
+  if found:
+    return blocks.format_blocks(found)
+  return "" if row.error else "none"

@@ -9,6 +9,7 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_subject
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 
 NO_KERNEL = "no kernel"
@@ -34,6 +35,11 @@ class Step:
   need: int | None
   fits: bool
   error: str | None = None
+  spilled_bytes: int | None = None
+
+  @property
+  def spills_heavily(self) -> bool:
+    return outcomes.is_heavy(self.spilled_bytes)
 
 
 @dataclasses.dataclass
@@ -46,7 +52,9 @@ class Row:
   need: int | None = None
   exact: bool = False
   fits: bool = False
+  spilled_bytes: int | None = None
   largest_blocks: dict[str, int] | None = None
+  recommended_blocks: dict[str, int] | None = None
   error: str | None = None
   steps: list[Step] = dataclasses.field(default_factory=list)
   passed_over: list[Step] = dataclasses.field(default_factory=list)
@@ -58,7 +66,7 @@ class Search:
 
   def __init__(self, subject: fit_subject.Subject, vary: list[str]):
     self._subject, self._is_chosen = subject, bool(vary)
-    self._passed_over: dict[devices.Device, list[Step]] = {}
+    self._tried: list[Step] = []
     self.has_crashed = False
     for name in vary:
       if name not in subject.numbers:
@@ -92,25 +100,46 @@ class Search:
       row.error = str(error)
     else:
       row.need, row.exact, row.notes = size.bytes, size.exact, list(size.notes)
-      row.fits = size.bytes <= row.limit
-    row.largest_blocks = self.largest([gpu])
-    row.passed_over = self._passed_over.pop(gpu, [])
-    if row.largest_blocks:
-      notes = self._subject.size(gpu, row.largest_blocks).notes
+      row.fits, row.spilled_bytes = size.bytes <= row.limit, size.spilled_bytes
+    row.largest_blocks = self.best([gpu], avoid_spills=False)
+    row.recommended_blocks = self.best([gpu], avoid_spills=True)
+    row.passed_over = [
+        step for step in self._tried
+        if step.changes != row.recommended_blocks and (
+            step.spills_heavily or step.error and step.changes != self.varied)]
+    if found := row.recommended_blocks:
+      notes = [*self._subject.size(gpu, found).notes,
+               *self.remarks([gpu], found)]
       row.notes += [note for note in notes if note not in row.notes]
     if row.need is not None and not row.fits:
       row.steps = [self._try(gpu, changes) for changes in self._steps_down(gpu)]
 
-  def largest(self, gpus: list[devices.Device]) -> dict[str, int] | None:
-    """Returns the largest values that every one of `gpus` launches."""
-    def need(device: devices.Device, **values: Any) -> int:
-      step = self._try(device, {name: values[name] for name in self.varied})
-      if step.need is None:
-        if step.changes != self.varied:
-          self._passed_over.setdefault(device, []).append(step)
-        raise refusals.KernelError(step.error)
-      return step.need
+  def remarks(
+      self, gpus: list[devices.Device], recommended: dict[str, int]
+  ) -> list[str]:
+    """Says so if the recommended values spill, or may."""
+    steps = [self._try(gpu, recommended) for gpu in gpus]
+    where = gpus[0].kind if len(gpus) == 1 else "all of these GPUs"
+    if any(step.spills_heavily for step in steps):
+      return [f"All that was found to fit {where} spills heavily."
+              f" {blocks.format_blocks(recommended)} spills least."]
+    if any(step.spilled_bytes is None for step in steps):
+      return ["Spills are unknown where no machine code was made, so the blocks"
+              " there are only the largest that fit, and may be slow."]
+    return []
 
+  def best(
+      self, gpus: list[devices.Device], avoid_spills: bool
+  ) -> dict[str, int] | None:
+    """Returns the largest values that every one of `gpus` launches."""
+    def need(device: devices.Device, **values: Any) -> fit_subject.Size:
+      step = self._try(device, {name: values[name] for name in self.varied})
+      self._tried.append(step)
+      if step.need is None:
+        raise refusals.KernelError(step.error)
+      return self._subject.size(device, step.changes)
+
+    self._tried = []
     if not self.varied:
       return None
     options: dict[str, Any]
@@ -122,25 +151,31 @@ class Search:
       if "valid" in options:
         options["page_size"] = self._subject.numbers["page_size"]
     try:
-      found = blocks.fit_blocks(self.varied, need, device=gpus, **options)
+      found = blocks.fit_blocks(
+          self.varied, need, device=gpus, avoid_spills=avoid_spills, **options)
     except blocks.NoFitError:
       return None
     if self._is_chosen and len(found) == 1:
       [(name, value)] = found.items()
-      return {name: self._bisect(name, value, gpus)}
+      return {name: self._bisect(name, value, gpus, avoid_spills)}
     return found
 
-  def _bisect(self, name: str, fitting: int, gpus: list[devices.Device]) -> int:
-    """Looks between a rung that fits and the one above it."""
+  def _bisect(
+      self, name: str, good: int, gpus: list[devices.Device], avoid_spills: bool
+  ) -> int:
+    """Looks between a rung that will do and the one above it."""
+    def will_do(step: Step) -> bool:
+      return step.fits and not (avoid_spills and step.spills_heavily)
+
     too_large = min((value for value in _ladder(self.varied[name])
-                     if value > fitting), default=fitting)
-    while too_large - fitting > 1:
-      middle = (fitting + too_large) // 2
-      if all(self._try(gpu, {name: middle}).fits for gpu in gpus):
-        fitting = middle
+                     if value > good), default=good)
+    while too_large - good > 1:
+      middle = (good + too_large) // 2
+      if all(will_do(self._try(gpu, {name: middle})) for gpu in gpus):
+        good = middle
       else:
         too_large = middle
-    return fitting
+    return good
 
   def _steps_down(self, gpu: devices.Device) -> Iterator[dict[str, int]]:
     kernel, numbers = self._subject.name, dict(self._subject.numbers)
@@ -160,12 +195,13 @@ class Search:
 
   def _try(self, gpu: devices.Device, changes: dict[str, int]) -> Step:
     try:
-      need = self._subject.size(gpu, changes).bytes
+      size = self._subject.size(gpu, changes)
     except refusals.NoVerdictError:
       raise
     except (refusals.KernelError, ValueError) as error:
       return Step(changes, None, False, str(error))
-    return Step(changes, need, need <= gpu.known_limit())
+    return Step(changes, size.bytes, size.bytes <= gpu.known_limit(),
+                spilled_bytes=size.spilled_bytes)
 
 
 def _ladder(value: int) -> list[int]:

@@ -28,13 +28,17 @@ class Size:
   exact: bool
   largest: measurement.Kernel | None = None  # An estimate has no kernel.
   notes: tuple[str, ...] = ()
+  spilled_bytes: int | None = None
 
   @classmethod
   def of(cls, result: measurement.Measurement) -> "Size":
     if not result.kernels:
       raise NoKernelError("no kernel")
     largest = max(result.kernels, key=lambda kernel: kernel.bytes)
-    return cls(result.bytes, result.exact, largest, result.notes)
+    spills = [kernel.spilled_bytes for kernel in result.kernels
+              if kernel.spilled_bytes is not None]
+    return cls(result.bytes, result.exact, largest, result.notes,
+               max(spills, default=None))
 
 
 class Subject:

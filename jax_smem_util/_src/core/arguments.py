@@ -102,7 +102,7 @@ class Estimator:
       callback.check(names)
 
   def __call__(self, values: Mapping[str, Any]) -> outcomes.Need:
-    needs, device = [], values["device"]
+    needs, spills, device = [], [], values["device"]
     for callback in self._callbacks:
       result = callback(values)
       size = getattr(result, "bytes", result)
@@ -119,8 +119,12 @@ class Estimator:
       if not 0 <= float(size) < math.inf:
         raise ValueError(f"{callback.label} returned {size} bytes.")
       needs.append((math.ceil(float(size)), getattr(result, "exact", False)))
+      for part in getattr(result, "kernels", [result]):
+        if getattr(part, "spilled_bytes", None) is not None:
+          spills.append(part.spilled_bytes)
     requested, exact = max(needs)
-    return outcomes.Need(requested, device.smem_limit, exact)
+    return outcomes.Need(requested, device.smem_limit, exact,
+                         spilled_bytes=max(spills, default=None))
 
 
 def leaf(path: str) -> str:

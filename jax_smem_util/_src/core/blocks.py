@@ -148,6 +148,7 @@ class _Search:
     self.start = rules.read(values)
     self.first_need: outcomes.Need | None = None
     self.refusal: Exception | None = None  # The first.
+    self._spills: list[int | None] = []  # Of the latest candidate, by GPU.
     self._refused = ""  # The same, in words.
     self._least: _Overflow | None = None
     self._vain_runs = 0
@@ -191,7 +192,33 @@ class _Search:
       return False
     if not need.fits:
       self.fail(need, blocks, gpu)
+    self._spills.append(need.spilled_bytes)
     return need.fits
+
+  @property
+  def spilled_bytes(self) -> int:
+    """The most that the latest candidate is known to spill."""
+    return max(filter(None, self._spills), default=0)
+
+  def first_with_no_heavy_spill(self) -> tuple[Blocks, int]:
+    """Returns those, or else the blocks that spill least, and their spill."""
+    best = None
+    try:
+      for blocks in self:
+        if best is None or self.spilled_bytes < best[1]:
+          best, self._vain_runs = (blocks, self.spilled_bytes), 0
+        if not outcomes.is_heavy(best[1]):
+          break
+    except NoFitError:
+      if best is None:
+        raise
+    assert best
+    if None in self._spills:
+      outcomes.logger.warning(
+          "The spills of %s are not known, so none could be avoided. Only"
+          " `measure` knows them, with the GPU's compiler installed.",
+          format_blocks(best[0]))
+    return best
 
   def __iter__(self) -> Iterator[Blocks]:
     """Yields those that may fit, best first, then raises NoFitError."""
@@ -202,6 +229,7 @@ class _Search:
         stop = (f"; stopped after {_PATIENCE} runs in which smaller blocks did"
                 " not lower it")
         break
+      self._spills = []
       if all(self._may_fit(blocks, gpu) for gpu in self._gpus):
         self._vain_runs += 1
         yield blocks
@@ -222,12 +250,17 @@ def fit_blocks(
     scale: Mapping[str, str] | None = None,
     valid: Callable[..., bool] | None = None,
     choices: Mapping[str, Sequence[int]] | None = None,
+    avoid_spills: bool = False,
     **fixed: Any,
 ) -> dict[str, int]:
   """Returns the largest blocks that fit `device`, or raises NoFitError.
 
   `device` may be a list, and then the blocks fit each one. `fixed` holds more
   arguments for `estimate` and `valid`. See `adjust_blocks_for_smem` for others.
+
+  The largest blocks often spill registers, and are then slow. `avoid_spills`
+  passes over those that spill heavily, or takes the least spill if all do. It
+  needs an `estimate` that returns a `Measurement`.
 
   >>> fit_blocks({"n": 256}, lambda n: 1024 * n, device=["H100", "MI250"])
   {'n': 64}
@@ -246,7 +279,18 @@ def fit_blocks(
   gpus = [d for d in map(devices.get_device, many) if d.is_gpu]
   for gpu in gpus:
     gpu.known_limit()
-  return {**blocks, **next(iter(_Search(rules, {**fixed, **blocks}, *gpus)))}
+  search = _Search(rules, {**fixed, **blocks}, *gpus)
+  if avoid_spills:
+    found, spilled_bytes = search.first_with_no_heavy_spill()
+    advice = "No candidate that fits was found to spill less."
+  else:
+    found, spilled_bytes = next(iter(search)), search.spilled_bytes
+    advice = "To pass over such blocks, give avoid_spills=True."
+  if outcomes.is_heavy(spilled_bytes):
+    outcomes.logger.warning(
+        "%s spills %d B of registers a thread, which is likely to be slow. %s",
+        format_blocks(found), spilled_bytes, advice)
+  return {**blocks, **found}
 
 
 @wrapping.needs_parentheses

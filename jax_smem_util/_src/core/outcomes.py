@@ -29,6 +29,7 @@ class Need:
   available: int | None
   exact: bool
   note: str = ""
+  spilled_bytes: int | None = None
 
   @classmethod
   def of(cls, error: BaseException, device: devices.Device) -> "Need | None":
