@@ -187,12 +187,12 @@ def main() -> int:
                for blocks, size, spent in timed if size <= limit}
       if not times:
         continue
+      gpu = dataclasses.replace(jsu.get_device("H100"), smem_limit=limit)
       for avoid_spills, found in ratios.items():
         chosen = jsu.fit_blocks(
             {block: sizes[0] for block, sizes in family.choices.items()},
             lambda device, name=name, **blocks: measure(name, blocks),
-            device=dataclasses.replace(jsu.get_device("H100"), smem_limit=limit),
-            choices=family.choices, avoid_spills=avoid_spills)
+            device=gpu, choices=family.choices, avoid_spills=avoid_spills)
         found.append(times[tuple(chosen.values())] / min(times.values()))
       print(f"| {name} | {limit} | {ratios[False][-1]:.2f} |"
             f" {ratios[True][-1]:.2f} |", flush=True)

@@ -33,6 +33,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
       help="Append each skip and shrink to this file, as JSON lines.")
   # How the `check` command hears from the runs that it starts.
   add("--smem-results", type=pathlib.Path, help=argparse.SUPPRESS)
+  # "I/N" has the I-th of N scouts fill the cache, from the last test back.
+  add("--smem-scout", help=argparse.SUPPRESS)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,6 +45,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
   _start(config, config.option)  # In case a conftest.py loaded this plugin.
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+  if share := session.config.option.smem_scout:
+    index, count = map(int, share.split("/"))
+    session.items = session.items[::-1][index::count]
 
 
 def _start(config: pytest.Config, flags: argparse.Namespace) -> None:

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
       help="how far a need may grow past the baseline's (default: 50)")
   add("--strict", action="store_true", help="fail if anything goes unchecked")
   add("--jobs", type=options.positive_count, metavar="N",
-      help="GPUs to check at once (default: what this machine can hold)")
+      help="processes to run at once (default: what this machine can hold)")
   add("--markdown", action="store_true", help="print Markdown")
   add("arguments", nargs="*", metavar="-- PYTEST_ARGUMENTS")
 

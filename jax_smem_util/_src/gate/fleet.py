@@ -11,11 +11,16 @@ import tempfile
 import time
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.records import progress
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
 _MEMORY_PER_JOB = 3 * 2**30  # pytest's process, and its compilers' workers.
 _LAST_LINES = 30
+# Scouts take seconds to start, so only a run with much to compile gets them.
+_COMPILES_BEFORE_SCOUTS = 5
+_TESTS_WORTH_SCOUTING = 40
+_MOST_SCOUTS = 5
 
 
 @dataclasses.dataclass
@@ -53,32 +58,57 @@ def default_jobs() -> int:
   return max(1, min(len(os.sched_getaffinity(0)), memory // _MEMORY_PER_JOB))
 
 
+def _start_pytest(
+    arguments: list[str], flags: list[str], folder: pathlib.Path
+) -> subprocess.Popen[bytes]:
+  folder.mkdir()
+  environment = {"PYTHONHASHSEED": "0"} | os.environ
+  environment["JAX_PLATFORMS"] = "cpu"
+  environment.pop(devices.DEVICE_VARIABLE, None)
+  # Ours come last, so that none of the user's can cut the run short.
+  command = [
+      sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
+      *arguments, *flags, "--maxfail=0", "-o", f"cache_dir={folder / 'cache'}"]
+  with (folder / "log").open("wb") as log:
+    return subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
+        stderr=subprocess.STDOUT)
+
+
 class _Process:
-  """A running pytest."""
+  """One GPU's pytest, and any scouts of its.
+
+  A scout runs tests ahead of it only to fill the cache. Every result thus comes
+  from one run, in order, and is the same however many cores there are.
+  """
 
   def __init__(self, job: Job, arguments: list[str], folder: pathlib.Path):
-    folder.mkdir()
     self.job, self._start = job, time.monotonic()
+    self._arguments, self._folder = arguments, folder
     self._results, self._log = folder / "results.json", folder / "log"
-    environment = {"PYTHONHASHSEED": "0"} | os.environ
-    environment["JAX_PLATFORMS"] = "cpu"
-    environment.pop(devices.DEVICE_VARIABLE, None)
-    # Ours come last, so that none of the user's can cut the run short.
-    command = [
-        sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
-        *arguments, *job.flags(), f"--smem-results={self._results}",
-        "--maxfail=0", "-o", f"cache_dir={folder / 'cache'}"]
-    with self._log.open("wb") as log:
-      self.popen = subprocess.Popen(
-          command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
-          stderr=subprocess.STDOUT)
+    self._scouts: list[subprocess.Popen[bytes]] = []
+    self.popen = _start_pytest(
+        arguments, [*job.flags(), f"--smem-results={self._results}"], folder)
 
-  def progress(self) -> str:
-    try:
-      done = self._results.with_suffix(".progress").read_text()
-    except OSError:
-      done = "starting"
+  def status(self) -> str:
+    now = progress.Progress.read(self._results)
+    done = f"{now.ended}/{now.total or '?'}" if now.test else "starting"
     return f"{self.job.name} {done}"
+
+  def send_scouts(self, count: int) -> None:
+    now = progress.Progress.read(self._results)
+    if self._scouts or now.compiled < _COMPILES_BEFORE_SCOUTS:
+      return
+    if now.total - now.ended >= _TESTS_WORTH_SCOUTING:
+      for i in range(count):
+        flags = [*self.job.flags(), f"--smem-scout={i}/{count}"]
+        self._scouts.append(
+            _start_pytest(self._arguments, flags, self._folder / f"scout{i}"))
+
+  def stop(self) -> None:
+    for popen in (self.popen, *self._scouts):
+      popen.kill()
+      popen.wait()
 
   def finish(self) -> str:
     """Fills in the job, and returns a line that says it has ended."""
@@ -104,6 +134,7 @@ class _Process:
 def run(jobs: list[Job], arguments: list[str], at_once: int) -> None:
   """Runs each job, and fills in its results or its trouble."""
   waiting = list(enumerate(jobs))
+  scouts_each = min(at_once // len(jobs) - 1, _MOST_SCOUTS)
   running: list[_Process] = []
   with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
     stack.callback(_stop, running)
@@ -114,17 +145,18 @@ def run(jobs: list[Job], arguments: list[str], at_once: int) -> None:
         running.append(_Process(job, arguments, its_folder))
       time.sleep(0.1)
       for process in list(running):
+        process.send_scouts(scouts_each)
         if process.popen.poll() is not None:
+          process.stop()
           running.remove(process)
           _show_status("")
           print(text.plain(process.finish()), file=sys.stderr, flush=True)
-      _show_status("  ".join(process.progress() for process in running))
+      _show_status("  ".join(process.status() for process in running))
 
 
 def _stop(running: list[_Process]) -> None:
   for process in running:
-    process.popen.kill()
-    process.popen.wait()
+    process.stop()
 
 
 def _show_status(line: str) -> None:

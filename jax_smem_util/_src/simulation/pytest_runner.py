@@ -10,12 +10,14 @@ from typing import Any
 import pytest
 
 from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import progress
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import summary
 from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.toolchain import cache
 
 Hook = Generator[None, Any, Any]
 # Where other plugins keep their shard, and their number of shards.
@@ -151,7 +153,6 @@ class Plugin:
           report.nodeid, results.Result.from_json(report.smem_result))
       outside = results.Result.from_json(report.smem_outside)
       self._run.outside.result.add(outside)
-      self._show_progress()
     elif report.when not in ("setup", "call", "teardown"):  # xdist's word.
       crash = "its process crashed"
       self._run.add_result(report.nodeid, results.Result(
@@ -162,10 +163,11 @@ class Plugin:
     self._total = session.testscollected
     return (yield)
 
-  def _show_progress(self) -> None:
+  def pytest_runtest_logstart(self, nodeid: str) -> None:
     if self._run.results_file and "PYTEST_XDIST_WORKER" not in os.environ:
-      done = f"{len(self._ended)}/{self._total or '?'}"
-      self._run.results_file.with_suffix(".progress").write_text(done)
+      now = progress.Progress(
+          nodeid, len(self._ended), self._total, len(cache.stored_keys))
+      now.write(self._run.results_file)
 
   def pytest_sessionfinish(self, session: pytest.Session) -> None:
     gpu = self._run.gpu

@@ -12,6 +12,7 @@ import tempfile
 from typing import Any
 
 CACHE_VARIABLE = "JAX_SMEM_CACHE_DIR"
+stored_keys: set[str] = set()  # Of what this process had to compile.
 
 
 def writable_folder(name: str) -> pathlib.Path:
@@ -39,6 +40,7 @@ def load(key: str) -> Any:
 def store(key: str, value: object) -> None:
   # A torn write fails its checksum, so parallel writers need no lock.
   text = json.dumps(value)
+  stored_keys.add(key)
   with contextlib.suppress(OSError):
     path = writable_folder("kernels") / key
     path.write_text(f"{_checksum(key, text)} {text}")
