@@ -1,6 +1,7 @@
 """What only a real GPU can show. Skipped without one."""
 
 import functools
+import importlib.util
 import unittest
 
 from absl.testing import absltest
@@ -12,6 +13,7 @@ import limit_kernels
 import numpy as np
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import refusals
 
 try:
   from jax.experimental.pallas.ops.gpu import attention
@@ -79,6 +81,18 @@ class H100Test(parameterized.TestCase):
       self.assertRaises(jax.errors.JaxRuntimeError, run, program())
     else:
       self.assertIsInstance(run(program()), jax.Array)
+
+  @absltest.skipUnless(importlib.util.find_spec("jax_triton"), "no jax-triton")
+  def test_jax_triton_launch_limits(self):
+    triton_kernels = importlib.import_module("triton_kernels")
+    run(triton_kernels.register_hungry(64))
+    for program in (triton_kernels.register_hungry(128),
+                    triton_kernels.specialized()):
+      with self.assertRaises(jsu.KernelError):
+        jsu.measure(program[0], *program[1])
+      with self.assertRaises(jax.errors.JaxRuntimeError) as caught:
+        run(program)
+      self.assertTrue(refusals.is_refusal(caught.exception), caught.exception)
 
   def test_hbm_exhaustion_still_fails(self):
     with self.assertRaisesRegex(Exception, "RESOURCE_EXHAUSTED") as caught:

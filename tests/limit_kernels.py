@@ -20,10 +20,10 @@ def empty_batch(program):
   return jax.vmap(fn), [np.ones((0, *x.shape), x.dtype)]
 
 
-def assembly(instruction):
+def assembly(instruction, constraints="=r,r"):
   def apply(x):
     [out] = pltriton.elementwise_inline_asm(
-        instruction, args=[x], constraints="=r,r", pack=1,
+        instruction, args=[x], constraints=constraints, pack=1,
         result_shape_dtypes=[kernels.Array(x.shape, x.dtype)])
     return out
 

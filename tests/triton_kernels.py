@@ -38,18 +38,75 @@ def with_heuristic(choose):
 
 
 @triton.jit
-def assembly_kernel(x, out, TEXT: tl.constexpr):
+def assembly_kernel(x, out, TEXT: tl.constexpr, KINDS: tl.constexpr):
   at = tl.arange(0, 128)
   tl.store(out + at, tl.inline_asm_elementwise(
-      TEXT, "=r,r", [tl.load(x + at)], tl.float32, is_pure=True, pack=1))
+      TEXT, KINDS, [tl.load(x + at)], tl.float32, is_pure=True, pack=1))
 
 
-def assembly(instruction):
+def assembly(instruction, constraints="=r,r"):
   def fn(x):
     return jax_triton.triton_call(
-        x, kernel=assembly_kernel, out_type=x, grid=1, TEXT=instruction)
+        x, kernel=assembly_kernel, out_type=x, grid=1, TEXT=instruction,
+        KINDS=constraints)
 
   return fn, [np.ones(128, np.float32)]
+
+
+@triton.jit
+def normalize_kernel(x, out):
+  at = tl.arange(0, 65536)
+  values = tl.load(x + at)
+  values = values - tl.max(values)
+  tl.store(out + at, values / tl.sum(values * values))
+
+
+def register_hungry(maxnreg):
+  """Has 1024 threads, each of which wants about 96 registers."""
+  def fn(x):
+    return jax_triton.triton_call(
+        x, kernel=normalize_kernel, out_type=x, grid=1, num_warps=32,
+        backend_options={"maxnreg": maxnreg})
+
+  return fn, [np.ones(65536, np.float32)]
+
+
+@gluon.jit
+def copy_half(x, out, START: gl.constexpr):
+  at = START + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
+  gl.store(out + at, gl.load(x + at))
+
+
+@gluon.jit
+def teams_kernel(x, out):
+  gl.warp_specialize(
+      [(copy_half, (x, out, 0)), (copy_half, (x, out, 128))], [4], [64])
+
+
+def specialized():
+  """Its code has two teams of 4 warps, and jax-triton launches one."""
+  def fn(x):
+    return jax_triton.triton_call(
+        x, kernel=teams_kernel, out_type=x, grid=1, num_warps=4)
+
+  return fn, [np.ones(256, np.float32)]
+
+
+@triton.jit
+def odd_range():
+  return tl.arange(0, 3)
+
+
+@triton.jit
+def calling_kernel(x, out):
+  tl.store(out + odd_range(), 1.0)
+
+
+def broken_inside_a_call():
+  def fn(x):
+    return jax_triton.triton_call(x, kernel=calling_kernel, out_type=x, grid=1)
+
+  return fn, [np.ones(4, np.float32)]
 
 
 @gluon.jit

@@ -33,8 +33,9 @@ class CommandTest(support.TestCase):
     self.assertEqual(l4, {
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
         "exact": True, "fits": False, "error": None,
-        "passed_over": [], "notes": [],
-        "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64}})
+        "passed_over": [], "notes": [], "spilled_bytes": None,
+        "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64},
+        "recommended_blocks": {"block_m": 128, "block_n": 128, "block_k": 64}})
     self.assertEqual((h100["need"], h100["fits"]), (196608, True))
 
   def test_fit_says_when_it_estimates(self):
@@ -55,6 +56,15 @@ class CommandTest(support.TestCase):
       self.assertRegex(out, step)
     self.assertRegex(out.splitlines()[-1], "all of these +NO +exact +"
                      "block_m=128, block_n=128, block_k=64$")
+
+  def test_fit_passes_over_heavy_spills_and_says_so(self):
+    self.require_compiler("L4")
+    out = self.cli("fit", "matmul", "block_m=256", "block_n=128", "block_k=16",
+                   "dtype=f16", "--device=L4", "--device=H100")[0]
+    self.assertRegex(out, "passed over:\n  block_m=256, .* but spills \\d+ B")
+    self.assertRegex(out, "largest that fits +recommended blocks\n")
+    self.assertRegex(out, "all of these .* block_m=256, block_n=128, block_k=16"
+                     " +block_m=128, block_n=128, block_k=16\n")
 
   def test_fit_keeps_float64(self):
     self.require_compiler("L4")

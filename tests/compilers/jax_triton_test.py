@@ -65,6 +65,42 @@ class JaxTritonTest(support.TestCase):
     with self.assertRaisesRegex(jsu.KernelError, "(?s)assembly_kernel.*tnah"):
       need(self.kernels.assembly("tnah.approx.f32 $0, $1;"))
 
+  def test_registers_must_go_round(self):
+    with self.assertRaisesRegex(
+        jsu.KernelError, r"1024 threads of \d+ registers each.* 65536"):
+      need(self.kernels.register_hungry(128), "H100")
+    fn, args = self.kernels.register_hungry(64)
+    self.assertGreater(jsu.measure(fn, *args, device="H100").spilled_bytes, 0)
+
+  def test_block_must_be_what_the_code_requires(self):
+    with self.assertRaisesRegex(jsu.KernelError, "needs 256 .* launches 128"):
+      need(self.kernels.specialized(), "H100")
+
+  @parameterized.parameters(
+      ("tanh.approx.f32 $0, $1;", "=r,r", "invalid instruction\ntanh"),
+      ("v_prng_b32 $0, $1", "=v,v", "not supported on this GPU"),
+      ("v_mov_b32 $0, $1", "=f,f", "allocate .* constraint 'f'"))
+  def test_amds_refusal(self, instruction, constraints, words):
+    self.require_compiler("MI300X")
+    with self.assertRaisesRegex(jsu.KernelError, words):
+      need(self.kernels.assembly(instruction, constraints), "MI300X")
+
+  @parameterized.parameters("MI300X", "RX 7900")
+  def test_amds_notes(self, device):
+    self.require_compiler(device)
+    fn, args = self.kernels.assembly("v_mov_b32 $0, $1", "=v,v")
+    result = jsu.measure(fn, *args, device=device)
+    notes = " ".join(result.notes)
+    self.assertEqual(result.spilled_bytes, 0)
+    self.assertNotIn("unchecked", notes)
+    self.assertEqual("64 threads a warp" in notes, device == "RX 7900")
+    if self.kernels.triton.__version__.startswith("3.9"):
+      self.assertRegex(notes, "jax-triton 0.4.1 cannot itself .* Triton 3.9")
+
+  def test_reason_of_an_error_in_a_function_that_the_kernel_calls(self):
+    with self.assertRaisesRegex(jsu.KernelError, "power of 2$"):
+      need(self.kernels.broken_inside_a_call())
+
   @parameterized.parameters("L4", "MI300X")
   def test_what_a_real_gpu_allows(self, device):
     self.require_compiler(device)

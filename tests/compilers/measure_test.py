@@ -155,6 +155,42 @@ class FigureTest(CudaTestCase):
                      {"block_k": 64})
 
 
+class SpillTest(CudaTestCase):
+
+  @parameterized.parameters("L4", "MI250")
+  def test_triton(self, device):
+    self.require_compiler(device)
+    crowded = kernels.matmul(16, size=256, warps=8 if device == "L4" else 2)
+    light = measure(kernels.matmul(16), device)
+    self.assertEqual((light.spilled_bytes, light.notes), (0, ()))
+    heavy = measure(crowded, device)
+    self.assertGreater(heavy.spilled_bytes, 256)
+    self.assertTrue(heavy.fits)
+    self.assertIn(f"spills {heavy.spilled_bytes} B", heavy.notes[0])
+    with mock.patch.object(xla.Compiler, "start", side_effect=LookupError):
+      cached = measure(crowded, device)
+    self.assertEqual(cached.kernels[0].spilled_bytes, heavy.spilled_bytes)
+
+  @absltest.skipIf(jax.__version_info__ < (0, 10), "it needs a GPU for that")
+  def test_mosaic_every_time(self):
+    for folder in "ab":  # The compiler has a cache of its own, and no log then.
+      with mock.patch.dict(
+          os.environ, JAX_SMEM_CACHE_DIR=str(self.folder / folder)):
+        self.assertEqual(
+            measure(kernels.mosaic_copy(8), "H100").spilled_bytes, 0)
+
+  def test_unknown_unless_every_kernel_is_assembled(self):
+    (small, args), (large, _) = kernels.matmul(16), kernels.matmul(256)
+    result = measure((lambda *args: (small(*args), large(*args)), args))
+    self.assertEqual([each.spilled_bytes for each in result.kernels], [0, None])
+    self.assertIsNone(result.spilled_bytes)
+
+  def test_need_is_found_even_if_a_release_does_not_log_it(self):
+    with mock.patch.object(xla._Worker, "log", return_value=""):
+      result = measure(kernels.matmul(64))
+    self.assertEqual((result.bytes, result.spilled_bytes), (65536, None))
+
+
 class FindingTest(CudaTestCase):
 
   def test_transformations(self):

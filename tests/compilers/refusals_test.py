@@ -8,6 +8,8 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+import jax.extend
+from jax.interpreters import mlir
 import kernels
 import limit_kernels
 import support
@@ -37,6 +39,13 @@ class JudgeTest(parameterized.TestCase):
       ("sm_89", {"block": (1, 1, 65)}, "threads"),
       ("sm_89", {"grid": (2**31 - 1, 65535, 65535)}, None),
       ("sm_89", {"grid": (1, 1, 65536)}, "grid"),
+      ("sm_89", {"block": (1024, 1, 1), "registers": 64}, None),
+      ("sm_89", {"block": (1024, 1, 1), "registers": 65}, "registers"),
+      ("sm_89", {"block": (640, 1, 1), "registers": 100}, "registers"),
+      ("sm_89", {"block": (128, 1, 1), "required_threads": 128}, None),
+      ("sm_89", {"block": (128, 1, 1), "required_threads": 256}, "threads"),
+      ("sm_89", {"spilled_bytes": 10**6}, None),
+      ("gfx90a", {"grid": (1, 65536, 1)}, None),
       ("sm_89", {"cluster": 2}, "cluster"),
       ("sm_90", {"cluster": 8}, None),
       ("sm_90", {"cluster": 16}, "cluster"),
@@ -48,6 +57,20 @@ class JudgeTest(parameterized.TestCase):
     launch = launches.Launch("kernel", **{"bytes": 0} | fields)
     refusal = launches.judge(launch, gpus.SPECS[arch])
     self.assertEqual(refusal and refusal.cause, cause)
+
+  @parameterized.parameters(
+      ("H100", {"cluster": 16}, False), ("B200", {"cluster": 16}, False),
+      ("GB10", {"cluster": 12}, False), ("RTX 5050", {"cluster": 8}, False),
+      ("H20", {"cluster": 16}, True), ("RTX 5050", {"cluster": 9}, True),
+      ("H100 PCIe MIG 1g.10gb", {"cluster": 16}, True),
+      ("MI250", {"grid": (2**20, 65535, 1)}, False),
+      ("MI250", {"grid": (1, 1, 65536)}, True))
+  def test_supposed_limit_is_a_doubt(self, device, fields, is_doubted):
+    launch = launches.Launch(
+        "kernel", 0, opts_in_to_large_clusters=True, **fields)
+    spec = launches.spec_of(jsu.get_device(device))
+    self.assertIsNone(launches.judge(launch, spec))
+    self.assertEqual(bool(launches.doubts(launch, spec)), is_doubted)
 
   def test_autotuner_drops_an_overflow_but_not_another_refusal(self):
     small = launches.Launch("kernel", 1, configuration="small")
@@ -92,10 +115,33 @@ class RefusalsTest(support.TestCase):
       real = jax.errors.JaxRuntimeError(str(caught.exception))
       self.assertTrue(refusals.is_refusal(real), real)
 
-  def test_amd_has_wider_warps_and_no_verdict_on_instructions(self):
+  def test_supposed_limit_is_a_note(self):
+    result = measure(limit_kernels.mosaic((2,), (4, 4)), "H20")
+    self.assertTrue(result.fits)
+    self.assertRegex(result.notes[0], "cluster of 16 .* only suppose")
+
+  def test_amd_names_an_instruction_that_it_lacks_every_time(self):
     self.require_compiler("MI300X")
-    [note] = measure(limit_kernels.triton(warps=16), "MI300X").notes
-    self.assertIn("Instructions went unchecked", note)
+    program = limit_kernels.assembly("v_prng_b32 $0, $1", "=v,v")
+    self.assertEmpty(measure(program, "MI355X").notes)
+    for folder in "ab":  # The compiler has a cache of its own, and no log then.
+      with (mock.patch.dict(os.environ,
+                            JAX_SMEM_CACHE_DIR=str(self.folder / folder)),
+            self.assertRaisesRegex(jsu.KernelError, "not supported.*v_prng")):
+        measure(program, "MI300X")
+
+  def test_error_inside_jax_says_where_and_blames_no_gpu(self):
+    broken = jax.extend.core.Primitive("broken")
+    broken.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(broken, lambda *_: mlir.dtype_to_ir_type(None))
+    with self.assertRaisesRegex(jsu.KernelError, (
+        r"^JAX itself fails .*: AssertionError\(.*\) in dtype_to_ir_type"
+        r" \(jax/_src/interpreters/mlir.py:\d+\)$")):
+      measure((broken.bind, [kernels.Array((8,), "float32")]), "H100")
+
+  def test_amd_has_wider_warps(self):
+    self.require_compiler("MI300X")
+    self.assertEmpty(measure(limit_kernels.triton(warps=16), "MI300X").notes)
     with self.assertRaisesRegex(jsu.KernelError, "num_warps=32 makes 2048"):
       measure(limit_kernels.triton(warps=32), "MI300X")
 

@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import random
+import types
 import unittest
 
 from absl.testing import absltest
@@ -107,6 +108,35 @@ class FitBlocksTest(parameterized.TestCase):
     with self.assertRaisesRegex(
         jsu.NoFitError, "needs 5000 B.*Small GPU has 4096 B.*a=32"):
       fit({"a": 64}, lambda a: 5000 if a == 32 else 6000)
+
+  @parameterized.parameters(
+      ({128: None, 64: 257, 32: 256, 16: 0}, 32, None),
+      ({128: None, 64: 0, 32: 999, 16: 0}, 64, None),
+      ({128: None, 64: 900, 32: 300, 16: 400}, 32, "a=32 spills 300 B"),
+      ({128: None, 64: None, 32: 0, 16: 0}, 64, "spills of a=64 are not known"))
+  def test_avoiding_spills(self, spills, chosen, warning):
+    def need(a):
+      return types.SimpleNamespace(bytes=64 * a, spilled_bytes=spills[a])
+
+    with self.assertLogs() if warning else self.assertNoLogs() as logs:
+      self.assertEqual(fit({"a": 128}, need, avoid_spills=True), {"a": chosen})
+    if warning:
+      self.assertIn(warning, logs.output[0])
+
+  def test_spill_on_any_device_counts(self):
+    def need(a, device):
+      spill = a * (8 if device.platform == "rocm" else 0)
+      return types.SimpleNamespace(bytes=0, spilled_bytes=spill)
+
+    self.assertEqual(
+        jsu.fit_blocks({"a": 128}, need, device=["MI250", "L4"],
+                       avoid_spills=True), {"a": 32})
+
+  def test_default_takes_a_heavy_spill_and_warns(self):
+    need = lambda a: types.SimpleNamespace(bytes=a, spilled_bytes=8 * a)
+    with self.assertLogs() as logs:
+      self.assertEqual(fit({"a": 64}, need), {"a": 64})
+    self.assertRegex(logs.output[0], "spills 512 B.*avoid_spills=True")
 
   def test_unknown_limit_is_not_guessed(self):
     with self.assertRaisesRegex(ValueError, "no known shared memory limit"):

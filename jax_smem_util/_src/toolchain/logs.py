@@ -11,7 +11,7 @@ VERBOSITY = {"cuda": f"{_TRITON},subprocess_compilation=2",
              "rocm": f"{_TRITON},gpu_compiler=5,amdgpu_backend=2"}
 
 _RECORD = r"[IWE]\d{4} [\d:.]+ +\d+ (\w+)\.\w+:(\d+)\] "
-_MORE_LINES = r"(?:\n(?:[ \t]|ptxas (?:info|warning)).*)*"
+_MORE_LINES = r"(?:\n(?:[ \t]|ptxas ).*)*"
 _ERROR = re.compile(r"(?i)\berror\b|fatal|failed|^F\d{4} ")
 # In XLA's log, and in the assembly that Triton gives.
 _AMD_SPILLS = re.compile(

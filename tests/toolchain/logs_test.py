@@ -1,0 +1,51 @@
+"""Tests of what is read from XLA's log, and of what silence means."""
+
+from absl.testing import absltest
+from absl.testing import parameterized
+
+from jax_smem_util._src.toolchain import logs
+
+COUNT = "<unknown>:0:0: 20 instructions in function"
+
+
+def record(words, place="gpu_compiler.cc:2754"):
+  return f"I0101 09:46:49.404553    4473 {place}] {words}\n"
+
+
+class LogsTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ("", None),
+      ("No register spilling detected in main_consts", None),
+      ("No register spilling detected in LLVMDialectModule", 0),
+      ("Kernel 'k' has register spilling: SGPR=3, VGPR=100. Register", 400),
+      ("    .vgpr_spill_count: 7", 28),
+      ("    0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", 0),
+      ("spilled to local memory in function 'k', 60 bytes spill stores\n"
+       "    8 bytes stack frame, 60 bytes spill stores, 5 bytes spill", 60))
+  def test_spilled_bytes(self, log, expected):
+    self.assertEqual(logs.spilled_bytes(log), expected)
+
+  @parameterized.parameters(
+      ([], "", "gives no verdict"),
+      (["<inline asm>:1:2: invalid instruction"], "", "gives no verdict"),
+      ([COUNT], "", ""),
+      (["<unknown>:0:0: SLP vectorized with cost -2", COUNT], "", ""),
+      (["<inline asm>:1:2: invalid instruction\n  ex2", COUNT], "ex2", ""),
+      (["could not allocate output register", COUNT], "allocate", ""),
+      (["<unknown>:0:0: in function k void (): bad", COUNT], "bad", ""),
+      (["words of a later LLVM", COUNT], "", "may be an error"))
+  def test_llvms_verdict(self, said, complaint, doubt):
+    log = record("chatter", "gpu_compiler.cc:1") + "".join(map(record, said))
+    for found, wanted in zip(logs.llvm_verdict(log), (complaint, doubt)):
+      self.assertIn(wanted, found)
+      self.assertEqual(bool(found), bool(wanted))
+
+  def test_errors_are_picked_out_of_the_chatter(self):
+    log = (record("no error here\n  nor this error") + "Number of ops: 0\n"
+           + "loc(a): error: the cause\n")
+    self.assertEqual(logs.errors(log), "loc(a): error: the cause")
+
+
+if __name__ == "__main__":
+  absltest.main()
