@@ -62,15 +62,17 @@ def run(args: argparse.Namespace) -> int:
   is_updated = args.update and has_verdict
   if is_updated:
     _update(args.baseline, jobs)
-    old |= {job.gpu.kind: verdict.state_of(job) for job in jobs}
-  verdicts = [verdict.judge(job, old.get(job.gpu.kind), args.max_growth,
-                            args.strict and not is_updated) for job in jobs]
+  verdicts = [
+      verdict.of_job(job, old.get(job.gpu.kind), max_growth=args.max_growth,
+                     strict=args.strict, is_update=is_updated) for job in jobs]
 
   failing = [job for job, each in zip(jobs, verdicts) if each.fails]
   page = pages.Page(
       _headline(args, jobs, failing), _advice(args, jobs, verdicts, old),
       [section for each in verdicts for section in each.sections],
-      table.kernels_by_gpus(jobs))
+      table.kernels_by_gpus(jobs),
+      [line for job in jobs if job.suite
+       for line in verdict.coverage(job.suite)])
   print(page.as_markdown() if args.markdown else page.as_text())
   if not has_verdict:
     return 2
@@ -164,7 +166,8 @@ def _advice(
   for suite in suites:
     gaps.update(*suite.gaps().values())
   if gaps:
-    ending = "which --strict fails" if args.strict else "as listed"
+    is_strict = args.strict and not args.update
+    ending = "which --strict fails" if is_strict else "as listed"
     advice.append(pages.Advice(
         f"Not all was checked: there {'are' if len(gaps) > 1 else 'is'}"
         f" {text.count(len(gaps), 'gap')}, {ending}."))

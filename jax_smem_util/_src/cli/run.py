@@ -69,8 +69,7 @@ def _run_file(file: str, arguments: list[str], usage: usages.Usage) -> int:
     print(stop.code, file=sys.stderr)
     return 1
   except (Exception, usages.EndlessWait) as error:
-    for note in usage.note_failure(error):
-      error.add_note(note)
+    usage.note_failure(error)
     traceback.print_exc()
     return 1
   return 0

@@ -1,6 +1,7 @@
 """The baseline: what a team has accepted, in a file beside its tests.
 
-It holds no line numbers, no paths of a machine and no names of passing tests.
+It holds no line numbers, no paths of a machine and no counts. Each test has
+lines of its own, so that two branches which change different tests merge.
 """
 
 import collections
@@ -10,27 +11,17 @@ import pathlib
 import re
 from typing import Any
 
+from jax_smem_util._src.gate import entries
+from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import files
-from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import reading
-from jax_smem_util._src.records import results
 
-FORMAT_VERSION = 1
-
-
-@dataclasses.dataclass
-class Kernel:
-  """The kernels of one name in one file. A case is one need in one test.
-
-  Attributes:
-    needs: The bytes of each case that could be compiled, the largest first.
-    refused: How many cases are refused for another cause than their size.
-    lost: For each autotuned case, the configurations that it loses.
-  """
-
-  needs: list[int] = dataclasses.field(default_factory=list)
-  refused: int = 0
-  lost: list[int] = dataclasses.field(default_factory=list)
+FORMAT_VERSION = 2
+# Each field of a launch in the file, its name in an Entry, and its type.
+_LAUNCH_FIELDS: dict[str, tuple[str, type]] = {
+    "kernel": ("kernel", str), "on": ("operands", str), "bytes": ("bytes", int),
+    "refused": ("words", str), "spills": ("spills", bool),
+    "lost": ("lost", int)}
 
 
 @dataclasses.dataclass
@@ -41,68 +32,21 @@ class State:
     limit: The GPU's shared memory.
     device_count: How many of it were simulated, if that was asked for.
     compilers: The version of each.
-    kernels: By "name (file)".
-    shrunk: How many tests were shrunk for shared memory.
-    skipped: How many were skipped for it.
-    failing: What each failing test fails with.
+    shown: What its tests showed.
+    in_format_1: Its JSON, until an update of this GPU replaces that.
   """
 
   limit: int
   device_count: int | None
   compilers: dict[str, str]
-  kernels: dict[str, Kernel]
-  shrunk: int
-  skipped: int
-  failing: dict[str, str]
-
-
-def key_of(finding: results.Finding) -> str:
-  file = kernel_list.within_package(finding.source.rpartition(":")[0])
-  return f"{finding.kernel} ({file})"
-
-
-def cases(suite: results.Suite) -> list[tuple[str, results.Finding]]:
-  """Lists each test's kernels, with only the first overflow of each.
-
-  The others are steps in a search for smaller blocks.
-  """
-  found = []
-  for test, result in sorted(suite.tests.items()):
-    searched = set()
-    for finding in result.findings:
-      if finding.device != suite.device:
-        continue
-      if finding.is_overflow and result.gave_up:
-        if finding.label in searched:
-          continue
-        searched.add(finding.label)
-      found.append((test, finding))
-  return found
-
-
-def state_of(
-    suite: results.Suite, limit: int, device_count: int | None
-) -> State:
-  kernels: dict[str, Kernel] = collections.defaultdict(Kernel)
-  for _, finding in cases(suite):
-    kernel = kernels[key_of(finding)]
-    if finding.bytes is not None:
-      kernel.needs = sorted([*kernel.needs, finding.bytes], reverse=True)
-    kernel.refused += finding.is_refused
-    if finding.configurations:
-      kernel.lost = sorted([*kernel.lost, len(finding.lost)], reverse=True)
-  return State(
-      limit, device_count, suite.compilers, dict(sorted(kernels.items())),
-      shrunk=len(suite.that_gave_up("shrunk")),
-      skipped=len(suite.that_gave_up("skipped")),
-      failing={test: result.failure
-               for test, result in sorted(suite.tests.items())
-               if result.failure})
+  shown: list[entries.Entry]
+  in_format_1: dict[str, Any] | None = None
 
 
 def write(file: pathlib.Path, states: dict[str, State]) -> None:
-  devices = {device: _as_json(states[device]) for device in sorted(states)}
-  text = json.dumps({"version": FORMAT_VERSION, "devices": devices}, indent=2)
+  devices = ",\n".join(f"{json.dumps(device)}: {as_text(states[device])}"
+                       for device in sorted(states))
+  text = f'{{"version": {FORMAT_VERSION}, "devices": {{\n{devices}\n}}}}'
   try:
     files.replace(file, text + "\n")
   except OSError as error:
@@ -129,44 +73,70 @@ def read(file: pathlib.Path) -> dict[str, State]:
         " it and run this with --update.") from None
 
 
-def _as_json(state: State) -> dict[str, Any]:
-  fields = dataclasses.asdict(state)
-  fields["compilers"] = ", ".join(map(" ".join, state.compilers.items()))
-  fields["kernels"] = {
-      key: _describe(kernel) for key, kernel in state.kernels.items()}
-  if state.device_count is None:
-    del fields["device_count"]
-  return fields
+def as_text(state: State) -> str:
+  if state.in_format_1:
+    return json.dumps({"version": 1} | state.in_format_1, indent=2)
+  head: dict[str, object] = {"limit": state.limit}
+  if state.device_count:
+    head["device_count"] = state.device_count
+  head["compilers"] = ", ".join(map(" ".join, state.compilers.items()))
+  lines = ["{", *(f'  "{key}": {json.dumps(head[key])},' for key in head)]
+
+  by_file: dict[str, dict[str, list[str]]] = collections.defaultdict(
+      lambda: collections.defaultdict(list))
+  for entry in state.shown:
+    file, _, test = entry.test.partition("::")
+    by_file[file][test].append(json.dumps(_fields_of(entry)))
+  lines.append('  "tests": {')
+  # JSON allows no comma after a last item. So each list ends with an empty one,
+  # and to add a test changes no other test's line.
+  for file, tests in sorted(by_file.items()):
+    lines.append(f"    {json.dumps(file)}: {{")
+    for test, shown in sorted(tests.items()):
+      start = "\n        " if len(shown) > 1 else ""
+      listed = ",".join(start + each for each in sorted(shown))
+      lines.append(f"      {json.dumps(test)}: [{listed}],")
+    lines.append('      "-": []},')
+  return "\n".join([*lines, '    "-": {}}', "}"])
 
 
-def _describe(kernel: Kernel) -> str:
-  """Gives a kernel one line, as in "65536 x2, 0; refused 1; lost 1, 0"."""
-  def listed(numbers: list[int]) -> str:
-    return ", ".join(f"{number} x{times}" if times > 1 else str(number)
-                     for number, times in collections.Counter(numbers).items())
-
-  parts = [listed(kernel.needs) or "none"]
-  if kernel.refused:
-    parts.append(f"refused {kernel.refused}")
-  if kernel.lost:
-    parts.append(f"lost {listed(kernel.lost)}")
-  return "; ".join(parts)
+def _fields_of(entry: entries.Entry) -> dict[str, object]:
+  if entry.kind != entries.LAUNCH:
+    return {entry.kind: entry.words}
+  plain = entries.Entry(entry.test)
+  return {field: getattr(entry, name)
+          for field, (name, _) in _LAUNCH_FIELDS.items()
+          if getattr(entry, name) != getattr(plain, name)}
 
 
-def _parse_kernel(key: str, line: object) -> Kernel:
-  def numbers(listed: str) -> list[int]:
-    found = []
-    for number, times in re.findall(r"(\d+)(?: x(\d+))?", listed):
-      found += [int(number)] * int(times or 1)
-    return sorted(found, reverse=True)
+def _parse_entry(test: str, fields: object) -> entries.Entry:
+  if isinstance(fields, dict):
+    if len(fields) == 1 and fields.keys() <= set(entries.OTHER_KINDS):
+      [(kind, words)] = fields.items()
+      if isinstance(words, str):
+        return entries.Entry(test, kind, words)
+    elif "kernel" in fields and all(map(_is_launch_field, fields.items())):
+      named = {_LAUNCH_FIELDS[field][0]: fields[field] for field in fields}
+      return entries.Entry(test, **named)
+  raise ValueError(f"{test} has an entry of no known form, {fields}")
 
-  number = r"\d+(?: x[1-9]\d{0,5})?"
-  several = f"{number}(?:, {number})*"
-  match = isinstance(line, str) and re.fullmatch(
-      rf"({several}|none)(?:; refused (\d+))?(?:; lost ({several}))?", line)
-  if not match:
-    raise ValueError(f"the line for {key} is not a list of needs")
-  return Kernel(numbers(match[1]), int(match[2] or 0), numbers(match[3] or ""))
+
+def _is_launch_field(item: tuple[str, object]) -> bool:
+  field, value = item
+  return field in _LAUNCH_FIELDS and type(value) is _LAUNCH_FIELDS[field][1]
+
+
+def _parse_tests(by_file: dict[str, object]) -> list[entries.Entry]:
+  shown = []
+  for file, tests in by_file.items():
+    if not isinstance(tests, dict):
+      raise ValueError(f"{file} does not map tests to their entries")
+    for test, listed in tests.items():
+      name = f"{file}::{test}" if test else file
+      if not isinstance(listed, list):
+        raise ValueError(f"{name} has no list of entries")
+      shown += [_parse_entry(name, fields) for fields in listed]
+  return shown
 
 
 def _with_no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -176,20 +146,20 @@ def _with_no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
   return dict(pairs)
 
 
-def _parse(document: object) -> dict[str, State]:
-  fields = reading.check(
-      document, FORMAT_VERSION, {"version": int, "devices": dict})
+def _parse(document: Any) -> dict[str, State]:
+  is_old = isinstance(document, dict) and document.get("version") == 1
+  version = 1 if is_old else FORMAT_VERSION
+  reading.check(document, version, {"version": int, "devices": dict})
   states = {}
-  for device, entry in fields["devices"].items():
-    entry = reading.check(entry, FORMAT_VERSION, {
-        "limit": int, "device_count": int | None, "compilers": str,
-        "kernels": dict, "shrunk": int, "skipped": int, "failing": dict})
-    if not all(isinstance(cause, str) for cause in entry["failing"].values()):
-      raise ValueError("'failing' must map each test to what it fails with")
-    states[device] = State(
-        entry["limit"], entry.get("device_count"),
-        dict(re.findall(r"(\w+) ([^,]+)", entry["compilers"])),
-        {key: _parse_kernel(key, line)
-         for key, line in entry["kernels"].items()},
-        entry["shrunk"], entry["skipped"], entry["failing"])
+  for device, fields in document["devices"].items():
+    reading.check(fields, 1, {
+        "limit": int, "device_count": int | None, "compilers": str})
+    compilers = dict(re.findall(r"(\w+) ([^,]+)", fields["compilers"]))
+    state = State(fields["limit"], fields.get("device_count"), compilers, [])
+    if is_old or "version" in fields:
+      state.shown, state.in_format_1 = format_1.read(fields), fields
+    else:
+      reading.check(fields, 1, {"tests": dict})
+      state.shown = _parse_tests(fields["tests"])
+    states[device] = state
   return states

@@ -1,211 +1,183 @@
-"""Tells what is worse than the baseline on one GPU, and what is better."""
+"""Compares one GPU's entries with the baseline's, in four steps.
+
+1. An old and a new entry that differ only in names cancel.
+2. What is left is compared test by test, and kernel by kernel.
+3. An old launch with nothing to compare with is no longer checked.
+4. A new entry with nothing to compare with is worse, unless it is a launch that
+   fits and does not spill heavily.
+
+Nothing else pairs, and no gain pays for a loss.
+"""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 import dataclasses
-import itertools
+import enum
 import re
 
-from jax_smem_util._src.gate import baselines
+from jax_smem_util._src.gate import entries
 from jax_smem_util._src.records import results
-from jax_smem_util._src.records import text
 
-_TESTS_NAMED = 3
+Entries = list[entries.Entry]
+
+
+class Trend(enum.Enum):
+  WORSE = enum.auto()
+  UNCHECKED = enum.auto()  # A launch has gone. That fails too.
+  GREW = enum.auto()  # But by no more than is allowed.
+  MENDED = enum.auto()  # A failure, a shrink, a skip or a gap has gone.
+  SMALLER = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
 class Change:
-  is_worse: bool
+  trend: Trend
   words: str
+  entry: entries.Entry  # The new one, if there is one.
 
-
-def _worse(words: str) -> Change:
-  return Change(True, words)
-
-
-def _better(words: str) -> Change:
-  return Change(False, words)
+  @property
+  def fails(self) -> bool:
+    return self.trend in (Trend.WORSE, Trend.UNCHECKED)
 
 
 def compare(
-    old: baselines.State, new: baselines.State, suite: results.Suite,
+    old: Entries, new: Entries, *, ran: Collection[str], limit: int,
     max_growth: float,
 ) -> list[Change]:
-  """`suite` is the run that gave `new`, and says where each change is."""
-  by_key = collections.defaultdict(list)
-  for test, finding in baselines.cases(suite):
-    by_key[baselines.key_of(finding)].append((test, finding))
+  """`ran` has the tests of the new run that were not skipped."""
+  gone, come = _cancel(old, new, lambda entry: entry)
+  gone, come = _cancel(gone, come, lambda e: (e.test, e.without_names))
+  gone, come = _cancel(gone, come, lambda e: (e.kernel, e.without_names))
+  gone, come = _cancel(gone, come, lambda entry: entry.without_names)
+
   changes: list[Change] = []
-  for old_key, new_key in _pair_kernels(old.kernels, new.kernels):
-    kernel = _KernelChanges(
-        new_key or old_key, old.kernels.get(old_key, baselines.Kernel()),
-        new.kernels.get(new_key, baselines.Kernel()), by_key[new_key],
-        new.limit)
-    changes += kernel.changes(max_growth)
-  changes += _test_changes(old, new, suite)
-  if "ptxas" in old.compilers and "ptxas" not in new.compilers:
-    changes.append(_worse(
-        "instructions are no longer checked, as ptxas is missing. Install the"
-        " [cuda] extra of jax_smem_util"))
+  for case in (_kernel_and_operands, _kernel):
+    before, after = _launches_by(case, gone), _launches_by(case, come)
+    both = [key for key in after if key in before]
+    for key in both:
+      changes += _compare_launches(before[key], after[key], limit, max_growth)
+    paired = set(both)
+    gone = [entry for entry in gone if case(entry) not in paired]
+    come = [entry for entry in come if case(entry) not in paired]
+
+  # A kernel whose result is cached shows in whichever test asks for it first.
+  still_shown = set(map(_in_any_test, new))
+  shown_before = set(map(_in_any_test, old))
+  for entry in gone:
+    if entry.kind != entries.LAUNCH:
+      changes.append(_mended(entry, has_run=entry.test in ran))
+    elif entry.test not in ran or _in_any_test(entry) not in still_shown:
+      size = "" if entry.bytes is None else f" at {entry.bytes} B"
+      changes.append(Change(Trend.UNCHECKED, f"no longer checked{size}", entry))
+  for entry in come:
+    if entry.kind != entries.LAUNCH:
+      changes.append(Change(Trend.WORSE, f"{entry.kind}: {entry.words}", entry))
+    elif entry.words:
+      changes.append(_newly_refused(entry, limit))
+    elif entry.spills and _in_any_test(entry) not in shown_before:
+      changes.append(_newly_spilling(entry))
   return changes
 
 
-def _pair_kernels(
-    old: dict[str, baselines.Kernel], new: dict[str, baselines.Kernel]
-) -> list[tuple[str, str]]:
-  """Follows a kernel to a new file or a new name. "" stands for no partner."""
-  def name(key: str) -> str:
-    return key.rpartition(" (")[0]
-
-  def file(key: str) -> str:
-    return key.rpartition(" (")[2]
-
-  likenesses: list[Callable[[str, str], bool]] = [
-      lambda a, b: a == b,
-      lambda a, b: name(a) == name(b) and old[a].needs == new[b].needs,
-      lambda a, b: name(a) == name(b),
-      lambda a, b: file(a) == file(b) and old[a].needs == new[b].needs]
-  pairs, gone, come = [], list(old), list(new)
-  for is_alike in likenesses:
-    for before in list(gone):
-      after = next((key for key in come if is_alike(before, key)), None)
-      if after is not None:
-        gone.remove(before)
-        come.remove(after)
-        pairs.append((before, after))
-  return pairs + [(key, "") for key in gone] + [("", key) for key in come]
-
-
-def _without(numbers: list[int], others: list[int]) -> list[int]:
-  left = collections.Counter(numbers) - collections.Counter(others)
-  return sorted(left.elements(), reverse=True)
-
-
-@dataclasses.dataclass(frozen=True)
-class _KernelChanges:
-  key: str
-  old: baselines.Kernel
-  new: baselines.Kernel
-  cases: list[tuple[str, results.Finding]]
-  limit: int
-
-  def changes(self, max_growth: float) -> Iterator[Change]:
-    lost = list(self._lost_configurations())
-    yield from lost
-    yield from self._refusals()
-    has_lost = any(change.is_worse for change in lost)
-    for change in self._needs(max_growth):
-      if change.is_worse or not has_lost:  # Losing a large one is no gain.
-        yield change
-
-  def _where(self, is_meant: Callable[[results.Finding], object]) -> str:
-    meant = [(test, each) for test, each in self.cases if is_meant(each)]
-    tests = list(dict.fromkeys(test for test, _ in meant))
-    finding, named = meant[0][1], text.some(tests, _TESTS_NAMED)
-    if finding.is_refused:
-      return f"{text.shortened(finding.reason)} (in {named})"
-    where = f"{finding.label}, in {named}"
-    return f"{where}; {finding.details}" if finding.details else where
-
-  def _where_needs(self, need: int) -> str:
-    return self._where(lambda finding: finding.bytes == need)
-
-  def _needs(self, max_growth: float) -> Iterator[Change]:
-    old, new = self.old.needs, self.new.needs
-    was_over = [need for need in old if need > self.limit]
-    over = [need for need in new if need > self.limit]
-    overflows = _without(over, was_over) if len(over) > len(was_over) else []
-    for need in dict.fromkeys(overflows):
-      yield _worse(f"new overflow, {need} of {self.limit} B:"
-                   f" {self._where_needs(need)}")
-
-    # Cases have no names, so they are paired by size: largest with largest.
-    if len(old) != len(new):
-      old, new = _without(old, new), _without(new, old)
-    for before, after in dict.fromkeys(itertools.zip_longest(old, new)):
-      if after is None:
-        if before not in self.new.needs:
-          yield _worse(f"no longer checked at {before} B: {self.key}")
-      elif after in overflows:
-        continue
-      elif before is None:  # An added case is held to the largest so far.
-        largest = max(self.old.needs, default=after)
-        yield from self._growth(largest, after, max_growth)
-      elif after < before:
-        yield _better(f"shrank from {before} to {after} B: {self.key}")
+def _cancel(
+    old: Entries, new: Entries, key: Callable[[entries.Entry], object]
+) -> tuple[Entries, Entries]:
+  """Takes out old and new entries of the same key, one for one."""
+  def less(these: Entries, those: Entries) -> Entries:
+    partners, left = collections.Counter(map(key, those)), []
+    for entry in these:
+      if partners[key(entry)]:
+        partners[key(entry)] -= 1
       else:
-        yield from self._growth(before, after, max_growth)
+        left.append(entry)
+    return left
 
-  def _growth(self, before: int, after: int, most: float) -> Iterator[Change]:
-    if 100 * (after - before) > most * before:
-      percent = f" (+{100 * (after - before) / before:.0f}%)" if before else ""
-      yield _worse(f"grew from {before} to {after} B{percent}, past"
-                   f" --max-growth {most:g}: {self._where_needs(after)}")
-
-  def _refusals(self) -> Iterator[Change]:
-    if self.new.refused > self.old.refused:
-      yield _worse(f"new refusal: {self._where(lambda each: each.is_refused)}")
-    elif self.new.refused < self.old.refused and self.new.needs:
-      yield _better(f"refused in fewer cases: {self.key}")
-
-  def _lost_configurations(self) -> Iterator[Change]:
-    old, new = self.old.lost, self.new.lost
-    if not self.old.needs:  # A new kernel has nothing to lose.
-      return
-    has_more_cases = len(new) > len(old)
-    if max(new, default=0) > max(old, default=0) or (
-        sum(new) > sum(old) and not has_more_cases):
-      dropped = {name for _, finding in self.cases for name in finding.lost}
-      yield _worse(f"loses a configuration ({'; '.join(sorted(dropped))}):"
-                   f" {self._where(lambda finding: finding.lost)}")
-    elif sum(new) < sum(old) and len(new) == len(old):
-      yield _better(f"loses fewer configurations: {self.key}")
+  return less(old, new), less(new, old)
 
 
-def _test_changes(
-    old: baselines.State, new: baselines.State, suite: results.Suite
+def _kernel(entry: entries.Entry) -> tuple[str, str]:
+  # A kernel that is named after its block is still itself with another block.
+  name, _, file = entry.kernel.rpartition(" (")
+  return entry.test, re.sub(r"\d+", "0", name) + file
+
+
+def _kernel_and_operands(entry: entries.Entry) -> object:
+  return _kernel(entry), entry.operands
+
+
+def _in_any_test(entry: entries.Entry) -> entries.Entry:
+  return dataclasses.replace(entry, test="")
+
+
+def _launches_by(
+    case: Callable[[entries.Entry], object], found: Entries
+) -> dict[object, Entries]:
+  groups = collections.defaultdict(list)
+  for entry in found:
+    if entry.kind == entries.LAUNCH:
+      groups[case(entry)].append(entry)
+  return groups
+
+
+def _compare_launches(
+    old: Entries, new: Entries, limit: int, max_growth: float
+) -> list[Change]:
+  _, refused = _cancel(old, new, lambda entry: entry.words)
+  worse = [_newly_refused(entry, limit) for entry in refused if entry.words]
+  # What a refused launch would have spilled or lost was never known.
+  if not any(entry.words or entry.spills for entry in old):
+    worse += [_newly_spilling(entry) for entry in new if entry.spills]
+  losing = max(new, key=lambda entry: entry.lost)
+  if losing.lost > max(entry.lost for entry in old):
+    names = "; ".join(losing.finding.lost if losing.finding else ())
+    worse.append(
+        Change(Trend.WORSE, f"loses a configuration ({names})", losing))
+  # To lose a large configuration, or to be refused, is no gain in size.
+  return worse or list(_compare_needs(old, new, limit, max_growth))
+
+
+def _compare_needs(
+    old: Entries, new: Entries, limit: int, max_growth: float
 ) -> Iterator[Change]:
-  fixed, broken = _unmatched_failures(old.failing, new.failing, suite)
-  for test in broken:
-    yield _worse(f"{test} fails ({new.failing[test]})")
-  for test in fixed:
-    yield _better(f"{test} no longer fails")
+  entry = max(new, key=lambda entry: entry.bytes or 0)
+  before, after = max(each.bytes or 0 for each in old), entry.bytes or 0
+  if all(each.bytes is None for each in old):
+    yield Change(Trend.MENDED, "no longer refused", entry)
+  elif after < before:
+    yield Change(Trend.SMALLER, f"shrank from {before} to {after} B", entry)
+  elif after > before:
+    percent = f" (+{100 * (after - before) / before:.0f}%)" if before else ""
+    words = f"grew from {before} to {after} B{percent}"
+    is_small = 10 * after < limit
+    if 100 * (after - before) > max_growth * before and not is_small:
+      words += f", past --max-growth {max_growth:g}"
+      yield Change(Trend.WORSE, words, entry)
+    else:
+      room = _limit_of(entry, limit) - after
+      side = "under" if room >= 0 else "over"
+      words += f", {abs(room)} B {side} the limit"
+      yield Change(Trend.GREW, words, entry)
 
-  # To skip a test that failed is better, and so is to shrink one that skipped.
-  more_skipped = new.skipped - old.skipped - len(fixed)
-  more_shrunk = new.shrunk - old.shrunk + min(more_skipped, 0)
-  for how, more, before, after in (
-      ("skipped", more_skipped, old.skipped, new.skipped),
-      ("shrunk", more_shrunk, old.shrunk, new.shrunk)):
-    counts = f"tests {how} for shared memory went from {before} to {after}"
-    if more > 0:
-      yield _worse(f"{counts}: {text.some(suite.that_gave_up(how), 10)}")
-    elif after < before:
-      yield _better(counts)
+
+def _limit_of(entry: entries.Entry, limit: int) -> int:
+  return entry.finding.limit if entry.finding else limit  # JAX's cap may apply.
 
 
-def _unmatched_failures(
-    old: dict[str, str], new: dict[str, str], suite: results.Suite
-) -> tuple[list[str], list[str]]:
-  """Returns the failures that have gone, and those that have come."""
-  def unnumbered(test: str) -> str:  # absl numbers a test's cases.
-    return re.sub(r"\d+( \(.*)?$", "", test)
+def _newly_refused(entry: entries.Entry, limit: int) -> Change:
+  words = "new refusal"
+  if entry.words == results.SHARED_MEMORY:
+    words = f"new overflow, {entry.bytes} of {_limit_of(entry, limit)} B"
+  return Change(Trend.WORSE, words, entry)
 
-  def may_be_renamed(before: str, after: str) -> bool:
-    return before not in suite.tests or unnumbered(before) == unnumbered(after)
 
-  def kind(cause: str) -> str:
-    return cause.partition(" needs ")[0]
+def _newly_spilling(entry: entries.Entry) -> Change:
+  size = f", {entry.finding.spilled_bytes} B a thread" if entry.finding else ""
+  return Change(Trend.WORSE, f"new heavy spill{size}", entry)
 
-  likenesses: list[Callable[[str, str], bool]] = [
-      lambda a, b: a == b and old[a] == new[b],
-      lambda a, b: may_be_renamed(a, b) and old[a] == new[b],
-      lambda a, b: a == b and kind(old[a]) == kind(new[b])]
-  gone, come = list(old), list(new)
-  for is_alike in likenesses:
-    for before in list(gone):
-      after = next((test for test in come if is_alike(before, test)), None)
-      if after is not None:
-        gone.remove(before)
-        come.remove(after)
-  return [test for test in gone if test not in new], come
+
+def _mended(entry: entries.Entry, has_run: bool) -> Change:
+  was = "has a gap" if entry.kind == "gap" else entry.kind
+  words = f"no longer {was} ({entry.words})"
+  if not has_run:
+    words += ", as it is gone or skipped"
+  return Change(Trend.MENDED, words, entry)

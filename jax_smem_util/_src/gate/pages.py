@@ -5,6 +5,8 @@ import dataclasses
 from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.records import text
 
+_ROWS = 50  # Of the table, in a log.
+
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
@@ -18,37 +20,52 @@ class Page:
   advice: list[Advice]
   sections: list[verdict.Section]
   table: list[list[str]]
+  coverage: list[str]
 
   def as_text(self) -> str:
-    """The worst comes last, where a terminal leaves the reader."""
-    parts = []
-    for section in sorted(self.sections, key=lambda section: section.fails):
-      items = [text.plain(f"  {item}") for item in section.shown()]
-      parts.append("\n".join([text.plain(f"{section.title}:"), *items]))
+    """The verdict and its causes come last, where a log is read."""
+    def listed(sections: list[verdict.Section]) -> list[list[str]]:
+      return [[f"{section.title}:", *(f"  {item}" for item in section.items)]
+              for section in sections]
+
+    paragraphs = listed(self._others)
     if self.table[1:]:
-      rows = [list(map(text.plain, row)) for row in self.table]
-      parts.append(text.align(rows))
-    lines = [self.headline]
+      rows = [list(map(text.plain, row)) for row in self.table[:_ROWS + 1]]
+      paragraphs.append(text.align(rows).split("\n"))
+      if rest := self.table[_ROWS + 1:]:
+        paragraphs[-1].append(f"and {len(rest)} more, none of them worse")
+    paragraphs += [self.coverage, *listed(self._causes), []]
     for advice in self.advice:
-      lines.append(advice.words)
+      paragraphs[-1].append(advice.words)
       if advice.command:
-        lines.append(f"  {advice.command}")
-    return "\n\n".join([*parts, "\n".join(map(text.plain, lines))])
+        paragraphs[-1].append(f"  {advice.command}")
+    paragraphs.append([self.headline])
+    return "\n\n".join("\n".join(map(text.plain, lines))
+                       for lines in paragraphs if lines)
 
   def as_markdown(self) -> str:
-    """The worst comes first, and the whole fits in a comment on GitHub."""
+    """The verdict comes first, and the whole fits in a comment on GitHub."""
     parts = [f"## {text.markdown(self.headline)}"]
+    parts.append("\n".join(
+        f"{'  ' * line.startswith(' ')}- {text.markdown(line.strip())}"
+        for line in self.coverage))
     for advice in self.advice:
       parts.append(text.markdown(advice.words))
       if advice.command:  # Indented, so that nothing in it can end the block.
         parts.append(f"    {text.plain(text.shortened(advice.command, 2000))}")
-    failing = [section for section in self.sections if section.fails]
-    others = [section for section in self.sections if not section.fails]
     room = text.LONGEST_COMMENT - sum(map(len, parts))
-    parts += _listed(failing, room * 2 // 5)
+    parts += _listed(self._causes, room * 2 // 5)
     if self.table[1:]:
       parts.append(text.within(text.markdown_table(self.table), room * 2 // 5))
-    return "\n\n".join(parts + _listed(others, room // 5))
+    return "\n\n".join(filter(None, parts + _listed(self._others, room // 5)))
+
+  @property
+  def _causes(self) -> list[verdict.Section]:
+    return [section for section in self.sections if section.is_cause]
+
+  @property
+  def _others(self) -> list[verdict.Section]:
+    return [section for section in self.sections if not section.is_cause]
 
 
 def _listed(sections: list[verdict.Section], room: int) -> list[str]:
@@ -56,5 +73,5 @@ def _listed(sections: list[verdict.Section], room: int) -> list[str]:
   for section in sections:
     lines += ["", f"### {text.markdown(section.title)}", ""]
     lines += [f"- {text.markdown(text.shortened(item, 600))}"
-              for item in section.shown()]
+              for item in section.items]
   return [text.within(lines[1:], room)] if lines else []

@@ -52,14 +52,15 @@ def _column(suite: results.Suite) -> dict[str, _Cell]:
 def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
   """What fits ranks from 0, what is handled from 2, and the rest from 4."""
   need, limit = finding.bytes or 0, finding.limit
+  cap = f" under JAX's cap of {limit} B" if limit < finding.device_limit else ""
   if not finding.cause:
-    words = f"{need} B, {math.floor(100 * (1 - need / limit))}% free"
+    words = f"{need} B, {math.floor(100 * (1 - need / limit))}% free{cap}"
     if finding.lost:
       lost = f"loses {len(finding.lost)} of {finding.configurations} configs"
       return _Cell(1 + len(finding.lost) / 1e6, f"{words}, {lost}")
     return _Cell(finding.fullness, words)
   if finding.is_overflow:
-    rank, words = 1 - limit / need, f"{need} B, OVER by {need - limit}"
+    rank, words = 1 - limit / need, f"{need} B, OVER by {need - limit}{cap}"
   else:
     rank, words = 1, f"REFUSED: {finding.cause}"
   if is_handled:

@@ -1,27 +1,39 @@
-"""Judges a fleet's runs, and puts that into words."""
+"""Judges one GPU's run, and puts that into words."""
 
+import collections
 import dataclasses
 
 from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import changes
+from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import fleet
+from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
-_SHOWN = 20  # Of what does not fail the check.
+_SHOWN = 10
+_TESTS_NAMED = 3
+_REASONS_NAMED = 3
+_Trend = changes.Trend
+_TITLES = {
+    "Worse on": (_Trend.WORSE, _Trend.UNCHECKED),
+    "Grew, within --max-growth, on": (_Trend.GREW,),
+    "Better on": (_Trend.MENDED, _Trend.SMALLER)}
+_TITLES_OF_AN_UPDATE = {
+    "Accepted on": (_Trend.WORSE, _Trend.GREW),
+    "Dropped from the baseline on": (_Trend.UNCHECKED, _Trend.MENDED),
+    "Better on": (_Trend.SMALLER,)}
 
 
 @dataclasses.dataclass
 class Section:
+  """A list under a title. A cause is why the check fails, or what it wrote."""
+
   title: str
   items: list[str]
-  fails: bool = False
-
-  def shown(self) -> list[str]:
-    if self.fails or len(self.items) <= _SHOWN:
-      return self.items
-    return [*self.items[:_SHOWN], f"and {len(self.items) - _SHOWN} more"]
+  is_cause: bool = False
 
 
 @dataclasses.dataclass
@@ -29,53 +41,45 @@ class Verdict:
   """What is to be said of one GPU."""
 
   sections: list[Section] = dataclasses.field(default_factory=list)
+  fails: bool = False
   is_worse: bool = False  # Than the baseline, so that --update would accept it.
   is_better: bool = False
   is_stale: bool = False  # Whether --update would change the baseline at all.
 
-  @property
-  def fails(self) -> bool:
-    return any(section.fails for section in self.sections)
-
   def add(self, title: str, items: list[str], fails: bool = False) -> None:
+    if len(items) > _SHOWN:
+      items = [*items[:_SHOWN], f"and {len(items) - _SHOWN} more"]
     if items:
-      self.sections.append(Section(title, items, fails))
+      self.sections.append(Section(title, items, is_cause=fails))
+      self.fails |= fails
 
 
 def state_of(job: fleet.Job) -> baselines.State:
   assert job.suite
-  return baselines.state_of(job.suite, job.gpu.known_limit(), job.device_count)
+  return baselines.State(job.gpu.known_limit(), job.device_count,
+                         job.suite.compilers, entries.of_suite(job.suite))
 
 
-def judge(
-    job: fleet.Job, old: baselines.State | None, max_growth: float, strict: bool
+def of_job(
+    job: fleet.Job, old: baselines.State | None, *, max_growth: float,
+    strict: bool, is_update: bool = False,
 ) -> Verdict:
   verdict, suite, gpu = Verdict(), job.suite, job.gpu.kind
   if suite is None:
-    verdict.add(f"No verdict on {gpu}", job.trouble.splitlines(), fails=True)
-    return verdict
+    trouble = Section(f"No verdict on {gpu}", job.trouble.splitlines(), True)
+    return Verdict([trouble], fails=True)
 
-  new = state_of(job)
-  if old is None:
-    verdict.add(f"Failing on {gpu}", _failures(suite), fails=True)
-    if not suite.users():
-      verdict.add(f"Nothing checked on {gpu}", ["no test reached a kernel"],
-                  fails=True)
-  else:
-    found = changes.compare(old, new, suite, max_growth)
-    worse = [change.words for change in found if change.is_worse]
-    better = [change.words for change in found if not change.is_worse]
-    verdict.is_worse, verdict.is_better = bool(worse), bool(better)
-    verdict.is_stale = old != new
-    verdict.add(f"Worse on {gpu}", worse, fails=True)
-    verdict.add(f"Better on {gpu}", better)
-    verdict.add(f"Set up otherwise than for the baseline, on {gpu}",
-                _set_up_changes(old, new))
-    verdict.add(f"Failing on {gpu}", _failures(suite))
-
-  for how in ("skipped", "shrunk"):
-    verdict.add(f"{how.title()} for shared memory on {gpu}",
-                suite.that_gave_up(how))
+  has_baseline = old is not None or is_update
+  if has_baseline:
+    _add_changes(verdict, job, old, max_growth, is_update)
+  if not is_update:
+    verdict.add(f"Failing on {gpu}", _failures(suite), fails=not has_baseline)
+    for how in ("skipped", "shrunk"):
+      verdict.add(f"{how.title()} for shared memory on {gpu}",
+                  suite.that_gave_up(how))
+  strict = strict and not is_update
+  if not suite.users() and (strict or not has_baseline):
+    verdict.add(f"Nothing checked on {gpu}", ["no test reached a kernel"], True)
   for title, gaps in suite.gaps().items():
     verdict.add(f"{title}, on {gpu}", gaps, fails=strict)
   verdict.add(f"Unchecked on {gpu}",
@@ -84,8 +88,76 @@ def judge(
   return verdict
 
 
+def coverage(suite: results.Suite) -> list[str]:
+  """Says how much of the suite a GPU's result is about."""
+  tests = [result for test, result in suite.tests.items()
+           if test != kernel_list.OUTSIDE]
+  reasons = collections.Counter(
+      result.skipped for result in tests if result.skipped)
+  ran = len(tests) - reasons.total()
+  reached = sum(bool(result.findings) for result in tests)
+  lines = [f"{suite.device}: {text.count(ran, 'test')} ran, {reached} reached a"
+           f" kernel, {reasons.total()} skipped."]
+  lines += [f"  {count} skipped: {text.shortened(reason, 150)}"
+            for reason, count in reasons.most_common(_REASONS_NAMED)]
+  if not suite.users():
+    lines.append(caveats.no_kernel(suite.device))
+  return lines
+
+
+def _add_changes(
+    verdict: Verdict, job: fleet.Job, old: baselines.State | None,
+    max_growth: float, is_update: bool,
+) -> None:
+  assert job.suite
+  new, gpu = state_of(job), job.gpu.kind
+  old = old or dataclasses.replace(new, shown=[])
+  shown, ran = new.shown, entries.tests_that_ran(job.suite)
+  if old.in_format_1:
+    shown = format_1.cut_down(shown, old.limit, "ptxas" in old.compilers)
+    ran = {format_1.ANY_TEST}
+  found = changes.compare(
+      old.shown, shown, ran=ran, limit=new.limit, max_growth=max_growth)
+
+  for title, trends in (_TITLES_OF_AN_UPDATE if is_update else _TITLES).items():
+    listed = [change for change in found if change.trend in trends]
+    fails = any(change.fails for change in listed) and not is_update
+    verdict.add(f"{title} {gpu}", _sentences(listed), fails)
+  if is_update:
+    for section in verdict.sections:
+      section.is_cause = True
+  else:
+    verdict.is_worse = verdict.fails
+    verdict.is_better = any(
+        change.trend in _TITLES["Better on"] for change in found)
+    verdict.is_stale = baselines.as_text(old) != baselines.as_text(new)
+  verdict.add(f"Set up otherwise than for the baseline, on {gpu}",
+              _set_up_changes(old, new))
+
+
+def _sentences(found: list[changes.Change]) -> list[str]:
+  """Gives the tests that changed alike one sentence, the largest need first."""
+  alike = collections.defaultdict(list)
+  for change in sorted(found, key=lambda change: -(change.entry.bytes or 0)):
+    alike[change.words, change.entry.kernel].append(change.entry)
+  sentences = []
+  for (words, kernel), group in alike.items():
+    tests = dict.fromkeys(entry.test_id or entry.test for entry in group)
+    named = text.some(list(filter(None, tests)), _TESTS_NAMED)
+    where = f", in {named}" if named else ""
+    finding = group[0].finding
+    if finding is None:
+      sentences.append(f"{words}: {kernel}{where}" if kernel else words + where)
+    elif finding.is_refused:
+      sentences.append(f"{words}: {text.shortened(finding.reason)}{where}")
+    else:
+      sentences.append(f"{words}: {finding.label}{where};"
+                       f" {text.shortened(finding.description)}")
+  return sentences
+
+
 def _failures(suite: results.Suite) -> list[str]:
-  return [f"{test}: {text.shortened(result.failure_in_full)}"
+  return [f"{test}: {result.failure_in_full}"
           for test, result in sorted(suite.tests.items()) if result.failure]
 
 

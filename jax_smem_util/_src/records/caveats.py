@@ -32,3 +32,8 @@ def lost(kernel: str, device: str, dropped: Sequence[str], total: int) -> str:
 def spill(kernel: str, device: str, spilled_bytes: int | None) -> str:
   return (f"On {device}, {kernel} spills {spilled_bytes} B of registers a"
           " thread, which is likely to make it slow.")
+
+
+def no_kernel(device: str) -> str:
+  return ("WARNING: NO KERNEL WAS CHECKED. This run says nothing about shared"
+          f" memory on {device}.")

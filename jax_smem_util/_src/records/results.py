@@ -9,6 +9,8 @@ from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.records import kernel_list
 
 SHARED_MEMORY = "shared memory"
+# What a test fails with if a kernel is the cause. Its finding says the rest.
+AN_OVERFLOW, A_REFUSAL = "an overflow", "a refusal"
 
 
 def label(kernel: str, source: str) -> str:
@@ -28,7 +30,8 @@ class Finding:
     limit: What it was held to, which is less under JAX's cap for tests.
     cause: In a word or two, why the GPU refuses it. It is "" if it fits.
     reason: The same in full.
-    details: Its operands, blocks and options.
+    operands: Their types and shapes.
+    details: Its blocks and options.
     configurations: How many its autotuner has, or 0 with no autotuner.
     lost: The configurations that the autotuner drops.
     spilled_bytes: What each thread spills, if that is known.
@@ -43,6 +46,7 @@ class Finding:
   limit: int
   cause: str = ""
   reason: str = dataclasses.field(default="", compare=False)
+  operands: str = ""
   details: str = dataclasses.field(default="", compare=False)
   configurations: int = 0
   lost: tuple[str, ...] = ()
@@ -70,12 +74,19 @@ class Finding:
   def label(self) -> str:
     return label(self.kernel, self.source)
 
+  @property
+  def description(self) -> str:
+    """What the user could change to make it smaller."""
+    operands = f"operands {self.operands}" if self.operands else ""
+    return ", ".join(filter(None, [operands, self.details]))
+
 
 @dataclasses.dataclass
 class Result:
   """What one test did. Each string is "" unless it applies.
 
   Attributes:
+    file: Where it is on this machine, if pytest ran it.
     findings: Its kernels.
     unchecked: What it ran, or may have run, that could not be checked.
     unchecked_kernels: The labels of the kernels among that.
@@ -85,11 +96,15 @@ class Result:
     stopped_early: The error that a placeholder's values may have caused.
     failure: What it failed with, in words that are the same on every machine.
     failure_in_full: The same with the error's own words.
+    skipped: Why pytest skipped it, unless that was as it was only checked.
+    is_expected_to_fail: Whether it is marked as xfail.
+    shrink: Its blocks before and after, if they were shrunk.
     gave_up: "shrunk" or "skipped", if it was that for shared memory.
     ended_at_refusal: Whether an overflow or another refusal ended it.
     no_verdict: Why a compiler gave no answer.
   """
 
+  file: str = ""
   findings: list[Finding] = dataclasses.field(default_factory=list)
   unchecked: list[str] = dataclasses.field(default_factory=list)
   unchecked_kernels: list[str] = dataclasses.field(default_factory=list)
@@ -99,6 +114,9 @@ class Result:
   stopped_early: str = ""
   failure: str = ""
   failure_in_full: str = ""
+  skipped: str = ""
+  is_expected_to_fail: bool = False
+  shrink: str = ""
   gave_up: str = ""
   ended_at_refusal: bool = False
   no_verdict: str = ""
@@ -157,14 +175,18 @@ class Suite:
 
   def gaps(self) -> dict[str, list[str]]:
     """Lists all that a strict run fails for, under titles."""
-    not_run, stopped, unchecked = [], [], []
+    ended, not_run, stopped, unchecked = [], [], [], []
     for test, result in sorted(self.tests.items()):
+      if result.ended_at_refusal:
+        ended.append(test)
       if result.not_run:
         not_run.append(f"{test}: {result.not_run}")
       if result.stopped_early:
         stopped.append(f"{test}: {result.stopped_early}")
       unchecked += [f"{test}: {what}" for what in result.unchecked]
     return {
+        "Ended at an overflow or a refusal, so later kernels were not reached":
+            ended,
         "Could not be run": not_run,
         "Stopped early by a placeholder, so later kernels went unchecked":
             stopped,

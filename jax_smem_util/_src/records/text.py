@@ -6,6 +6,10 @@ import re
 
 LONGEST_COMMENT = 60000  # GitHub takes 65,536 characters.
 _LONGEST_CELL = 1000
+# An absolute path, which may have spaces if it is quoted, or a line of a file.
+_PATH = re.compile(
+    r"""(?<=['"])/[^'"\n]+(?=['"])|(?<![\w.>)\]])/[\w.][^\s,)\]'"]*"""
+    r"|(?<![\w./-])[\w./-]+\.py:\d+")
 _WIDEST = 120  # A longer cell pushes only its own row out of line.
 
 
@@ -26,6 +30,12 @@ def shortened(text: str, most: int = 400) -> str:
   return f"{text[:most // 2]} ... {text[-most // 2:]}"
 
 
+def without_machine(text: str) -> str:
+  """Drops what differs from one machine or run to the next."""
+  text = re.sub(r"\b0x[\da-fA-F]{6,}", "<address>", text)
+  return _PATH.sub("<path>", text)
+
+
 def plain(text: str) -> str:
   """Defuses what could steer a terminal, or be a command to GitHub's runner."""
   if not text.isprintable():
@@ -38,9 +48,11 @@ def plain(text: str) -> str:
 def markdown(text: str) -> str:
   """Keeps text from becoming a link, HTML, emphasis or another table cell."""
   text = plain(text).replace("&", "&amp;").replace("<", "&lt;")
+  # GitHub finds mentions and issues after it has undone any escapes.
+  text = re.sub("[@#]", r"\g<0>&ZeroWidthSpace;", text)
   # An underscore inside a word is harmless, and test names are full of them.
   return re.sub(
-      r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.",
+      r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.",
       r"\\\g<0>", text)
 
 

@@ -110,7 +110,7 @@ def _check_call(
     kernels, limit = [], device.known_limit()
     found = results.Finding(
         device.kind, call.name, call.source, None, limit, limit, "compiler",
-        str(error), _details(call, {}))
+        str(error), call.operands, _details(call, {}))
     # A cause is JAX's own complaint, from lowering.
     failures.append(_Failure(error.__cause__ or _as_jaxs(error), found))
 
@@ -166,6 +166,7 @@ def _finding(
       limit=verdict.limit,
       cause=cause,
       reason=reason,
+      operands=call.operands,
       details=_details(call, verdict.launch.options),
       configurations=verdict.configurations,
       lost=verdict.lost,

@@ -2,11 +2,14 @@
 
 from collections.abc import Generator
 import contextlib
+import functools
 import inspect
 import os
+import sys
 import traceback
 from typing import Any
 
+from _pytest import skipping
 import pytest
 
 from jax_smem_util._src.records import kernel_list
@@ -14,6 +17,7 @@ from jax_smem_util._src.records import progress
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import results
+from jax_smem_util._src.records import text
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import summary
 from jax_smem_util._src.simulation import usages
@@ -55,15 +59,26 @@ class Plugin:
       except (ValueError, OSError) as error:
         raise pytest.UsageError(str(error)) from None
 
+  @pytest.hookimpl(wrapper=True)
+  def pytest_make_collect_report(self, collector: pytest.Collector) -> Hook:
+    report = yield
+    report.smem_file = str(collector.path)
+    return report
+
   def pytest_collectreport(self, report: pytest.CollectReport) -> None:
     if not report.passed:  # None of its tests will be heard of.
-      failure = "an error in collection" if report.failed else ""
-      self._run.add_result(report.nodeid, results.Result(
-          failure=failure, failure_in_full=failure))
+      result = results.Result(file=getattr(report, "smem_file", ""))
+      if report.failed:
+        result.failure = result.failure_in_full = "an error in collection"
+      else:
+        result.skipped = f"{_why_skipped(report)} (a whole file)"
+      self._run.add_result(report.nodeid, result)
 
   @pytest.hookimpl(wrapper=True)
-  def pytest_runtest_protocol(self) -> Hook:
-    with self._run.tracking(usages.Usage()):
+  def pytest_runtest_protocol(self, item: pytest.Item) -> Hook:
+    if self._run.check_only:
+      _make_repeatable(item)
+    with self._run.tracking(usages.Usage(results.Result(file=str(item.path)))):
       return (yield)
 
   @pytest.hookimpl(wrapper=True)
@@ -114,8 +129,10 @@ class Plugin:
     error = call.excinfo.value if call.excinfo else None
     if call.when != "teardown":
       self._give(usage, getattr(item, "_request", None))
+    if item.stash.get(skipping.xfailed_key, None):
+      usage.result.is_expected_to_fail = True
     if outcome.skipped:
-      usage.note_skip(error)
+      usage.note_end(error)
       record.note_skip(error)
     elif outcome.failed or call.when == "call":
       judge = self._at_fault(error)
@@ -127,36 +144,50 @@ class Plugin:
     return outcome
 
   def _judge(
-      self, item: pytest.Item, outcome: pytest.TestReport,
-      error: BaseException | None, usage: usages.Usage,
+      self, item: pytest.Item, outcome: Any, error: BaseException | None,
+      usage: usages.Usage,
   ) -> None:
     # Under `expectedFailure`, this is how a test that reached its end is told.
     has_ended = str(error) == "Unexpected success"
+    xfail = item.stash.get(skipping.xfailed_key, None)
+    if xfail and xfail.strict and outcome.passed and not usage.has_used_zeros:
+      return  # It would pass on the GPU too, and pytest fails it for that.
     reason = usage.excuse(None if has_ended else error)
     if reason and outcome.when == "teardown":  # The test has had its word.
       outcome.outcome, outcome.longrepr = "passed", None
     elif reason:
       line = (item.location[1] or 0) + 1
-      outcome.outcome = "skipped"
+      outcome.outcome, outcome.smem_is_checked = "skipped", True
       outcome.longrepr = (str(item.path), line, reason)
     elif outcome.failed:
-      notes = usage.note_failure(error)
+      usage.note_end(error)
+      outcome.smem_failure = usage.failure(error).as_json()
+      notes = usage.notes_for(error)
       if self._run.outside.has_read and not usage.result.ended_at_refusal:
         notes.append("Placeholders were read on import. They are all zeros.")
       if notes:
         outcome.sections.append(("jax_smem_util", "\n".join(notes)))
 
   def pytest_runtest_logreport(self, report: Any) -> None:
+    """Here a report has pytest's final word: after xfail, reruns and so on."""
+    add = functools.partial(self._run.add_result, report.nodeid)
+    if report.when not in ("setup", "call", "teardown"):  # xdist's word.
+      crash = "its process crashed"
+      add(results.Result(unchecked=[crash], no_verdict=crash))
+    elif report.failed and hasattr(report, "smem_failure"):
+      add(results.Result.from_json(report.smem_failure))
+    elif report.failed:  # A plugin's doing, as for a strict xfail that passes.
+      words = text.shortened(report.longreprtext) or "a failure"
+      add(results.Result(
+          failure=text.without_machine(words), failure_in_full=words))
+    elif report.skipped and not hasattr(report, "smem_is_checked"):
+      if not hasattr(report, "context"):  # That is a subtest's.
+        add(results.Result(skipped=_why_skipped(report)))
     if hasattr(report, "smem_result"):
       self._ended.add(report.nodeid)
-      self._run.add_result(
-          report.nodeid, results.Result.from_json(report.smem_result))
+      add(results.Result.from_json(report.smem_result))
       outside = results.Result.from_json(report.smem_outside)
       self._run.outside.result.add(outside)
-    elif report.when not in ("setup", "call", "teardown"):  # xdist's word.
-      crash = "its process crashed"
-      self._run.add_result(report.nodeid, results.Result(
-          unchecked=[crash], no_verdict=crash))
 
   @pytest.hookimpl(wrapper=True)
   def pytest_runtestloop(self, session: pytest.Session) -> Hook:
@@ -196,6 +227,30 @@ class Plugin:
     for line in lines + self._lines:
       is_warning = line.startswith("WARNING")
       terminalreporter.write_line(line, red=is_warning, bold=is_warning)
+
+
+def _why_skipped(report: pytest.TestReport | pytest.CollectReport) -> str:
+  if hasattr(report, "wasxfail"):
+    return "expected to fail"
+  is_plain = isinstance(report.longrepr, tuple | list)  # File, line and reason.
+  longrepr: Any = report.longrepr
+  reason = str(longrepr[-1] if is_plain else longrepr)
+  return reason.removeprefix("Skipped: ") or "no reason given"
+
+
+def _make_repeatable(item: pytest.Item) -> None:
+  """Has hypothesis draw the same examples each time, and allow for compiles."""
+  hypothesis, method = sys.modules.get("hypothesis"), getattr(item, "obj", None)
+  test: Any = getattr(method, "__func__", method)
+  while hypothesis and hasattr(test, "_hypothesis_internal_use_settings"):
+    settings = test._hypothesis_internal_use_settings
+    test._hypothesis_internal_use_settings = hypothesis.settings(
+        settings, deadline=None, database=None, suppress_health_check=[
+            *settings.suppress_health_check, hypothesis.HealthCheck.too_slow])
+    if test._hypothesis_internal_use_seed is None:
+      seed = item.config.getoption("hypothesis_seed", None)
+      test._hypothesis_internal_use_seed = int(seed or 0)
+    test = getattr(test, "__wrapped__", None)  # Decorators have copies of them.
 
 
 def _sums_up(config: pytest.Config) -> bool:

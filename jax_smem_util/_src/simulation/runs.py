@@ -8,6 +8,7 @@ import pathlib
 import threading
 from typing import NoReturn
 
+from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.records import kernel_list
@@ -122,9 +123,12 @@ def note_outcome(outcome: outcomes.Outcome) -> None:
   if outcome.after or outcome.one_example:
     usage.result.gave_up = usage.result.gave_up or "shrunk"
     usage.refusals.clear()
+    if outcome.before and outcome.after:
+      usage.result.shrink = (f"{blocks.format_blocks(outcome.before)} to"
+                             f" {blocks.format_blocks(outcome.after)}")
   else:
     usage.result.gave_up = "skipped"
-    usage.result.ended_at_refusal |= bool(usage.refusals)
+    usage.result.ended_at_refusal = True
 
 
 def cannot_run(device: devices.Device, reason: str) -> NoReturn:

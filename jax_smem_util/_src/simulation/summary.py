@@ -32,8 +32,7 @@ def finish(
   if cause := plugins.why_missing(gpu):
     lines.append(f"Kernels went unchecked. {cause}")
   if not has_kernels:
-    lines.append("WARNING: NO KERNEL WAS CHECKED. This run says nothing about"
-                 f" shared memory on {gpu.kind}.")
+    lines.append(caveats.no_kernel(gpu.kind))
   fails = (run.check_only or run.strict) and not has_kernels and not is_shard
   if run.strict and suite.has_gaps:
     lines.append("WARNING: What went unchecked fails this strict run.")
@@ -112,10 +111,6 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
   lines += _section("Configurations that the autotuner loses", [
       caveats.lost(each.label, each.device, each.lost, each.configurations)
       for each in fitting if each.lost])
-  lines += _section(
-      "Ended at an overflow or a refusal, so later kernels were not reached",
-      [test for test, result in sorted(suite.tests.items())
-       if result.ended_at_refusal])
   for title, gaps in suite.gaps().items():
     lines += _section(title, gaps, len(gaps) if run.strict else _SHOWN)
   return lines
@@ -146,8 +141,8 @@ def _row(
   if finding.device != suite.device:
     size += f" on {finding.device}"
   row = f"{size}: {finding.label} {where}"
-  if finding.is_overflow and finding.details:
-    return f"{row}; {finding.details}"
+  if finding.is_overflow and finding.description:
+    return f"{row}; {finding.description}"
   return row
 
 

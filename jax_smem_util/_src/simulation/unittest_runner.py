@@ -48,8 +48,7 @@ class _Result:
       self._result.addSkip(test, reason)
       return
     if error:
-      for note in self._usage.note_failure(error):
-        error.add_note(note)
+      self._usage.note_failure(error)
     real(test, *info)
 
   def _end_subtest(
@@ -62,7 +61,7 @@ class _Result:
       self._result.addSubTest(test, subtest, None)
 
   def addSkip(self, test: unittest.TestCase, reason: str) -> None:
-    self._usage.note_skip(sys.exception())
+    self._usage.note_end(sys.exception())
     record.note_skip(sys.exception())
     self._result.addSkip(test, reason)
 

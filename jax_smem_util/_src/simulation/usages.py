@@ -15,8 +15,15 @@ from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
 _MOST_READS = 3000
+_TIMEOUT = re.compile(r"Failed: Timeout|\w*Timeout\w*:")
 _EXPECTED_AN_ASSERTION = re.compile(
     "DID NOT RAISE.*AssertionError|AssertionError not raised")
+
+
+def _message(error: BaseException) -> str:
+  # How pytest explains an `assert` depends on its flags, and on $CI.
+  words = re.sub(r"(?ms)(^assert [^\n]*).*", r"\1", str(error))
+  return f"{type(error).__name__}: {words}".removesuffix(": ")
 
 
 class EndlessWait(BaseException):
@@ -61,6 +68,13 @@ class Usage:
     self.result.add(results.Result(
         unchecked=[what], unchecked_kernels=[kernel] if kernel else []))
 
+  def note_failure(self, error: BaseException) -> None:
+    """For a runner whose first word on a failure is its last."""
+    self.note_end(error)
+    self.result.add(self.failure(error))
+    for note in self.notes_for(error):
+      error.add_note(note)
+
   def note_read(self) -> None:
     __tracebackhide__ = True
     self.met_placeholder = self.has_read = True
@@ -75,8 +89,14 @@ class Usage:
     self.passed_over += 1
     self.reads = 0
 
-  def note_skip(self, skip: BaseException | None) -> None:
-    self.result.ended_at_refusal |= self._refusal_behind(skip) is not None
+  def note_end(self, error: BaseException | None) -> None:
+    """Hears what the test was skipped by, or failed with."""
+    self.result.ended_at_refusal |= self._refusal_behind(error) is not None
+
+  @property
+  def has_used_zeros(self) -> bool:
+    """Whether real values could have made the test end otherwise."""
+    return self.has_read or self.passed_over > 0
 
   def excuse(self, error: BaseException | None) -> str | None:
     """Returns a reason to skip a test that ends with `error`, or None."""
@@ -92,27 +112,28 @@ class Usage:
     self.result.stopped_early = self.result.stopped_early or stop
     return f"{reason}; stopped early by a placeholder's values ({stop})"
 
-  def note_failure(self, error: BaseException | None) -> list[str]:
-    """Records that the test fails, and returns notes to show with that."""
+  def failure(self, error: BaseException | None) -> results.Result:
+    """Puts a failure into words. It counts once the runner has had its say."""
     finding = self._refusal_behind(error)
     if finding is None:
-      failure = "a failure" if error is None else type(error).__name__
-      in_full = failure if error is None else f"{failure}: {error}"
+      failure = "a failure" if error is None else _message(error)
+      in_full = failure
     elif finding.is_overflow:
-      failure = f"overflow: {finding.kernel} needs {finding.bytes} B"
+      failure = results.AN_OVERFLOW
       in_full = (f"{finding.label} needs {finding.bytes} of {finding.limit} B;"
-                 f" {finding.details}")
+                 f" {finding.description}")
     else:
-      failure = f"refusal: {finding.kernel}, {finding.cause}"
-      in_full = finding.reason
-    self.result.add(results.Result(
-        failure=failure, failure_in_full=text.shortened(in_full),
-        ended_at_refusal=finding is not None))
+      failure, in_full = results.A_REFUSAL, finding.reason
+    return results.Result(failure=text.shortened(text.without_machine(failure)),
+                          failure_in_full=text.shortened(in_full))
 
+  def notes_for(self, error: BaseException | None) -> list[str]:
+    """Returns what to show with a failure."""
+    finding = self._refusal_behind(error)
     notes = []
     for each in [finding] if finding else self.refusals.values():
       what = "overflows" if each.is_overflow else "is refused"
-      notes.append(f"{each.label} {what} on {each.device}. {each.details}")
+      notes.append(f"{each.label} {what} on {each.device}. {each.description}")
     if finding and finding.is_overflow:
       notes.append(caveats.SEE_FIT)
     if finding:
@@ -154,6 +175,8 @@ class Usage:
     if isinstance(error, BaseExceptionGroup):
       return all(map(self._may_be_from_zeros, error.exceptions))
     if error in self.sure_failures:
+      return False
+    if _TIMEOUT.match(f"{type(error).__name__}: {error}"):
       return False
     if error.__context__ and not self._may_be_from_zeros(error.__context__):
       return False

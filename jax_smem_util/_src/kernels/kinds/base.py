@@ -52,11 +52,14 @@ class Call(abc.ABC):
     """The "path:line" of the kernel's definition, or else of its call."""
     return jaxprs.users_line(self.tracebacks)
 
+  @property
+  def operands(self) -> str:
+    return " ".join(f"{aval.dtype}[{','.join(map(str, aval.shape))}]"
+                    for aval in self.avals if hasattr(aval, "shape"))
+
   def details(self) -> list[str]:
-    """Describes what the user could change to make it smaller."""
-    operands = [f"{aval.dtype}[{','.join(map(str, aval.shape))}]"
-                for aval in self.avals if hasattr(aval, "shape")]
-    return [f"operands {' '.join(operands)}"] if operands else []
+    """Describes the settings that decide its size."""
+    return []
 
   def settled(self) -> "Call":
     """Returns it with all that the user's callbacks decide filled in."""

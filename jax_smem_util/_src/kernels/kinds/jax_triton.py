@@ -42,9 +42,8 @@ class JaxTritonCall(base.Call):
     options = self.params.get("backend_options", {})
     if "num_stages" in options:
       settings["num_stages"] = options["num_stages"]
-    return super().details() + [
-        f"{name}={value}" for name, value in settings.items()
-        if isinstance(value, int)]
+    return [f"{name}={value}" for name, value in settings.items()
+            if isinstance(value, int)]
 
   def settled(self) -> base.Call:
     """Runs the heuristics and the pruner, as a real GPU does: once."""

@@ -38,9 +38,7 @@ class PallasCall(base.Call):
     mappings = getattr(self.params.get("grid_mapping"), "block_mappings", ())
     blocks = [f"[{','.join(map(str, mapping.block_aval.shape))}]"
               for mapping in mappings]
-    if not blocks:
-      return super().details()
-    return [*super().details(), f"blocks {' '.join(blocks)}"]
+    return [f"blocks {' '.join(blocks)}"] if blocks else []
 
   def identity(self) -> object:
     return sorted(self._for_a_gpu.items())

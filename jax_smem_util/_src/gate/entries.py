@@ -1,0 +1,114 @@
+"""What each test showed on a GPU, in words that no machine changes."""
+
+from collections.abc import Iterator
+import dataclasses
+
+from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import results
+from jax_smem_util._src.records import text
+
+LAUNCH = "launch"
+OTHER_KINDS = ("fails", "shrunk", "skipped", "gap")
+NO_ASSEMBLER = "instructions are not checked"
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+  """One thing that a test showed.
+
+  Attributes:
+    test: Its file, from its top package on, and its id within that.
+    kind: LAUNCH, or one of OTHER_KINDS.
+    words: A failure's message, a shrink's blocks, or what a gap is. For a
+      launch, why the GPU refuses it, or "" if it fits.
+    kernel: A launch's "name (file)".
+    operands: Their types and shapes.
+    bytes: Its need, if it could be compiled.
+    spills: Whether it spills heavily.
+    lost: How many configurations its autotuner drops.
+    finding: All that is known of it, if it comes from this run.
+    test_id: What pytest calls the test, likewise.
+  """
+
+  test: str
+  kind: str = LAUNCH
+  words: str = ""
+  kernel: str = ""
+  operands: str = ""
+  bytes: int | None = None
+  spills: bool = False
+  lost: int = 0
+  finding: results.Finding | None = dataclasses.field(
+      default=None, compare=False)
+  test_id: str = dataclasses.field(default="", compare=False)
+
+  @property
+  def without_names(self) -> "Entry":
+    return dataclasses.replace(self, test="", kernel="")
+
+
+def of_suite(suite: results.Suite) -> list[Entry]:
+  found = []
+  for test_id, result in sorted(suite.tests.items()):
+    test = _test_name(test_id, result)
+    shown = [_of_launch(test, finding) for finding in _launches(result, suite)]
+    shown += [Entry(test, kind, words) for kind, words in _outcomes(result)]
+    found += [dataclasses.replace(entry, test_id=test_id)
+              for entry in dict.fromkeys(shown)]
+  if suite.unassembled:
+    found.append(Entry(kernel_list.OUTSIDE, "gap", NO_ASSEMBLER))
+  return found
+
+
+def tests_that_ran(suite: results.Suite) -> set[str]:
+  return {_test_name(test_id, result)
+          for test_id, result in suite.tests.items() if not result.skipped}
+
+
+def _test_name(test_id: str, result: results.Result) -> str:
+  """pytest's ids start with a path that depends on where it is started."""
+  if not result.file:
+    return test_id
+  _, colons, name = test_id.partition("::")
+  file = kernel_list.within_package(result.file)
+  return file + colons + text.without_machine(name)
+
+
+def _launches(
+    result: results.Result, suite: results.Suite
+) -> Iterator[results.Finding]:
+  """Leaves out the overflows that are only steps of a search for blocks."""
+  searched = set()
+  for finding in result.findings:
+    if finding.device != suite.device:
+      continue
+    if finding.is_overflow and result.gave_up:
+      if finding.label in searched:
+        continue
+      searched.add(finding.label)
+    yield finding
+
+
+def _of_launch(test: str, finding: results.Finding) -> Entry:
+  file = kernel_list.within_package(finding.source.rpartition(":")[0])
+  return Entry(
+      test, LAUNCH, finding.cause, f"{finding.kernel} ({file})",
+      finding.operands, finding.bytes, finding.spills_heavily,
+      len(finding.lost), finding)
+
+
+def _outcomes(result: results.Result) -> Iterator[tuple[str, str]]:
+  """To end at a refusal is no entry, as the launch says that already."""
+  if result.failure:
+    yield "fails", result.failure
+  elif result.gave_up == "shrunk":
+    yield "shrunk", result.shrink or "some examples are left out"
+  elif result.gave_up:
+    yield "skipped", "for shared memory"
+  if result.not_run:
+    yield "gap", "it needs a real GPU"
+  if result.stopped_early and not result.is_expected_to_fail:
+    error = result.stopped_early.partition(":")[0]
+    yield "gap", f"a placeholder stops it early, with {error}"
+  for what in result.unchecked:
+    yield "gap", text.shortened(text.without_machine(f"not checked: {what}"))
