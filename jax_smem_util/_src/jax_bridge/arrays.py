@@ -8,6 +8,7 @@ import math
 import mmap
 import sys
 import threading
+import types
 from typing import Any
 import weakref
 
@@ -151,10 +152,17 @@ def _part(real: Any, self: jax.Array, index: int) -> jax.Array:
 
 
 def patches(
-    on_read: Callable[[], None], undo: contextlib.ExitStack
+    on_read: Callable[[], None], on_choice: Callable[[types.FrameType], None],
+    undo: contextlib.ExitStack,
 ) -> Iterator[patching.Patch]:
-  """Has `on_read` called whenever Python gets a placeholder's values."""
+  """Calls back when Python gets a placeholder's values, or its truth."""
   cls = array.ArrayImpl
+
+  def truth(real: Any, self: jax.Array) -> bool:
+    __tracebackhide__ = True
+    if is_placeholder(self):
+      on_choice(next(patching.callers(skipping=__name__)))
+    return real(self)
 
   def read(real: Any, self: jax.Array, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
@@ -164,6 +172,7 @@ def patches(
 
   value = functools.partial(read, vars(cls)["_value"].__get__)
   yield patching.Patch(cls, "_value", property(value))
+  yield patching.wrap(cls, "__bool__", truth)
   yield patching.wrap(cls, "__dlpack__", read)
   address = functools.partial(read, cls.unsafe_buffer_pointer)
   yield patching.Patch(cls, "unsafe_buffer_pointer", lambda self: address(self))

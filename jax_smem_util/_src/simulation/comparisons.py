@@ -18,6 +18,8 @@ import numpy as np
 from jax_smem_util._src.jax_bridge import imports
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.simulation import assertions
 from jax_smem_util._src.simulation import runs
 
 Function = Callable[..., Any]
@@ -88,14 +90,15 @@ def _operands(
 def _sealed() -> Iterator[None]:
   """For a comparison whose reads go no further, and whose failure is real."""
   usage = runs.current().usage
-  had_read = usage.has_read
+  before = usage.has_read, usage.is_comparing
+  usage.is_comparing = True
   try:
     yield
   except AssertionError as error:
     usage.sure_failures.append(error)
     raise
   finally:
-    usage.has_read = had_read
+    usage.has_read, usage.is_comparing = before
 
 
 def _assert_arrays(real: Function, *args: Any, **kwargs: Any) -> Any:
@@ -123,16 +126,33 @@ def _assert(real: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
+  """Only an assertion is told that arrays agree, as that steers nothing."""
   pair = _operands(real, args, kwargs)
-  caller = patching.module_of(next(patching.callers(skipping=__name__)))
-  if caller.startswith("jax.") or any(map(_is_tracer, pair)):
+  caller = next(patching.callers(skipping=__name__))
+  is_jaxs = patching.module_of(caller).startswith("jax.")
+  if is_jaxs or any(map(_is_tracer, pair)):
     return real(*args, **kwargs)
   if not any(map(_is_made_up, pair)) or len(set(map(_shape, pair)) - {()}) > 1:
     return real(*args, **kwargs)
+  if not assertions.is_asserting(caller):
+    answer = real(*args, **kwargs)
+    if any(map(_is_placeholder, pair)) and not _is_placeholder(answer):
+      note_choice(caller)
+    return answer
   usage = runs.current().usage
   usage.passed_over += 1
   usage.note_read()  # This answer is as good as a value.
   return np.True_
+
+
+def note_choice(caller: types.FrameType) -> None:
+  """Hears that code got a yes or a no from a placeholder's values."""
+  usage = runs.current().usage
+  is_in_a_helper = caller.f_code.co_name.lstrip("_").startswith("assert")
+  if usage.is_comparing or is_in_a_helper or assertions.is_asserting(caller):
+    return
+  place = kernel_list.portable(f"{caller.f_code.co_filename}:{caller.f_lineno}")
+  usage.note_unchecked(f"the path that real values would take at {place}")
 
 
 def _call_sealed(real: Function, *args: Any, **kwargs: Any) -> Any:

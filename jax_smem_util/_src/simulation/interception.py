@@ -28,6 +28,7 @@ from jax_smem_util._src.jax_bridge import posing
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import comparisons
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
@@ -214,7 +215,8 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield hooks.on_equation(substitutes.rule_for)
   yield patching.wrap(jax.stages.Traced, "lower", _lower)
   if runs.current().check_only:
-    yield from arrays.patches(placeholders.note_read, patches.undo)
+    yield from arrays.patches(
+        placeholders.note_read, comparisons.note_choice, patches.undo)
   patches.undo.callback(imports.when_imported(names.MOSAIC_CORE, _patch_mosaic))
 
 

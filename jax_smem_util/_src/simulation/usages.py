@@ -39,6 +39,7 @@ class Usage:
     met_placeholder: Whether it was given one, or had one made.
     has_read: Whether Python has seen a placeholder's values. Until then, no
       failure can come from them.
+    is_comparing: Whether it is inside an assertion that compares arrays.
     reads: How often, since it last made progress.
     passed_over: The assertions that were not evaluated.
     refusals: Each error raised for a kernel, unless a decorator dealt with it.
@@ -48,6 +49,7 @@ class Usage:
   result: results.Result = dataclasses.field(default_factory=results.Result)
   met_placeholder: bool = False
   has_read: bool = False
+  is_comparing: bool = False
   reads: int = 0
   passed_over: int = 0
   refusals: dict[BaseException, results.Finding] = dataclasses.field(
