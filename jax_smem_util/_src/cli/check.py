@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import pathlib
 import shlex
-import signal
 import sys
 
 from jax_smem_util._src.cli import diff
@@ -42,15 +41,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("arguments", nargs="*", metavar="-- PYTEST_ARGUMENTS")
 
 
+def parse(
+    parser: argparse.ArgumentParser, words: list[str]
+) -> argparse.Namespace:
+  """All that follows the first `--` is pytest's, which argparse would edit."""
+  end = words.index("--") if "--" in words else len(words)
+  args = parser.parse_args(words[:end])
+  args.arguments += words[end + 1:]
+  return args
+
+
 def run(args: argparse.Namespace) -> int:
   old = _read_baseline(args)
   jobs = _jobs(args, old)
-  # So that a cancelled CI job stops the runs too.
-  before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(2))
   try:
     fleet.run(jobs, args.arguments, args.jobs or fleet.default_jobs())
-  finally:
-    signal.signal(signal.SIGTERM, before)
+  except fleet.Interrupted as where:
+    print(text.plain(f"NO VERDICT: interrupted. {where}."), file=sys.stderr)
+    return 2
 
   # With no kernel at all there is nothing to accept, and nothing to pass.
   is_compared = args.baseline and not args.update

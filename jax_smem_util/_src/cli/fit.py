@@ -36,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("--check", action="store_true", help="exit with 1 unless all rows fit")
 
 
+def parse(
+    parser: argparse.ArgumentParser, words: list[str]
+) -> argparse.Namespace:
+  return parser.parse_intermixed_args(words)  # Flags may come between values.
+
+
 def run(args: argparse.Namespace) -> int:
   devices.process_device()  # A mistyped variable is an error now.
   gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))

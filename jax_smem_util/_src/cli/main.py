@@ -26,17 +26,16 @@ def main(argv: list[str] | None = None) -> int:
       description="GPU kernels against the shared memory of other GPUs.")
   commands = parser.add_subparsers(required=True, metavar="COMMAND")
   for name, module in _COMMANDS.items():
-    command = commands.add_parser(
-        name, help=module.__doc__, description=module.__doc__)
-    command.set_defaults(module=module)
-    module.add_arguments(command)
-  args, rest = parser.parse_known_args(argv)
-  if args.module is fit and not any(word.startswith("-") for word in rest):
-    args.arguments += rest  # argparse stops collecting them at the first flag.
-  elif rest:
-    parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    module.add_arguments(commands.add_parser(
+        name, help=module.__doc__, description=module.__doc__))
+  words = sys.argv[1:] if argv is None else argv
+  if not words or words[0] not in _COMMANDS:
+    parser.parse_args(words[:1])  # It prints the help or an error, and exits.
+  module = _COMMANDS[words[0]]
+  parse = getattr(module, "parse", argparse.ArgumentParser.parse_args)
+  args = parse(commands.choices[words[0]], words[1:])
   try:
-    return args.module.run(args)
+    return module.run(args)
   except (ValueError, TypeError, OSError) as error:
     print(f"error: {error}", file=sys.stderr)
     return 2

@@ -6,6 +6,7 @@ import runpy
 import sys
 import traceback
 
+from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import options
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import unittest_runner
@@ -45,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
       writer.begin()
     unittest_runner.follow_tests()
     status = _run_file(args.file, args.arguments, this.outside)
+    activation.check_device_count(this)
     if this.is_summed_up:  # The file ran pytest.
       if writer:
         writer.end({})

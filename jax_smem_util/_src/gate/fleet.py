@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import pathlib
 import signal
@@ -48,31 +49,51 @@ class Job:
     return flags
 
 
-def default_jobs() -> int:
-  """Returns how many runs this machine's cores and memory can hold."""
-  memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-  for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # A container's.
-    with contextlib.suppress(OSError, ValueError):
-      allowed = int(pathlib.Path("/sys/fs/cgroup", limit).read_text())
-      memory = min(memory, allowed)
-  return max(1, min(len(os.sched_getaffinity(0)), memory // _MEMORY_PER_JOB))
+class Interrupted(Exception):
+  """The runs were stopped from outside. It says where each had come to."""
+
+
+def default_jobs(cgroup: pathlib.Path = pathlib.Path("/sys/fs/cgroup")) -> int:
+  """Returns how many runs this machine, or this container, can hold."""
+  def numbers(*names: str) -> list[int]:
+    """Reads a limit. One that is "max" or -1 is none."""
+    try:
+      words = " ".join((cgroup / name).read_text() for name in names).split()
+    except OSError:
+      return []
+    return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+
+  memory = min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+                *numbers("memory.max"),
+                *numbers("memory/memory.limit_in_bytes")])
+  cores = os.cpu_count() or 1
+  if hasattr(os, "sched_getaffinity"):
+    cores = len(os.sched_getaffinity(0))
+  quota = (numbers("cpu.max")
+           or numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+  if quota:
+    cores = min(cores, math.ceil(quota[0] / quota[1]))
+  return max(1, min(cores, memory // _MEMORY_PER_JOB))
 
 
 def _start_pytest(
     arguments: list[str], flags: list[str], folder: pathlib.Path
 ) -> subprocess.Popen[bytes]:
-  folder.mkdir()
+  (folder / "tmp").mkdir(parents=True)
   environment = {"PYTHONHASHSEED": "0"} | os.environ
-  environment["JAX_PLATFORMS"] = "cpu"
+  # A run that is killed cannot clean up, so its files go in our folder.
+  environment |= {"JAX_PLATFORMS": "cpu", "TMPDIR": str(folder / "tmp")}
   environment.pop(devices.DEVICE_VARIABLE, None)
-  # Ours come last, so that none of the user's can cut the run short.
+  # Our flags come last, so that none of the user's can cut the run short.
+  end = arguments.index("--") if "--" in arguments else len(arguments)
   command = [
       sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
-      *arguments, *flags, "--maxfail=0", "-o", f"cache_dir={folder / 'cache'}"]
+      *arguments[:end], *flags, "--maxfail=0", "-o",
+      f"cache_dir={folder / 'cache'}", *arguments[end:]]
   with (folder / "log").open("wb") as log:
     return subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
-        stderr=subprocess.STDOUT)
+        stderr=subprocess.STDOUT, process_group=0)
 
 
 class _Process:
@@ -95,6 +116,11 @@ class _Process:
     done = f"{now.ended}/{now.total or '?'}" if now.test else "starting"
     return f"{self.job.name} {done}"
 
+  def whereabouts(self) -> str:
+    test = progress.Progress.read(self._results).test
+    doing = f"running {test}" if test else "still starting"
+    return f"{self.job.gpu.kind} was {doing}"
+
   def send_scouts(self, count: int) -> None:
     now = progress.Progress.read(self._results)
     if self._scouts or now.compiled < _COMPILES_BEFORE_SCOUTS:
@@ -107,7 +133,8 @@ class _Process:
 
   def stop(self) -> None:
     for popen in (self.popen, *self._scouts):
-      popen.kill()
+      with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(popen.pid, signal.SIGKILL)  # With all that it has started.
       popen.wait()
 
   def finish(self) -> str:
@@ -123,7 +150,8 @@ class _Process:
       how = f"pytest did not finish the suite, and exited with {status}"
       if status < 0:
         how = f"pytest was killed ({signal.strsignal(-status)})"
-      job.trouble = "\n".join([f"{how}. Its last words:", *lines])
+      job.trouble = "\n".join(
+          [f"{how}. {self.whereabouts()}. Its last words:", *lines])
     if job.trouble:
       job.suite = None
     ending = "no verdict" if job.trouble else "checked"
@@ -133,17 +161,28 @@ class _Process:
 
 def run(jobs: list[Job], arguments: list[str], at_once: int) -> None:
   """Runs each job, and fills in its results or its trouble."""
-  waiting = list(enumerate(jobs))
-  scouts_each = min(at_once // len(jobs) - 1, _MOST_SCOUTS)
   running: list[_Process] = []
-  with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+  with contextlib.ExitStack() as stack:
+    # A signal only leaves word, so that none can cut the cleaning up short.
+    signals: list[int] = []
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+      before = signal.signal(each, lambda number, _: signals.append(number))
+      stack.callback(signal.signal, each, before)
+    folder = stack.enter_context(
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     stack.callback(_stop, running)
+
+    waiting = list(enumerate(jobs))
+    scouts_each = min(at_once // len(jobs) - 1, _MOST_SCOUTS)
     while waiting or running:
       while waiting and len(running) < at_once:
         number, job = waiting.pop(0)
         its_folder = pathlib.Path(folder, str(number))
         running.append(_Process(job, arguments, its_folder))
       time.sleep(0.1)
+      if signals:
+        _show_status("")
+        raise Interrupted("; ".join(each.whereabouts() for each in running))
       for process in list(running):
         process.send_scouts(scouts_each)
         if process.popen.poll() is not None:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import logging
 import os
+import sys
 import types
 
 from jax_smem_util._src.core import devices
@@ -79,3 +80,14 @@ def _set_device_count(jax: types.ModuleType, count: int) -> None:
         f"JAX has already started, so it cannot be given {count} devices. Set"
         f" JAX_NUM_CPU_DEVICES={count} instead.") from None
   jax.config.update("jax_platforms", "cpu")
+
+
+def check_device_count(run: runs.Run) -> None:
+  """Raises if the suite's own code has overruled the run's device count."""
+  if run.device_count and (jax := sys.modules.get("jax")):
+    count = jax.config.jax_num_cpu_devices
+    if count != run.device_count:
+      raise ValueError(
+          f"A device count of {run.device_count} was asked for, but the suite"
+          f" sets jax_num_cpu_devices to {count}. Ask for that many, or take"
+          " the setting out of the suite.")

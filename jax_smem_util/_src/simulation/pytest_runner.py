@@ -18,6 +18,7 @@ from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
+from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import summary
 from jax_smem_util._src.simulation import usages
@@ -73,6 +74,12 @@ class Plugin:
       else:
         result.skipped = f"{_why_skipped(report)} (a whole file)"
       self._run.add_result(report.nodeid, result)
+
+  def pytest_collection_finish(self) -> None:
+    try:
+      activation.check_device_count(self._run)
+    except ValueError as error:
+      raise pytest.UsageError(str(error)) from None
 
   @pytest.hookimpl(wrapper=True)
   def pytest_runtest_protocol(self, item: pytest.Item) -> Hook:
