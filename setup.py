@@ -46,7 +46,8 @@ setuptools.setup(
         ]),
         # Only for our own tests of it. Users bring theirs.
         "triton": ["jax-triton>=0.4.1; python_version >= '3.12'"],
-        "test": ["hypothesis", "pytest>=8", "pytest-xdist"],
+        "test": ["hypothesis", "pytest>=8", "pytest-rerunfailures",
+                 "pytest-timeout", "pytest-xdist"],
     },
     # Named as its module, so that `pytest -p` does not load it twice.
     entry_points={"pytest11": [f"{PLUGIN} = {PLUGIN}"]},

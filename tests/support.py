@@ -10,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 
 from absl.testing import parameterized
+import jax
 
 import jax_smem_util as jsu
 from jax_smem_util._src.cli import main
@@ -40,8 +42,16 @@ class TestCase(parameterized.TestCase):
 
   def require_jax_triton(self):
     self.require_compiler("L4")
-    if not importlib.util.find_spec("jax_triton"):
-      self._require("triton", "jax-triton is not installed")
+    self.require_module("jax_triton", "triton")
+
+  def require_module(self, name, extra):
+    if not importlib.util.find_spec(name):
+      self._require(extra, f"{name} is not installed")
+
+  def require_assembler_for_mosaic(self):
+    self.require_compiler("H100")
+    if jax.__version_info__ < (0, 10):
+      self.skipTest("this JAX assembles Mosaic GPU only beside a GPU")
 
   def cli(self, *args, status=0):
     """Runs a command in this process, and returns its output and errors."""
@@ -56,8 +66,8 @@ class TestCase(parameterized.TestCase):
     path.write_text(textwrap.dedent(text))
     return path
 
-  def python(self, *args, status=0, **variables):
-    """Runs a new process on the CPU, free of this one's test runner."""
+  def environment(self, **variables):
+    """For a new process on the CPU, free of this one's test runner."""
     inherited = {
         name: value for name, value in os.environ.items()
         if not name.startswith(
@@ -65,13 +75,26 @@ class TestCase(parameterized.TestCase):
              "JAX_SMEM_REPORT"))}
     path = [pathlib.Path(jsu.__file__).parent.parent, ROOT / "tests",
             *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return inherited | {
+        "JAX_PLATFORMS": "cpu",
+        "PYTHONPATH": os.pathsep.join(map(str, path))} | variables
+
+  def python(self, *args, status=0, **variables):
     result = subprocess.run(
         [sys.executable, *map(str, args)], cwd=self.folder, text=True,
-        capture_output=True, timeout=600, env=inherited | {
-            "JAX_PLATFORMS": "cpu",
-            "PYTHONPATH": os.pathsep.join(map(str, path))} | variables)
+        capture_output=True, timeout=600, env=self.environment(**variables))
     self.assertEqual(result.returncode, status, result.stdout + result.stderr)
     return result
+
+  def assert_process_ends(self, pid):
+    for _ in range(100):
+      try:
+        if ") Z" in pathlib.Path(f"/proc/{pid}/stat").read_text():
+          return
+      except OSError:
+        return
+      time.sleep(0.1)
+    self.fail(f"process {pid} is still running")
 
   def script(self, text, **options):
     return self.python(self.write("script.py", text), **options)

@@ -6,7 +6,6 @@ import inspect
 import os
 import pathlib
 import signal
-import time
 from unittest import mock
 
 from absl.testing import absltest
@@ -400,12 +399,7 @@ os._exit(os.waitpid(child, 0)[1])
 print(worker.process.pid, flush=True)
 os.kill(os.getpid(), signal.SIGTERM)
 """, status=-signal.SIGTERM)
-    state = pathlib.Path(f"/proc/{result.stdout.split()[-1]}/stat")
-    for _ in range(100):
-      if not state.exists() or ") Z" in state.read_text():
-        return
-      time.sleep(0.1)
-    self.fail("the worker is still running")
+    self.assert_process_ends(result.stdout.split()[-1])
 
 
 class MissingCompilerTest(support.TestCase):

@@ -1,51 +1,104 @@
-"""Tests of the check command, on a small library with a real suite."""
+"""Whole runs of the check command. `changes_test` has the rules, as tables."""
 
-import codecs
 import json
 import os
 import pathlib
 import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
 
 from absl.testing import absltest
 from absl.testing import parameterized
 import support
 
-# On an L4, `product` needs 1024 * block_k bytes, of 101376.
+# Commit 74aec9b wrote it, for the two files below.
+FORMAT_1 = pathlib.Path(__file__).with_name("format_1.json")
 LIBRARY = """
-import kernels
+import inspect
+import jax
+import jax.numpy as jnp
+from jax.experimental.pallas import mosaic_gpu as plgpu
 
-def product(block_k):
-  fn, args = kernels.matmul(block_k)
-  return fn(*args)
+def staged(kib, batch=None):
+  def staged_kernel(x_ref, out_ref, tile):
+    tile[0] = x_ref[...]
+    out_ref[...] = tile[0]
 
-def turned(x):
-  return kernels.transpose(x)
+  row, tile = jnp.ones(128), [plgpu.SMEM((2 * kib, 128), jnp.float32)]
+  names = ("out_type", "scratch_types")
+  if names[0] not in inspect.signature(plgpu.kernel).parameters:
+    names = ("out_shape", "scratch_shapes")
+  fn = plgpu.kernel(staged_kernel, **dict(zip(names, (
+      jax.ShapeDtypeStruct(row.shape, row.dtype), tile))))
+  return jax.vmap(fn)(jnp.stack([row] * batch)) if batch else fn(row)
 """
 SUITE = """
-import os
 from absl.testing import parameterized
-import numpy as np
 import jax_smem_util as jsu
 import library
 
 class Suite(parameterized.TestCase):
 
   @parameterized.parameters(32, 64, 128)
-  def test_product(self, block_k):
-    library.product(block_k)
+  def test_staged(self, kib):
+    library.staged(kib)
 
-  def test_turned(self):
-    out = library.product(32)
-    library.turned(np.ones((64, 64), np.float32))
+  def test_batched(self):
+    library.staged(16, batch=2)
+
+  @jsu.adjust_blocks_for_smem("kib")
+  def test_shrunk(self, kib=160):
+    library.staged(kib)
 
   def test_known_failure(self):
     self.assertEqual(1 + 1, 3)
 """
-LAST_TEST = "  def test_known_failure"
+OUTCOMES = """
+import functools, os, shutil
+import hypothesis, hypothesis.strategies as st, numpy as np, pytest
+import library
+
+@pytest.mark.xfail
+def test_xfail(): raise KeyError
+
+@pytest.mark.xfail
+def test_xfail_on_values(): assert library.staged(2)[0] == 1
+
+@pytest.mark.xfail(strict=True)
+def test_strict_xfail_that_may_fail():
+  np.testing.assert_allclose(library.staged(2), 7)
+
+@pytest.mark.xfail(strict=True)
+def test_strict_xfail_that_passes(): library.staged(2)
+
+@pytest.mark.flaky(reruns=1)
+def test_flaky(runs=[]):
+  runs.append(1)
+  assert len(runs) > 1
+
+@pytest.mark.timeout(600)
+def test_timeout():
+  float(library.staged(2)[0])
+  os.kill(os.getpid(), 14)  # The alarm, with no wait for it.
+
+def test_path(tmp_path): raise OSError(tmp_path / "a", object())
+
+@pytest.mark.skipif(not shutil.which("no-smi"), reason="needs a driver")
+def test_behind_a_driver(): library.staged(512)
+
+@hypothesis.settings(max_examples=3, deadline=1)
+@hypothesis.given(st.integers(1, 90))
+def test_drawn(kib): library.staged(kib)
+"""
+GPU = "--device=RTX PRO 6000"
+KIND = "NVIDIA RTX PRO 6000 Blackwell"
 BASELINE = ("--baseline", "smem.json")
 
 
-class CheckTestCase(support.TestCase):
+class CheckTest(support.TestCase):
 
   def setUp(self):
     super().setUp()
@@ -56,174 +109,115 @@ class CheckTestCase(support.TestCase):
     self.baseline = self.folder / "smem.json"
 
   def check(self, *args, **options):
-    result = self.python("-m", "jax_smem_util", "check", *args, **options)
-    return result.stdout + result.stderr
+    return self.python("-m", "jax_smem_util", "check", *args, **options).stdout
 
   def edit(self, name, old, new):
     text = (self.folder / name).read_text()
     self.assertIn(old, text)
     self.write(name, text.replace(old, new))
 
+  def test_life_of_a_baseline_of_format_1(self):
+    shutil.copy(FORMAT_1, self.baseline)
+    written = self.baseline.read_text()
+    out = self.check(GPU, *BASELINE)
+    self.assertRegex(out, r"test_staged2: staged_kernel .* needs 131072 of")
+    self.assertIn("left out of this run: NVIDIA H100.", out)
 
-class AgainstABaselineTest(CheckTestCase):
+    self.edit("suite_test.py", "staged(16,", "staged(48,")
+    out = self.check(GPU, *BASELINE, "--", "--", "suite_test.py", status=1)
+    self.assertRegex(out, "Worse on .*:\n  grew from 16384 to 49152 B")
+    self.assertEndsWith(out, f"FAILED on {KIND}.\n")
+    self.assertEqual(self.baseline.read_text(), written)
 
-  accepted = None
-
-  def setUp(self):
-    super().setUp()
-    if not self.accepted:
-      self.check("--device=L4", *BASELINE, "--update")
-      type(self).accepted = self.baseline.read_text()
-    self.baseline.write_text(self.accepted)
-
-  @parameterized.named_parameters(
-      ("overflow", "32, 64, 128", "32, 64, 128, 256",
-       r"new overflow, 262144 of 101376 B: matmul_kernel .*test_product3.*"
-       r"float16\[128,1024\].*num_stages=3"),
-      ("refusal", "(64, 64)", "(64, 48)", "new refusal: .*transpose_kernel"),
-      ("swallowed_refusal", LAST_TEST,
-       "  def test_new(self):\n    fn, args = library.kernels.mapped(abs, [3])"
-       f"\n    self.assertRaises(Exception, fn, *args)\n{LAST_TEST}",
-       "new refusal: .*mapped_kernel .* power of 2"),
-      ("doubled_case", "32, 64, 128", "64, 64, 128",
-       "grew from 32768 to 65536 B"),
-      ("skip", "    out =", "    self.skipTest('later')\n    out =",
-       "no longer checked at 16384 B: transpose_kernel"),
-      ("early_stop", "    library.turned",
-       "    assert out[0, 0] == 1\n    library.turned",
-       "no longer checked at 16384 B: transpose_kernel"),
-      ("failure", LAST_TEST, f"  def test_new(self): [][0]\n{LAST_TEST}",
-       r"test_new fails \(IndexError\)"),
-      ("shrink", LAST_TEST,
-       "  @jsu.adjust_blocks_for_smem('block_k')\n  def test_new(self,"
-       f" block_k=128): library.product(block_k)\n{LAST_TEST}",
-       "shrunk for shared memory went from 0 to 1: .*test_new"))
-  def test_worse(self, old, new, said):
-    self.edit("suite_test.py", old, new)
-    out = self.check(*BASELINE, status=1)
-    self.assertRegex(out, f"Worse on NVIDIA L4:\n(  .*\n)*  .*{said}")
-    self.assertIn("check --baseline smem.json --update", out)
-    self.assertEqual(self.baseline.read_text(), self.accepted)
-
-  def test_library_grows_and_the_command_shown_accepts_that(self):
-    self.edit("src/library.py", "transpose(x)", "transpose(x.repeat(2, 0))")
-    self.check(*BASELINE, "--max-growth=100")
-    out = self.check(*BASELINE, "--", "-k", "not nothing", status=1)
-    self.assertIn("grew from 16384 to 32768 B (+100%)", out)
     command = out.partition("present state, run:\n")[2].splitlines()[0]
-    self.python(*shlex.split(command)[1:])
-    self.assertIn("PASSED", self.check(*BASELINE))
+    out = self.python(*shlex.split(command)[1:]).stdout
+    self.assertRegex(out, "Accepted on .*:\n  grew from 16384 to 49152 B")
+    self.assertEqual(json.loads(self.baseline.read_text())["version"], 2)
 
-  def test_renames_and_a_smaller_case_pass_and_old_faults_stay_listed(self):
     self.edit("suite_test.py", "32, 64, 128", "16, 32, 64, 128")
-    self.edit("suite_test.py", "Suite", "Renamed")
     self.edit("suite_test.py", "def test_", "def test_the_")
-    (self.folder / "suite_test.py").rename(self.folder / "other_test.py")
-    out = self.check(*BASELINE)
-    self.assertRegex(out, "Failing on NVIDIA L4:\n.*known_failure: Assert.*\n"
-                     ".*product3: matmul_kernel .* needs 131072 of 101376 B")
+    self.edit("src/library.py", "staged_kernel", "renamed_kernel")
+    self.assertIn("PASSED", self.check(GPU, *BASELINE))
 
-  def test_file_is_the_same_after_lines_move_and_a_passing_test_is_renamed(
-      self):
-    self.edit("suite_test.py", "def test_turned", "def test_transposed")
-    self.edit("src/library.py", "import kernels", "\n\nimport kernels")
-    self.check(*BASELINE, "--update")
-    self.assertEqual(self.baseline.read_text(), self.accepted)
-    self.assertNotIn(str(support.ROOT), self.accepted)
+  def test_pytest_has_the_last_word_and_every_folder_gives_one_file(self):
+    for plugin in ("pytest_rerunfailures", "pytest_timeout"):
+      self.require_module(plugin, "test")
+    self.write("tests/a_test.py", OUTCOMES)
+    self.write("tests/b_test.py", "import pytest\npytest.importorskip('no')")
+    out = self.check(GPU, *BASELINE, "--update", "--", "tests")
+    self.assertIn("1 skipped: needs a driver", out)
+    self.assertRegex(out, "1 skipped: could not import 'no'.*whole file")
+    tests = json.loads(self.baseline.read_text())["devices"][KIND]["tests"]
+    failing = [test for test, shown in tests["a_test.py"].items()
+               if any("fails" in entry for entry in shown)]
+    self.assertCountEqual(
+        failing, ["test_strict_xfail_that_passes", "test_timeout", "test_path"])
 
-  def test_better_with_a_resaved_baseline_of_another_compiler(self):
-    self.edit("suite_test.py", "32, 64, 128", "32, 64, 64")
-    text = self.accepted.replace('"jax ', '"jax 0.').replace("\n", "\r\n")
-    self.baseline.write_bytes(codecs.BOM_UTF8 + text.encode())
-    out = self.check(*BASELINE)
-    self.assertIn("shrank from 131072 to 65536 B", out)
-    self.assertRegex(out, "jax went from 0.0.* may explain a change")
-    self.assertRegex(out, "got better.*\n.*--update")
+    (self.folder / "pytest.ini").rename(self.folder / "tests/pytest.ini")
+    self.edit("tests/pytest.ini", "src", "../src")
+    self.check(GPU, "--baseline=other.json", "--update", "--", "tests", "-n2",
+               CI="1")
+    self.assertEqual((self.folder / "other.json").read_text(),
+                     self.baseline.read_text())
 
-  @parameterized.parameters(
-      ("os.kill(os.getpid(), 9)", "was killed"),
-      ("os._exit(0)", "did not finish"),
-      ("raise KeyboardInterrupt", "did not finish"))
-  def test_run_that_does_not_end_has_no_verdict(self, statement, said):
-    self.edit("suite_test.py", "self.assertEqual(1 + 1, 3)", statement)
-    out = self.check(*BASELINE, "--update", status=2)
-    self.assertIn(said, out)
-    self.assertIn("NO VERDICT on NVIDIA L4. The baseline was not changed.", out)
-    self.assertEqual(self.baseline.read_text(), self.accepted)
-
-  @parameterized.named_parameters(
-      ("conflict", lambda text: f"<<<<<<< HEAD\n{text}", "conflict markers"),
-      ("cut_off", lambda text: text[:-40], "cannot be read as a baseline"),
-      ("empty", lambda text: "", "cannot be read as a baseline"),
-      ("bad_line", lambda text: text.replace("16384", "lots"), "list of needs"),
-      ("newer", lambda text: text.replace('"version": 1', '"version": 2'),
-       "version"),
-      ("other_gpu", lambda text: text.replace("L4", "L40"), "no entry for"))
-  def test_bad_baseline_has_no_verdict(self, damage, said):
-    self.baseline.write_text(damage(self.accepted))
-    _, error = self.cli(
-        "check", "--device=L4", "--baseline", self.baseline, status=2)
-    self.assertIn(said, error)
-
-  def test_one_gpu_of_a_matrix(self):
-    out = self.check("--device=A100", *BASELINE, "--update")
-    self.assertIn("left out of this run: NVIDIA L4.", out)
-    devices = json.loads(self.baseline.read_text())["devices"]
-    self.assertEqual(list(devices), ["NVIDIA A100", "NVIDIA L4"])
-    self.assertEqual(devices["NVIDIA L4"],
-                     json.loads(self.accepted)["devices"]["NVIDIA L4"])
-
-
-class WithNoBaselineTest(CheckTestCase):
-
-  def test_table(self):
-    self.edit("suite_test.py", "    out =", "    library.product(128)\n    _ =")
-    out = self.check("--device=L4", "--device=A100", "--", "-k", "turned",
-                     status=1)
-    self.assertRegex(out, (
-        r"kernel +NVIDIA L4 +NVIDIA A100\n"
-        r"matmul_kernel \S+ +131072 B, OVER by 29696 +131072 B, 21% free\n"
-        r"transpose_kernel \S+ +not reached +16384 B, 90% free\n"))
-    self.assertIn("FAILED on NVIDIA L4.", out)
-    self.assertIn("python -m jax_smem_util fit", out)
-
-  def test_markdown_keeps_users_text_as_text_and_fits_a_comment(self):
+  def test_table_and_markdown(self):
     self.write("many_test.py", """
         import pytest
-        @pytest.mark.parametrize("case", range(300))
+        @pytest.mark.parametrize("case", range(12))
         def test(case):
-          raise ValueError("<img src=x> | @everyone " + "x" * 1000)
+          raise ValueError("<img src=x> | @everyone")
         """)
-    out = self.python("-m", "jax_smem_util", "check", "--device=L4",
-                      "--markdown", status=1).stdout
-    self.assertStartsWith(out, "## FAILED on NVIDIA L4.")
-    self.assertIn(r"&lt;img src=x> \| \@everyone", out)
-    self.assertIn("| 131072 B, OVER by 29696 |", out)
-    self.assertLess(len(out), 65536)
-
-  def test_strict(self):
-    self.edit("suite_test.py", "    library.turned",
-              "    assert out[0, 0] == 1\n    library.turned")
-    arguments = ("--device=L4", "--", "-k", "turned")
-    self.assertIn("Not all was checked", self.check(*arguments))
-    self.assertRegex(self.check("--strict", *arguments, status=1),
-                     "Stopped early.*\n.*test_turned")
-
-  def test_no_kernel_has_no_verdict(self):
-    self.write("suite_test.py", "def test(): pass")
-    self.assertIn("no test reached a kernel",
-                  self.check("--device=L4", status=2))
+    out = self.check(GPU, "--device=H100", "--markdown", status=1)
+    self.assertStartsWith(out, f"## FAILED on {KIND}, NVIDIA H100.")
+    self.assertIn(r"&lt;img src=x> \| @&ZeroWidthSpace;everyone", out)
+    self.assertIn("| 131072 B, OVER by 29696 | 163840 B, 29% free |", out)
 
   @parameterized.parameters(
-      ((), "Name the GPUs"),
-      (("--device=L44",), "L44"),
-      (("--device=L4", "--update"), "needs --baseline"),
-      (("--baseline", pathlib.Path(os.sep, "no", "file")), "add --update"))
-  def test_bad_input(self, arguments, said):
-    self.assertIn(said, self.cli("check", *arguments, status=2)[1])
+      ("import os; os._exit(0)", "did not finish.* was running .*::test_end"),
+      ("pass", "no test reached a kernel"),
+      ("import os, library; os.environ.update(JAX_SMEM_COMPILE_TIMEOUT='1e-6',"
+       " JAX_SMEM_CACHE_DIR='empty')\n  try: library.staged(3)\n"
+       "  except Exception: pass", "compiler was stopped"))
+  def test_no_verdict(self, body, said):
+    if "TIMEOUT" in body:
+      self.require_assembler_for_mosaic()
+    self.write("suite_test.py", f"def test_end():\n  {body}")
+    out = self.check(GPU, *BASELINE, "--update", status=2)
+    self.assertRegex(out, said)
+    self.assertEndsWith(out, "The baseline was not changed.\n")
+    self.assertFalse(self.baseline.exists())
 
+  def test_interrupt_names_the_test_and_leaves_nothing(self):
+    self.write("suite_test.py", """
+        import os, subprocess, tempfile
+        def test_slow():
+          tempfile.mkdtemp()
+          child = subprocess.Popen(["sleep", "600"])
+          with open("draft", "w") as file:
+            print(child.pid, file=file)
+          os.rename("draft", "pid")
+          child.wait()
+        """)
+    (self.folder / "tmp").mkdir()
+    check = subprocess.Popen(
+        [sys.executable, "-m", "jax_smem_util", "check", GPU], cwd=self.folder,
+        env=self.environment(TMPDIR=str(self.folder / "tmp")),
+        stderr=subprocess.PIPE, text=True)
+    while not (self.folder / "pid").exists() and check.poll() is None:
+      time.sleep(0.05)
+    check.send_signal(signal.SIGINT)
+    self.assertEqual(check.communicate()[1], (
+        f"NO VERDICT: interrupted. {KIND} was running"
+        " suite_test.py::test_slow.\n"))
+    self.assertEqual(check.returncode, 2)
+    self.assertEmpty(os.listdir(self.folder / "tmp"))
+    self.assert_process_ends((self.folder / "pid").read_text().strip())
 
-class AutotunerTest(CheckTestCase):
+  def test_device_count_does_not_lose_in_silence(self):
+    self.write("conftest.py",
+               "import jax; jax.config.update('jax_num_cpu_devices', 4)")
+    self.assertIn("sets jax_num_cpu_devices to 4",
+                  self.check(GPU, "--device-count=2", status=2))
 
   def test_jax_triton_kernel_loses_a_configuration(self):
     self.require_jax_triton()
@@ -239,6 +233,15 @@ class AutotunerTest(CheckTestCase):
     self.assertRegex(out, r"loses a configuration \(.*BLOCK_K.*128")
     self.assertIn("loses 1 of 2 configs", out)
     self.assertNotIn("shrank", out)
+
+  @parameterized.parameters(
+      ((), "Name the GPUs"),
+      (("--device=L44",), "L44"),
+      (("--device=L4", "--update"), "needs --baseline"),
+      (("--device=L4", "--baseline", FORMAT_1), "no entry for"),
+      (("--baseline", pathlib.Path(os.sep, "no", "file")), "add --update"))
+  def test_bad_input(self, arguments, said):
+    self.assertIn(said, self.cli("check", *arguments, status=2)[1])
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ error: new overflows: 1
 
   def test_users_text_stays_text(self):
     new = [LINE, line(1, test="<b>|@me\x1b", kernel="*k*")]
-    self.assertIn(r"| \*k\* | a.py:1 | &lt;b>\|\@me\\x1b |",
+    self.assertIn(r"| \*k\* | a.py:1 | &lt;b>\|@&ZeroWidthSpace;me\\x1b |",
                   self.diff([LINE], new, "--markdown"))
     self.assertNotIn("\x1b", self.diff([LINE], new))
 

@@ -125,6 +125,19 @@ def test_swallowed_timeout():
 def test_stopped(): assert run().max() > 0
 def test_whole(): run()
 
+def test_branch():
+  if run().max() > 0:
+    run(256)
+
+def test_steered():
+  run(256 if np.allclose(run(), 1) else 64)
+
+def test_whole_comparing_real_arrays():
+  np.asarray(run())
+  run(64 if np.array_equal(np.ones(2), np.ones(2)) else 256)
+  run(256 if np.allclose(np.ones(2), np.zeros(2)) else 64)
+  assert np.allclose(run(), 1) and jnp.array_equal(run(), run() + 1)
+
 def test_whole_after_asking_about_the_interpreter(tmp_path):
   (tmp_path / "file").write_text("#!/bin/sh\\necho ELF executable")
   (tmp_path / "file").chmod(0o755)
@@ -155,14 +168,15 @@ class OutcomesTest(support.TestCase):
   def test_what_goes_unchecked_is_named_and_fails_a_strict_run(self):
     self.write("gaps_test.py", GAPS)
     cache = {"JAX_SMEM_CACHE_DIR": str(self.folder / "cache")}
-    self.assertIn("1 stopped early, 5 with something not checked",
+    self.assertIn("1 stopped early, 7 with something not checked",
                   self.pytest(*CHECK, **cache).stdout)
     out = self.pytest(*CHECK, "--smem-strict", status=1, **cache).stdout
     for name, said in (
         ("subprocess", "child process"), ("pool", "child process"),
         ("callback", "callback at gaps_test.py"),
         ("interpreted", "power of 2"), ("swallowed_timeout", "stopped after"),
-        ("stopped", "AssertionError")):
+        ("branch", "real values would take at gaps_test.py"),
+        ("steered", "real values would take"), ("stopped", "AssertionError")):
       self.assertRegex(out, f"test_{name}: .*{said}")
     self.pytest(*CHECK, "--smem-strict", "-k", "whole", **cache)
 

@@ -49,7 +49,7 @@ def markdown(text: str) -> str:
   """Keeps text from becoming a link, HTML, emphasis or another table cell."""
   text = plain(text).replace("&", "&amp;").replace("<", "&lt;")
   # GitHub finds mentions and issues after it has undone any escapes.
-  text = re.sub("[@#]", r"\g<0>&ZeroWidthSpace;", text)
+  text = re.sub(r"@(?=\w)|#(?=\d)", r"\g<0>&ZeroWidthSpace;", text)
   # An underscore inside a word is harmless, and test names are full of them.
   return re.sub(
       r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.",

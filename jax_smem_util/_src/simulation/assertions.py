@@ -16,7 +16,8 @@ def _asserting_lines(file: str) -> set[int]:
     tree = ast.parse("".join(linecache.getlines(file)))
   except SyntaxError:  # It has changed since it was loaded.
     return set()
-  asserting, choosing = set(), set()
+  asserting: set[int] = set()
+  choosing: set[int] = set()
   for node in ast.walk(tree):
     if isinstance(node, ast.Assert) or _calls_an_assertion(node):
       asserting.update(_lines(node))

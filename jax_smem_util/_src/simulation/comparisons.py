@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 import numbers
+import re
 import sys
 import types
 from typing import Any
@@ -33,6 +34,9 @@ _UNITTEST = ("Equal", "NotEqual", "AlmostEqual", "NotAlmostEqual", "True",
 # These read arrays only to hand them to NumPy's assertions.
 _BUILT_ON_NUMPY = names.COMPARISONS | {
     "chex": ("assert_trees_all_close", "assert_trees_all_equal")}
+# These choose no kernel, so whoever calls them answers for what they ask.
+_HELPERS = re.compile(
+    r"(_pytest|pluggy|unittest|absl|chex|numpy|jax_smem_util|jax(?!\.exp))\b")
 
 
 def _is_placeholder(value: object) -> bool:
@@ -145,13 +149,15 @@ def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
   return np.True_
 
 
-def note_choice(caller: types.FrameType) -> None:
+def note_choice(frame: types.FrameType) -> None:
   """Hears that code got a yes or a no from a placeholder's values."""
   usage = runs.current().usage
-  is_in_a_helper = caller.f_code.co_name.lstrip("_").startswith("assert")
-  if usage.is_comparing or is_in_a_helper or assertions.is_asserting(caller):
+  while frame.f_back and _HELPERS.match(patching.module_of(frame)):
+    frame = frame.f_back
+  is_named_so = frame.f_code.co_name.lstrip("_").startswith("assert")
+  if usage.is_comparing or is_named_so or assertions.is_asserting(frame):
     return
-  place = kernel_list.portable(f"{caller.f_code.co_filename}:{caller.f_lineno}")
+  place = kernel_list.portable(f"{frame.f_code.co_filename}:{frame.f_lineno}")
   usage.note_unchecked(f"the path that real values would take at {place}")
 
 

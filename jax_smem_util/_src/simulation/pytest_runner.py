@@ -184,7 +184,7 @@ class Plugin:
     elif report.failed and hasattr(report, "smem_failure"):
       add(results.Result.from_json(report.smem_failure))
     elif report.failed:  # A plugin's doing, as for a strict xfail that passes.
-      words = text.shortened(report.longreprtext) or "a failure"
+      words = text.shortened(str(report.longrepr or "")) or "a failure"
       add(results.Result(
           failure=text.without_machine(words), failure_in_full=words))
     elif report.skipped and not hasattr(report, "smem_is_checked"):
