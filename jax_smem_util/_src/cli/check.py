@@ -17,7 +17,6 @@ from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import files
 from jax_smem_util._src.records import text
 from jax_smem_util._src.simulation import options
-from jax_smem_util._src.toolchain import plugins
 
 States = dict[str, baselines.State]
 
@@ -120,8 +119,6 @@ def _jobs(args: argparse.Namespace, old: States) -> list[fleet.Job]:
   for name in args.device or old:
     gpu = devices.get_device(name)
     gpu.known_limit()
-    if cause := plugins.why_missing(gpu):
-      raise ValueError(f"Cannot check kernels for {gpu.kind}. {cause}")
     if args.baseline and not args.update and gpu.kind not in old:
       raise ValueError(
           f"The baseline {args.baseline} has no entry for {gpu.kind}, only for:"
@@ -179,6 +176,9 @@ def _advice(
     advice.append(pages.Advice(
         f"Not all was checked: there {'are' if len(gaps) > 1 else 'is'}"
         f" {text.count(len(gaps), 'gap')}, {ending}."))
+  if any(suite.unassembled for suite in suites):
+    advice.append(pages.Advice(
+        "Instructions went unchecked, as listed. --strict fails on that."))
   if left_out := sorted(old.keys() - {job.gpu.kind for job in jobs}):
     advice.append(pages.Advice(
         f"In the baseline, but left out of this run: {', '.join(left_out)}."))

@@ -1,5 +1,6 @@
 """Runs a suite check-only for each of several GPUs, in parallel processes."""
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -142,9 +143,11 @@ class _Process:
     job, status = self.job, self.popen.returncode
     if status in (0, 1) and self._results.exists():
       job.suite = results.Suite.read(self._results)
+      tests = collections.defaultdict(list)
+      for test, result in job.suite.tests.items():
+        tests[result.no_verdict].append(test)
       job.trouble = "\n".join(
-          f"{test}: {result.no_verdict}"
-          for test, result in job.suite.tests.items() if result.no_verdict)
+          f"{text.some(tests[cause])}: {cause}" for cause in tests if cause)
     else:
       lines = self._log.read_text(errors="replace").splitlines()[-_LAST_LINES:]
       how = f"pytest did not finish the suite, and exited with {status}"

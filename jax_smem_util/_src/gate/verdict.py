@@ -72,6 +72,7 @@ def of_job(
   has_baseline = old is not None or is_update
   if has_baseline:
     _add_changes(verdict, job, old, max_growth, is_update)
+  verdict.sections += _breakdowns(suite)
   if not is_update:
     verdict.add(f"Failing on {gpu}", _failures(suite), fails=not has_baseline)
     for how in ("skipped", "shrunk"):
@@ -154,6 +155,17 @@ def _sentences(found: list[changes.Change]) -> list[str]:
       sentences.append(f"{words}: {finding.label}{where};"
                        f" {text.shortened(finding.description)}")
   return sentences
+
+
+def _breakdowns(suite: results.Suite) -> list[Section]:
+  """Says where the bytes go in each overflowing kernel's worst case."""
+  worst: dict[str, results.Finding] = {}
+  for finding in suite.users():
+    if finding.breakdown and finding.device == suite.device:
+      worst.setdefault(finding.label, finding)
+  return [Section(f"Where the {each.bytes} B of {label} go, on {suite.device}",
+                  list(each.breakdown))
+          for label, each in list(worst.items())[:_SHOWN]]
 
 
 def _failures(suite: results.Suite) -> list[str]:

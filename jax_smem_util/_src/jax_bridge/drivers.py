@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 import functools
 import os
+import types
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
+CUDA = 13000  # The version that JAX poses with if it has no CUDA plugin.
 _WITH_NVSWITCH = ("sm_90", "sm_100", "sm_103", "sm_107")
 
 
@@ -55,6 +57,13 @@ def _patches_of(
 
 def _as_built(name: str, gpu: poses.Pose) -> int:
   return getattr(lib.cuda_versions, name)()
+
+
+def without_the_plugin(module: types.ModuleType) -> Iterator[patching.Patch]:
+  """For a module of JAX's that insists on being told CUDA's version."""
+  if getattr(module, "cuda_versions", True) is None:
+    versions = types.SimpleNamespace(cuda_runtime_get_version=lambda: CUDA)
+    yield patching.Patch(module, "cuda_versions", versions)
 
 
 def patches() -> Iterator[patching.Patch]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 import re
+import types
 from typing import Any
 
 import jax
@@ -49,6 +50,14 @@ def is_ref(aval: jax.core.AbstractValue) -> bool:
   return isinstance(aval, jax.ref.AbstractRef)
 
 
+def untiled(aval: Any, transforms: Sequence[Any]) -> Any:
+  """Returns a buffer's type as it was written. Some releases keep it tiled."""
+  if any("Untiling" in type(each).__name__ for each in transforms):
+    for each in transforms:
+      aval = each.transform_type(aval)
+  return aval
+
+
 def touches_refs(closed: extend_core.ClosedJaxpr) -> bool:
   return any(isinstance(effect, effects.JaxprInputEffect)
              for effect in closed.effects)
@@ -73,7 +82,6 @@ def users_line(tracebacks: Sequence[Traceback]) -> str:
   return ""
 
 
-def definitions(traceback: Traceback) -> list[str]:
-  """Lists where the functions in `traceback` start, the innermost first."""
-  codes = traceback.raw_frames()[0] if traceback else ()
-  return [f"{code.co_filename}:{code.co_firstlineno}" for code in codes]
+def functions_in(traceback: Traceback) -> list[types.CodeType]:
+  """Lists the functions in `traceback`, the innermost first."""
+  return traceback.raw_frames()[0] if traceback else []

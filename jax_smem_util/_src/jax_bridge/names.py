@@ -41,6 +41,10 @@ REQUIRED: dict[str, tuple[str, ...]] = {
 }
 
 MOSAIC_CORE = "jax.experimental.mosaic.gpu.core"
+PLGPU = ("jax.experimental.pallas.mosaic_gpu", "jax.pallas.mosaic_gpu")
+PLGPU_CORE = "jax._src.pallas.mosaic_gpu.core"
+ASK_FOR_CUDAS_VERSION = (
+    "jax._src.test_util", "jax.experimental.pallas.ops.gpu.attention_mgpu")
 # Functions that read arrays only to hand them to NumPy's assertions.
 COMPARISONS = {
     "jax._src.public_test_util": ("check_close",),
@@ -49,7 +53,8 @@ COMPARISONS = {
         "JaxTestCase.assertArraysEqual"),
 }
 # Needed only once the user has imported their module.
-IF_IMPORTED = {MOSAIC_CORE: ("_kernel_to_module",), **COMPARISONS}
+IF_IMPORTED = {MOSAIC_CORE: ("_kernel_to_module",),
+               PLGPU_CORE: ("kernel",), **COMPARISONS}
 
 
 def check() -> None:

@@ -9,6 +9,8 @@ import threading
 import types
 from typing import Any, NamedTuple
 
+from jax_smem_util._src.jax_bridge import imports
+
 
 class Patch(NamedTuple):
   owner: object
@@ -71,6 +73,13 @@ class Patches:
       else:
         self.undo.callback(delattr, owner, name)
       setattr(owner, name, value)
+
+  def on_import(
+      self, name: str, make: Callable[[types.ModuleType], Iterable[Patch]]
+  ) -> None:
+    """Adds a module's patches now, or when the user imports it."""
+    self.undo.callback(
+        imports.when_imported(name, lambda module: self.add(make(module))))
 
   def __exit__(self, *exc_info: Any) -> None:
     with self._lock:

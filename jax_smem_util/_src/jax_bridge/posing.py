@@ -28,6 +28,7 @@ from jax_smem_util._src.core import gpus
 from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import naming
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
@@ -153,7 +154,7 @@ def _version(gpu: poses.Pose, client: object) -> str:
     return "PJRT C API\nrocm 70000000"
   if lib.cuda_versions:
     return f"PJRT C API\ncuda {lib.cuda_versions.cuda_runtime_build_version()}"
-  return "PJRT C API\ncuda 13000"
+  return f"PJRT C API\ncuda {drivers.CUDA}"
 
 
 def _vendor(gpu: poses.Pose, device: jax.Device) -> str:
@@ -248,6 +249,10 @@ def _make_patches() -> Iterator[patching.Patch]:
   filters = [*xla_bridge.logger.filters, machine.is_news]
   yield patching.Patch(xla_bridge.logger, "filters", filters)
   yield from drivers.patches()
+  for module_name in names.PLGPU:
+    _patches.on_import(module_name, naming.patches)
+  for module_name in names.ASK_FOR_CUDAS_VERSION:
+    _patches.on_import(module_name, drivers.without_the_plugin)
 
 
 _patches = patching.Patches(_make_patches)

@@ -9,6 +9,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import parts
 from jax_smem_util._src.toolchain import plugins
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ class Kernel:
     lost_configurations: Those that the autotuner drops, as they overflow.
     spilled_bytes: The registers that each thread spills to slower memory. It is
       None if the kernel was not assembled, as when it overflows.
+    buffers: What a Pallas Mosaic GPU kernel keeps in shared memory at its
+      fullest. Barriers, padding and scratch space make up the rest of `bytes`.
   """
 
   name: str
@@ -35,6 +38,8 @@ class Kernel:
   lost_configurations: tuple[str, ...] = dataclasses.field(
       default=(), compare=False)
   spilled_bytes: int | None = dataclasses.field(default=None, compare=False)
+  buffers: tuple[parts.Buffer, ...] = dataclasses.field(
+      default=(), compare=False, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,8 +97,8 @@ def measure(
     **kwargs: Like `args`.
 
   Raises:
-    MissingCompilerError: If the device's compiler is not installed, or a
-      kernel is of a kind that cannot be sized.
+    MissingCompilerError: If a kernel needs a compiler that is not installed, or
+      is of a kind that cannot be sized. Mosaic GPU kernels need none.
     KernelError: If the device cannot run a kernel, whatever its shared memory.
   """
   if not callable(fn):
@@ -110,7 +115,7 @@ def measure(
       device = devices.get_device()
   target = devices.get_device(device)
   target.known_limit()
-  plugins.get(target)  # A missing compiler is an error even with no kernel.
+  plugins.check_known(target)
   with posing.pose(target, poses.Purpose.TRACE) as gpu:
     assert gpu
     calls = finding.in_function(fn, args, kwargs, gpu)
@@ -124,7 +129,7 @@ def measure(
       name = sizing.name_of(call, verdict)
       kernels.append(Kernel(name, verdict.launch.bytes, call.source,
                             verdict.configurations, verdict.lost,
-                            verdict.launch.spilled_bytes))
+                            verdict.launch.spilled_bytes, call.buffers))
       notes += sizing.notes_of(call, verdict, target)
       if verdict.launch.unassembled and not verdict.refusal:
         notes.append(caveats.unassembled(verdict.launch.unassembled))

@@ -98,6 +98,7 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Compiled]:
       lower it, the cause is JAX's own error.
   """
   names.check()
+  plugins.check_known(device)
   try:
     settled = call.settled()
     identity = settled.identity()
@@ -131,9 +132,9 @@ def _key(device: devices.Device, identity: object | None) -> str | None:
   if identity is None:
     return None
   ptxas = assembler.find() if device.platform == "cuda" else None
-  toolchain = (
-      jax.__version__, jaxlib.version.__version__, plugins.get(device).identity,
-      ptxas.identity if ptxas else None, xla.variables())
+  plugin = plugins.why_missing(device) or plugins.get(device).identity
+  toolchain = (jax.__version__, jaxlib.version.__version__, plugin,
+               ptxas.identity if ptxas else None, xla.variables())
   gpu = (device.arch, poses.kind_to_lower_for(device), device.smem_limit)
   settings = [getattr(jax.config, name, None) for name in _SETTINGS]
   return fingerprint.fingerprint(
@@ -204,6 +205,8 @@ def _from_error(
     raise errors.MissingCompilerError(
         f"This JAX's Mosaic GPU needs ptxas to lower {call.name}. Install the"
         " [cuda] extra of jax_smem_util.") from None
+  if "newer CUDA (ptxas)" in str(error):
+    plugins.get(device)  # Without it, Mosaic GPU takes ptxas to be too old.
   used = {eqn.primitive.name for eqn in jaxprs.equations(call.params)}
   for target, backend in backends.BACKENDS.items():
     if launch := backend.read_error(error, used, device):

@@ -19,6 +19,11 @@ def unassembled(cause: str) -> str:
   return f"Instructions went unchecked: {cause}."
 
 
+def unchecked(cause: str) -> str:
+  return ("Simulating with kernels unchecked: one that overflows will not fail."
+          f" {cause}")
+
+
 def guessed_cores(device: str, cores: int | None) -> str:
   return (f"The code read the count of cores of {device}, and {cores} is a"
           " guess. Name the exact product, or give a Device its core_count.")

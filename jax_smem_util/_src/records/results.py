@@ -36,6 +36,7 @@ class Finding:
     lost: The configurations that the autotuner drops.
     spilled_bytes: What each thread spills, if that is known.
     notes: What keeps it from being sure that it launches.
+    breakdown: For an overflow, lines that say where its bytes go, if known.
   """
 
   device: str
@@ -52,6 +53,7 @@ class Finding:
   lost: tuple[str, ...] = ()
   spilled_bytes: int | None = None
   notes: tuple[str, ...] = ()
+  breakdown: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
   @property
   def spills_heavily(self) -> bool:
@@ -102,6 +104,7 @@ class Result:
     gave_up: "shrunk" or "skipped", if it was that for shared memory.
     ended_at_refusal: Whether an overflow or another refusal ended it.
     no_verdict: Why a compiler gave no answer.
+    missing_plugin: The same, if that is since it is not installed.
   """
 
   file: str = ""
@@ -120,6 +123,7 @@ class Result:
   gave_up: str = ""
   ended_at_refusal: bool = False
   no_verdict: str = ""
+  missing_plugin: str = ""
 
   def add(self, other: "Result") -> None:
     """Takes on all that `other` has, with no repeats."""
@@ -137,7 +141,8 @@ class Result:
   def from_json(cls, fields: dict[str, Any]) -> "Result":
     findings = []
     for each in fields["findings"]:
-      tuples = {name: tuple(each[name]) for name in ("lost", "notes")}
+      tuples = {name: tuple(value) for name, value in each.items()
+                if isinstance(value, list | tuple)}
       findings.append(Finding(**each | tuples))
     return dataclasses.replace(cls(**fields), findings=findings)
 
@@ -196,6 +201,11 @@ class Suite:
   def unassembled(self) -> list[str]:
     return sorted({cause for result in self.tests.values()
                    for cause in result.unassembled})
+
+  @property
+  def missing_plugins(self) -> list[str]:
+    causes = {result.missing_plugin for result in self.tests.values()}
+    return sorted(filter(None, causes))
 
   @property
   def notes(self) -> list[str]:

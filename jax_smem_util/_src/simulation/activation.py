@@ -3,8 +3,6 @@
 import atexit
 from collections.abc import Iterator
 import contextlib
-import functools
-import logging
 import os
 import sys
 import types
@@ -13,15 +11,6 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import imports
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.toolchain import plugins
-
-logger = logging.getLogger(__name__)
-
-
-@functools.cache  # Once for each cause.
-def _warn(cause: str) -> None:
-  logger.warning("Simulating with kernels unchecked: one that overflows will"
-                 " not fail. %s", cause)
 
 
 @contextlib.contextmanager
@@ -35,8 +24,6 @@ def simulating(
   from jax_smem_util._src.jax_bridge import posing
   from jax_smem_util._src.simulation import interception
 
-  if cause := plugins.why_missing(device):
-    _warn(cause)
   purpose = poses.Purpose.SIMULATE
   if runs.current().check_only:
     purpose = poses.Purpose.CHECK_ONLY

@@ -18,10 +18,10 @@ from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels import sizing
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import parts
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
-from jax_smem_util._src.toolchain import plugins
 
 _COMPILER_TROUBLES = (refusals.NoVerdictError, errors.MissingCompilerError)
 # A function that is called in a loop is searched and compiled only once.
@@ -62,6 +62,14 @@ def compiled(call: base.Call, device: devices.Device) -> list[sizing.Compiled]:
   return known[key]
 
 
+def has_a_compiler(call: base.Call, device: devices.Device) -> bool:
+  try:
+    compiled(call, device)
+  except errors.MissingCompilerError:
+    return False
+  return True
+
+
 def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
   """Raises what the GPU would raise. Returns the calls that it would launch."""
   __tracebackhide__ = True
@@ -69,11 +77,16 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
   for call in calls:
     if call.asks_to_be_interpreted and not on_cpu():
       continue  # With a GPU at hand it is meant: any GPU would interpret.
-    if plugins.why_missing(gpu.device):
-      usage.note_unchecked(f"{call.name}, for want of a compiler", _label(call))
-      continue
     try:
       has_kernels, its_failures = _check_call(call, gpu.device, usage)
+    except errors.MissingPluginError as error:
+      usage.note_unchecked(f"{call.name}, for want of a compiler", _label(call))
+      usage.result.missing_plugin = str(error)
+      if runs.current().insists_on(gpu.device):
+        usage.result.no_verdict = str(error)
+        raise
+      caveats.warn_once(caveats.unchecked(str(error)))
+      continue
     except errors.UnsizableError as error:
       usage.note_unchecked(str(error), _label(call))
       has_kernels, its_failures = True, []
@@ -154,6 +167,9 @@ def _finding(
     call: base.Call, verdict: launches.Verdict, device: devices.Device
 ) -> results.Finding:
   cause = reason = ""
+  breakdown = []
+  if verdict.refusal and verdict.refusal.is_overflow:
+    breakdown = parts.lines(call.buffers, verdict.launch.bytes)
   if verdict.refusal:
     cause = verdict.refusal.cause
     reason = str(sizing.refusal_error(call, verdict, device))
@@ -171,7 +187,8 @@ def _finding(
       configurations=verdict.configurations,
       lost=verdict.lost,
       spilled_bytes=verdict.launch.spilled_bytes,
-      notes=tuple(sizing.notes_of(call, verdict, device)))
+      notes=tuple(sizing.notes_of(call, verdict, device)),
+      breakdown=tuple(breakdown))
 
 
 def _details(call: base.Call, options: dict[str, int]) -> str:

@@ -16,7 +16,6 @@ import unittest
 
 import numpy as np
 
-from jax_smem_util._src.jax_bridge import imports
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.records import kernel_list
@@ -167,21 +166,17 @@ def _call_sealed(real: Function, *args: Any, **kwargs: Any) -> Any:
     return real(*args, **kwargs)
 
 
-def _patch(
-    paths: tuple[str, ...], wrapper: Function, module: types.ModuleType
-) -> None:
-  names.check_module(module.__name__)
-  for path in paths:
-    *parents, name = path.split(".")
-    owner = functools.reduce(getattr, parents, module)
-    patches.add([patching.wrap(owner, name, wrapper)])
-
-
 def _patch_on_import(
-    module: str, paths: tuple[str, ...], wrapper: Function
+    module_name: str, paths: tuple[str, ...], wrapper: Function
 ) -> None:
-  patches.undo.callback(
-      imports.when_imported(module, functools.partial(_patch, paths, wrapper)))
+  def make(module: types.ModuleType) -> Iterator[patching.Patch]:
+    names.check_module(module_name)
+    for path in paths:
+      *parents, name = path.split(".")
+      owner = functools.reduce(getattr, parents, module)
+      yield patching.wrap(owner, name, wrapper)
+
+  patches.on_import(module_name, make)
 
 
 def _make_patches() -> Iterator[patching.Patch]:

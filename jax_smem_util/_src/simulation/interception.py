@@ -18,7 +18,6 @@ from jax.extend import core
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import hooks
-from jax_smem_util._src.jax_bridge import imports
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import mosaic
 from jax_smem_util._src.jax_bridge import names
@@ -206,8 +205,8 @@ def _start_profiler(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
   return real(*args, **kwargs)
 
 
-def _patch_mosaic(module: types.ModuleType) -> None:
-  patches.add(mosaic.patches(module, _build_mosaic_kernel, _start_profiler))
+def _mosaic_patches(module: types.ModuleType) -> Iterator[patching.Patch]:
+  return mosaic.patches(module, _build_mosaic_kernel, _start_profiler)
 
 
 def _make_patches() -> Iterator[patching.Patch]:
@@ -217,7 +216,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   if runs.current().check_only:
     yield from arrays.patches(
         placeholders.note_read, comparisons.note_choice, patches.undo)
-  patches.undo.callback(imports.when_imported(names.MOSAIC_CORE, _patch_mosaic))
+  patches.on_import(names.MOSAIC_CORE, _mosaic_patches)
 
 
 patches = patching.Patches(_make_patches)

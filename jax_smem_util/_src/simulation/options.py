@@ -13,7 +13,6 @@ from jax_smem_util._src.records import record
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import unittest_runner
-from jax_smem_util._src.toolchain import plugins
 
 
 def positive_count(word: str) -> int:
@@ -46,10 +45,8 @@ def _check(run: runs.Run, prefix: str) -> None:
   if flags and not gpu:
     raise ValueError(f"{prefix}{flags[0]} needs a GPU to simulate. Name one, as"
                      f" in {prefix}device=L4.")
-  if gpu and (flags or run.device_name is not None):
-    if cause := plugins.why_missing(gpu):
-      raise ValueError(f"{prefix}device={run.device_name or gpu.kind} cannot"
-                       f" check kernels. {cause}")
+  if gpu and run.insists_on(gpu):
+    gpu.known_limit()
 
 
 @contextlib.contextmanager

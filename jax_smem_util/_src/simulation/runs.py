@@ -59,6 +59,12 @@ class Run:
     device = self.device
     return device if device and device.is_gpu else None
 
+  def insists_on(self, gpu: devices.Device) -> bool:
+    """Whether a flag asked for `gpu`, so that its kernels must be checked."""
+    flags = (self.device_name, self.check_only, self.strict, self.device_count,
+             self.kernel_file)
+    return any(flags) and gpu == self.gpu
+
   @property
   def usage(self) -> usages.Usage:
     """The running test's. A thread that runs none works for the latest."""
@@ -83,6 +89,12 @@ class Run:
 
   def add_result(self, test: str, result: results.Result) -> None:
     self.tests.setdefault(test, results.Result()).add(result)
+
+  @property
+  def lacks_a_verdict(self) -> bool:
+    """Whether a compiler that it insists on is missing, whoever caught that."""
+    return any(result.missing_plugin and result.no_verdict
+               for result in (self.outside.result, *self.tests.values()))
 
   def suite(self, gpu: devices.Device) -> results.Suite:
     tests = {kernel_list.OUTSIDE: self.outside.result} | self.tests

@@ -14,6 +14,7 @@ import jax
 from jax.interpreters import mlir
 import jax.numpy as jnp
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import hooks
@@ -26,7 +27,6 @@ from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.toolchain import plugins
 
 
 class _Stage(enum.Enum):
@@ -137,10 +137,12 @@ def _can_run(
     call: base.Call, real: devices.Device, simulated: devices.Device
 ) -> bool:
   """What fits a small GPU can overflow a large one, which buffers more."""
-  if real.arch == simulated.arch or plugins.why_missing(real):
+  if real.arch == simulated.arch:
     return True
   try:
     kernels = checking.compiled(call, real)
+  except errors.MissingPluginError:
+    return True
   except refusals.NoVerdictError:
     raise
   except refusals.KernelError:
@@ -158,7 +160,7 @@ def _interpreted(
     *args: Any, **params: Any,
 ) -> Any:
   __tracebackhide__ = True
-  has_compiled = not plugins.why_missing(device)
+  has_compiled = checking.has_a_compiler(call, device)
   lacks = call.what_the_interpreter_lacks()
   if rule and not lacks:
     try:

@@ -1,7 +1,9 @@
 """Ends a simulated run: says what it did, and writes its files."""
 
+from collections.abc import Sequence
 import dataclasses
 import importlib.metadata
+import itertools
 import sys
 
 from jax_smem_util._src.core import devices
@@ -29,11 +31,13 @@ def finish(
   suite = run.suite(gpu)
   lines = _describe(suite, run)
   has_kernels = bool(suite.users())
-  if cause := plugins.why_missing(gpu):
-    lines.append(f"Kernels went unchecked. {cause}")
+  lines += [f"Kernels went unchecked. {why}" for why in suite.missing_plugins]
   if not has_kernels:
     lines.append(caveats.no_kernel(gpu.kind))
   fails = (run.check_only or run.strict) and not has_kernels and not is_shard
+  if run.lacks_a_verdict:
+    lines.append("WARNING: NO VERDICT, as a compiler is missing.")
+    fails = True
   if run.strict and suite.has_gaps:
     lines.append("WARNING: What went unchecked fails this strict run.")
     fails = True
@@ -68,8 +72,9 @@ def _compilers(gpu: devices.Device) -> dict[str, str]:
     except importlib.metadata.PackageNotFoundError:
       if module := sys.modules.get(package):
         versions[package] = module.__version__
-  if gpu.platform == "cuda" and (ptxas := assembler.find()):
-    versions["ptxas"] = ptxas.version
+  if gpu.platform == "cuda" and not plugins.why_missing(gpu):
+    if ptxas := assembler.find():
+      versions["ptxas"] = ptxas.version
   return versions
 
 
@@ -86,9 +91,14 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
     said = text.count(len(findings), noun)
     return f"{said} ({handled} handled)" if handled else said
 
-  def rows(findings: list[results.Finding]) -> list[str]:
+  def section(title: str, findings: list[results.Finding]) -> list[str]:
     findings = sorted(findings, key=lambda each: suite.is_handled(users[each]))
-    return [_row(each, users[each], suite) for each in findings]
+    rows = [_row(each, users[each], suite) for each in findings]
+    # One breakdown for each kernel is enough: that of its worst case.
+    worst = {each.label: each for each in reversed(findings)}
+    details = [each.breakdown if worst[each.label] is each else ()
+               for each in findings]
+    return _section(title, rows, 4 * _SHOWN, details)
 
   counts = [f"{text.count(len(users), 'kernel')} checked",
             tally(overflows, "overflow")]
@@ -99,10 +109,10 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
            _count_tests(suite)]
   lines += map(caveats.unassembled, suite.unassembled)
   lines += suite.notes
-  lines += _section("Overflows", rows(overflows), 4 * _SHOWN)
+  lines += section("Overflows", overflows)
   if not all(suite.is_handled(users[each]) for each in overflows):
     lines.append(f"  {caveats.SEE_FIT}")
-  lines += _section("Refused", rows(refused), 4 * _SHOWN)
+  lines += section("Refused", refused)
   lines += _section("Closest to the limit", [
       _row(each, users[each], suite) for each in fitting[:_SHOWN]])
   lines += _section("Heavy spills, which are likely to be slow", [
@@ -146,11 +156,16 @@ def _row(
   return row
 
 
-def _section(title: str, rows: list[str], most: int = _SHOWN) -> list[str]:
+def _section(
+    title: str, rows: list[str], most: int = _SHOWN,
+    details: Sequence[Sequence[str]] = (),
+) -> list[str]:
   if not rows:
     return []
   lines = [f"{title}:"]
-  lines += [f"  {' '.join(row.splitlines())}" for row in rows[:most]]
+  for row, below in itertools.zip_longest(rows[:most], details[:most]):
+    lines.append(f"  {' '.join(row.splitlines())}")
+    lines += [f"    {line}" for line in below or ()]
   if len(rows) > most:
     lines.append(f"  and {len(rows) - most} more")
   return lines

@@ -136,13 +136,14 @@ class Usage:
     for each in [finding] if finding else self.refusals.values():
       what = "overflows" if each.is_overflow else "is refused"
       notes.append(f"{each.label} {what} on {each.device}. {each.description}")
+      notes += [f"  {line}" for line in each.breakdown]
     if finding and finding.is_overflow:
       notes.append(caveats.SEE_FIT)
     if finding:
       notes.append("Any later kernels of this test were not reached.")
     elif self.has_read:
       notes.append("This test read placeholders, whose values are all zeros.")
-    return [text.plain(note.strip()) for note in notes]
+    return [text.plain(note.rstrip()) for note in notes]
 
   def _what_was_checked(self) -> str:
     sizes = [finding.bytes or 0 for finding in self.result.findings

@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import os
 import pathlib
 import re
 import runpy
+import sys
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 
-# Older ROCm plugins, and this one CUDA plugin, crash on an overflow.
-_OLDEST = {"cuda": (0, 8, 0), "rocm": (0, 10, 2)}
-_CRASHES = (0, 9, 2)
-_NEWEST_ROCM = (0, 12, 0)  # No plugin is published for 0.12.1.
+# The releases that have a plugin. Older ROCm plugins crash on an overflow.
+_RELEASES = {"cuda": ("0.8.0", "0.12.1"), "rocm": ("0.10.2", "0.12.0")}
+_CRASHES = (0, 9, 2)  # And so does this release's CUDA plugin.
+_PACKAGES = {"cuda": "JAX's cuda12 or cuda13 plugin", "rocm": "jax-rocm7-pjrt"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,25 +26,44 @@ class Plugin:
   identity: str  # Tells it from any other build.
 
 
-def get(device: devices.Device) -> Plugin:
-  """Returns the plugin for `device`, or raises MissingCompilerError."""
-  import jaxlib.version  # Late: importing this package must start nothing.
-
+def check_known(device: devices.Device) -> None:
   if not (device.arch and device.smem_limit):
-    raise errors.MissingCompilerError(
+    raise errors.MissingPluginError(
         f"There is no compiler for {device.kind}, which is not a GPU of known"
         " architecture and limit. Name one, as in 'L4' or 'sm_89'.")
-  return _find(device.platform, jaxlib.version.__version__)
+
+
+def get(device: devices.Device) -> Plugin:
+  """Returns the plugin for `device`, or raises MissingPluginError."""
+  import jaxlib.version  # Late: importing this package must start nothing.
+
+  check_known(device)
+  found = _find(device.platform, jaxlib.version.__version__)
+  if isinstance(found, str):
+    raise errors.MissingPluginError(found)
+  return found
 
 
 def why_missing(device: devices.Device) -> str | None:
-  """Says why kernels cannot be checked for `device`, if they cannot."""
   try:
-    if device.is_gpu:
-      get(device)
-  except errors.MissingCompilerError as error:
+    get(device)
+  except errors.MissingPluginError as error:
     return str(error)
   return None
+
+
+def advice(platform: str, version: str) -> str:
+  """Says how to get a plugin for a release of jaxlib, if there is a way."""
+  oldest, newest = _RELEASES[platform]
+  if sys.platform != "linux":
+    return "It is built only for Linux."
+  if platform == "rocm" and os.uname().machine != "x86_64":
+    return "It is built only for x86-64."
+  extra = f"the [{platform}] extra of jax_smem_util"
+  if _release(oldest) <= _release(version) <= _release(newest):
+    return f"Install {extra}, or {_PACKAGES[platform]} at jaxlib's version."
+  return (f"We know of one only for JAX {oldest} to {newest}. To use it,"
+          f" install {extra} with one of those releases.")
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -50,23 +71,15 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 @functools.cache
-def _find(platform: str, wanted: str) -> Plugin:
-  advice = f"Install the [{platform}] extra of jax_smem_util"
-  if platform == "cuda":
-    advice += ", or JAX's cuda12 or cuda13 plugin at jaxlib's version."
-  elif _OLDEST["rocm"] <= _release(wanted) <= _NEWEST_ROCM:
-    advice += ", or jax-rocm7-pjrt at jaxlib's version."
-  else:
-    advice += " with JAX 0.10.2 to 0.12.0, for which AMD publishes a plugin."
-  if _release(wanted) < _OLDEST[platform]:
-    oldest = ".".join(map(str, _OLDEST[platform]))
-    raise errors.MissingCompilerError(
-        f"Measuring for {platform} needs JAX {oldest} or later, not {wanted}."
-        f" {advice}")
+def _find(platform: str, wanted: str) -> Plugin | str:
+  """Returns the plugin, or why there is none."""
+  oldest = _RELEASES[platform][0]
+  if _release(wanted) < _release(oldest):
+    return (f"Measuring for {platform} needs JAX {oldest} or later, not"
+            f" {wanted}. {advice(platform, wanted)}")
   if _release(wanted) == _CRASHES:
-    raise errors.MissingCompilerError(
-        f"The compiler of JAX {wanted} crashes on an overflow instead of"
-        " reporting it. Install another release of JAX.")
+    return (f"The compiler of JAX {wanted} crashes on an overflow instead of"
+            " reporting it. Install another release of JAX.")
   found, folders = [], []
   with contextlib.suppress(ImportError):
     folders = list(importlib.import_module("jax_plugins").__path__)
@@ -78,6 +91,5 @@ def _find(platform: str, wanted: str) -> Plugin:
         return Plugin(platform, path, f"{name} {path.stat().st_size}")
       found.append(name)
   others = f" (found only {', '.join(found)})" if found else ""
-  raise errors.MissingCompilerError(
-      f"XLA's {platform} compiler for jaxlib {wanted} is not installed{others}."
-      f" {advice}")
+  return (f"XLA's {platform} compiler for jaxlib {wanted} is not installed"
+          f"{others}. {advice(platform, wanted)}")

@@ -17,6 +17,7 @@ from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
 from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
 _WARPGROUP = 128  # The GPU's threads in one of Pallas's.
@@ -36,7 +37,7 @@ class MosaicGpu(base.Backend):
   def read(
       self, call: custom_calls.CustomCall, device: devices.Device
   ) -> list[launches.Launch]:
-    _check_platform(device)
+    check_platform(device)
     module = mosaic.parse(
         ir.StringAttr(call.settings["module"]).value_bytes, call.op.context)
     ops = custom_calls.operations(module)
@@ -47,8 +48,8 @@ class MosaicGpu(base.Backend):
     if call.is_dropped:  # It reaches no assembler, on the real GPU either.
       return [launch]
 
-    cause = assembler.why_unusable(device) or ""
-    launch = dataclasses.replace(launch, unassembled=cause)
+    cause = plugins.why_missing(device) or assembler.why_unusable(device) or ""
+    launch = dataclasses.replace(launch, unassembled=cause.removesuffix("."))
     if not launch.unassembled and not launches.judge(launch, spec):
       launch = _assembled(launch, call, device)
       if not launch.unassembled:
@@ -64,7 +65,7 @@ class MosaicGpu(base.Backend):
     overflow = overflows.parse_smem_error(error)
     if not (overflow and overflow.mosaic_gpu and overflow.requested):
       return None
-    _check_platform(device)
+    check_platform(device)
     return launches.Launch(
         "kernel", overflow.requested, complaint=_lacking(used, device),
         unassembled="Mosaic GPU stopped at a limit on shared memory")
@@ -78,7 +79,7 @@ class MosaicGpu(base.Backend):
     return mosaic.cap()
 
 
-def _check_platform(device: devices.Device) -> None:
+def check_platform(device: devices.Device) -> None:
   if device.platform != "cuda":
     raise refusals.KernelError("Mosaic GPU is only for NVIDIA's GPUs")
 

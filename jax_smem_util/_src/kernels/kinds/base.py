@@ -14,6 +14,7 @@ from jaxlib.mlir import ir
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.records import parts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +57,11 @@ class Call(abc.ABC):
   def operands(self) -> str:
     return " ".join(f"{aval.dtype}[{','.join(map(str, aval.shape))}]"
                     for aval in self.avals if hasattr(aval, "shape"))
+
+  @property
+  def buffers(self) -> tuple[parts.Buffer, ...]:
+    """What it keeps in shared memory, as far as its own code says."""
+    return ()
 
   def details(self) -> list[str]:
     """Describes the settings that decide its size."""

@@ -1,6 +1,6 @@
 """A Pallas kernel, for whichever back end."""
 
-import re
+import functools
 from typing import Any
 
 import jax
@@ -10,10 +10,13 @@ from jaxlib.mlir import ir
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.kernels import bodies
+from jax_smem_util._src.kernels import buffers
+from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.records import parts
+from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
-
-_JAXS_FILES = re.compile(r"/jax/_src/|/contextlib\.py")
 
 
 class PallasCall(base.Call):
@@ -23,16 +26,21 @@ class PallasCall(base.Call):
     is_named = primitive.name in ("pallas_call", "mpmd_map", "core_map")
     return is_named and "interpret" in params
 
-  @property
+  @functools.cached_property
   def name(self) -> str:
-    return self.params.get("name") or self._debug_info.func_name
+    given = self.params.get("name") or self._jaxpr.debug_info.func_name
+    if not self._is_mosaic_gpu:
+      return given
+    tracebacks = (*self.tracebacks, jaxprs.traceback_here())
+    return bodies.telling_name(given, self._body, tracebacks)
 
   @property
   def source(self) -> str:
-    place = self._debug_info.func_src_info.partition(" at ")[2]
-    if _JAXS_FILES.search(place):  # plgpu.kernel's wrapper.
-      return self._wrapped_by(place) or place
-    return place or super().source
+    return self._body.source or super().source
+
+  @functools.cached_property
+  def buffers(self) -> tuple[parts.Buffer, ...]:
+    return tuple(buffers.of_kernel(self._jaxpr))
 
   def details(self) -> list[str]:
     mappings = getattr(self.params.get("grid_mapping"), "block_mappings", ())
@@ -44,7 +52,10 @@ class PallasCall(base.Call):
     return sorted(self._for_a_gpu.items())
 
   def lower(self, device: devices.Device) -> ir.Module:
-    xla.get(device, for_its_arch_alone=self._is_mosaic_gpu).start()
+    if self._is_mosaic_gpu:
+      mosaic_gpu.check_platform(device)
+    if not plugins.why_missing(device):
+      xla.get(device, for_its_arch_alone=self._is_mosaic_gpu).start()
     return lowering.lower(
         self.primitive, self.avals, self._for_a_gpu, self.mesh, device,
         has_interpreters_effects=True)
@@ -100,21 +111,9 @@ class PallasCall(base.Call):
                for option in self._back_end_options)
 
   @property
-  def _debug_info(self) -> jaxprs.DebugInfo:
-    jaxpr = self.params.get("jaxpr") or self.params["jaxprs"][0]
-    return jaxpr.debug_info
+  def _jaxpr(self) -> core.Jaxpr:
+    return self.params.get("jaxpr") or self.params["jaxprs"][0]
 
-  def _wrapped_by(self, wrapper: str) -> str | None:
-    """Finds the user's function, which `plgpu.kernel` hides in a wrapper."""
-    outside = set()
-    for traceback in (*self.tracebacks, jaxprs.traceback_here()):
-      outside.update(jaxprs.definitions(traceback))
-    for eqn in jaxprs.equations(self.params):
-      places = jaxprs.definitions(eqn.source_info.traceback)
-      if wrapper in places:
-        places = places[:places.index(wrapper)]
-      users = [place for place in places if not _JAXS_FILES.search(place)]
-      # Differentiation can give an equation the traceback of the kernel's call.
-      if users and users[-1] not in outside:
-        return users[-1]
-    return None
+  @functools.cached_property
+  def _body(self) -> bodies.Body:
+    return bodies.find(self._jaxpr)

@@ -1,0 +1,79 @@
+"""Finds the function that the user wrote for a Pallas kernel, and names it."""
+
+from collections.abc import Sequence
+import dataclasses
+import inspect
+import re
+import types
+
+from jax.extend import core
+
+from jax_smem_util._src.jax_bridge import jaxprs
+
+_PLUMBING = re.compile(r"/jax/_src/|/jax_smem_util/_src/|/contextlib\.py")
+# A name that is made only of these says nothing of which kernel it is.
+_GENERIC_WORDS = frozenset(
+    "anonymous batched body call entry f fn fun func inner kernel lambda locals"
+    " main module run scoped unknown wrapped wrapper".split())
+
+
+@dataclasses.dataclass(frozen=True)
+class Body:
+  """A function, by its "path:line", and its name and those that enclose it."""
+
+  source: str
+  names: list[str]
+
+
+def find(jaxpr: core.Jaxpr) -> Body:
+  """`plgpu.kernel` hides the user's function in a wrapper, and then a scope."""
+  scopes = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "run_scoped"]
+  if scopes and _PLUMBING.search(jaxpr.debug_info.func_src_info):
+    jaxpr = scopes[0].params["jaxpr"]
+  name, _, source = jaxpr.debug_info.func_src_info.partition(" at ")
+  functions = _behind_every_equation(jaxpr, source)
+  # A library may have a wrapper of its own, which passes its arguments on.
+  while functions[1:] and functions[0].co_flags & inspect.CO_VARKEYWORDS:
+    del functions[0]
+  if not functions:
+    return Body(source, [name])
+  names = functions[0].co_qualname.split(".")[::-1]
+  return Body(_source_of(functions[0]), names)
+
+
+def telling_name(
+    given: str, body: Body, tracebacks: Sequence[jaxprs.Traceback]
+) -> str:
+  """Returns `given`, or if that is generic, the nearest name that is not."""
+  names = [given, *body.names]
+  for traceback in tracebacks:
+    names += [caller.co_name for caller in jaxprs.functions_in(traceback)
+              if body.source.startswith(f"{caller.co_filename}:")]
+  return next(filter(_tells, names), given)
+
+
+def _tells(name: str) -> bool:
+  return not _GENERIC_WORDS.issuperset(re.findall(r"[^\W_]+", name.lower()))
+
+
+def _source_of(function: types.CodeType) -> str:
+  return f"{function.co_filename}:{function.co_firstlineno}"
+
+
+def _behind_every_equation(
+    jaxpr: core.Jaxpr, source: str
+) -> list[types.CodeType]:
+  """Lists the function at `source`, and those that do all of its work."""
+  stacks = []
+  for eqn in jaxpr.eqns:
+    stack = jaxprs.functions_in(eqn.source_info.traceback)[::-1]
+    stack = [each for each in stack if not _PLUMBING.search(each.co_filename)]
+    sources = list(map(_source_of, stack))
+    if source in sources:
+      stacks.append(stack[sources.index(source):])
+  shared = []
+  for functions in zip(*stacks):
+    if len(set(functions)) > 1:
+      break
+    shared.append(functions[0])
+  return shared
