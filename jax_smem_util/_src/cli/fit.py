@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import math
+import re
 import sys
 from unittest import mock
 
@@ -14,8 +15,10 @@ from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import parts
+from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
 _SHOWN = 3
@@ -27,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("kernel", help=f"{', '.join(fit_arguments.KNOWN)}, or module:function")
   add("arguments", nargs="*", metavar="[NAME=]VALUE",
-      help="such as block_q=128, dtype=float16, or an array: 'float16[512,64]'")
+      help="such as block_q=128, config.tile_m=64, or an array: 'f16[512,64]'")
   add("--device", action="append", help="a GPU; may be repeated")
   add("--vary", action="append", default=[], metavar="NAME",
       help="search this integer argument, and not the blocks; may be repeated")
@@ -55,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
       if not args.estimate:
         print(f"[{i}/{len(gpus)}] {gpu.kind}", file=sys.stderr, flush=True)
       rows.append(search.row(gpu))
+    _raise_if_it_is_the_arguments(search, rows)
     if args.json:
       print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
     else:
@@ -67,6 +71,20 @@ def run(args: argparse.Namespace) -> int:
   return int(args.check and not all(row.fits for row in rows))
 
 
+def _raise_if_it_is_the_arguments(
+    search: fit_rows.Search, rows: list[fit_rows.Row]
+) -> None:
+  """A function that raises on every GPU was most likely given bad ones."""
+  if all(isinstance(search.refusals.get(row.device), fit_subject.FunctionError)
+         for row in rows):
+    raise ValueError(rows[0].error)
+
+
+def _reason(row: fit_rows.Row) -> str:
+  """Returns a row's error, without the names of its GPU and its kernel."""
+  return re.sub(r"^\S+ raised |^.*? cannot run .*?: ", "", str(row.error))
+
+
 def _has_erred(row: fit_rows.Row) -> bool:
   return row.error not in (None, fit_rows.NO_KERNEL)
 
@@ -75,25 +93,31 @@ def _paragraphs(
     subject: fit_subject.Subject, gpus: list[devices.Device],
     rows: list[fit_rows.Row],
 ) -> list[str]:
-  paragraphs = [str(row.error) for row in rows if _has_erred(row)]
+  errors: dict[str, str] = {}
+  for row in filter(_has_erred, rows):
+    alike = _reason(row).replace(str(row.arch), "")
+    errors.setdefault(alike, str(row.error))
+  paragraphs = list(errors.values())
   for gpu, row in zip(gpus, rows):
     if row.need is not None and not row.fits:
-      paragraphs.append(_advice(subject.size(gpu, {}), row))
+      paragraphs += _advice(fit_rows.largest(subject.size(gpu, {})), row)
     if row.passed_over:
       paragraphs.append(_passed_over(row))
   paragraphs += [text.plain(note) for row in rows for note in row.notes]
   return list(dict.fromkeys(paragraphs))
 
 
-def _advice(size: fit_subject.Size, row: fit_rows.Row) -> str:
-  what = "the kernel"
-  if kernel := size.largest:
-    what = text.plain(f"{kernel.name} ({kernel_list.portable(kernel.source)})")
-  title = (f"On {row.device}, {what} is {size.bytes - row.limit} B over"
-           f"{'' if row.exact else ' [estimated]'}.")
-  if not row.steps:
-    return title
-  return f"{title} One step down needs:\n{_steps(row.steps)}"
+def _advice(kernel: measurement.Kernel, row: fit_rows.Row) -> list[str]:
+  what = text.plain(results.label(kernel.name, kernel.source))
+  advice = (f"On {row.device}, {what} is {kernel.bytes - row.limit} B over"
+            f"{'' if row.exact else ' [estimated]'}.")
+  if row.steps:
+    advice += f" One step down needs:\n{_steps(row.steps)}"
+  lines = parts.lines(kernel.buffers, kernel.bytes)
+  if not lines:
+    return [advice]
+  title = f"Where the {kernel.bytes} B of {what} go:"
+  return ["\n  ".join([title, *map(text.plain, lines)]), advice]
 
 
 def _passed_over(row: fit_rows.Row) -> str:
@@ -121,10 +145,16 @@ def _all_of_these(
     search: fit_rows.Search, gpus: list[devices.Device],
     rows: list[fit_rows.Row],
 ) -> fit_rows.Row | None:
-  """Returns a last row, with the blocks that suit every GPU."""
-  if not search.varied or len(rows) == 1:
+  """Returns a last row, with the blocks that suit every GPU that can run it."""
+  able = [(gpu, row) for gpu, row in zip(gpus, rows)
+          if row.largest_blocks or row.device not in search.refusals]
+  if not search.varied or len(able) < 2:
     return None
-  common = fit_rows.Row("all of these", None, 0)
+  title = "all of these"
+  if len(able) < len(rows):
+    title = f"the {len(able)} that can run it"
+  gpus, rows = [gpu for gpu, _ in able], [row for _, row in able]
+  common = fit_rows.Row(title, None, 0)
   common.fits = all(row.fits for row in rows)
   common.exact = all(row.exact or row.error for row in rows)
   if any(row.error and not row.largest_blocks for row in rows):
@@ -152,21 +182,23 @@ def _table(
     rows = [*rows, common]
     verdict = ["-", ""] if common.error else _verdict(common)
     table.append([common.device, "", "", "", *verdict])
-  if not has_search:
-    return text.align(table, right=(1, 2))
 
   differ = any(row.largest_blocks != row.recommended_blocks for row in rows)
-  if differ or is_chosen:
+  if has_search and (differ or is_chosen):
     table[0].append("largest that fits")
     for line, row in zip(table[1:], rows):
       line.append(_listed(row.largest_blocks, row))
-  if differ or not is_chosen:
+  if has_search and (differ or not is_chosen):
     table[0].append("recommended blocks")
     for line, row in zip(table[1:], rows):
       line.append(_listed(row.recommended_blocks, row))
-  if common and common.error:
-    table[-1][-1] = common.error
-  return text.align(table, right=(1, 2))
+
+  # A reason follows its row's last cell, so that it widens no column.
+  head, *lines = text.align(table, right=(1, 2)).split("\n")
+  for i, row in enumerate(rows):
+    if _has_erred(row):
+      lines[i] += f"  {text.plain(text.shortened(_reason(row), 120))}"
+  return "\n".join([head, *lines])
 
 
 def _figures(row: fit_rows.Row) -> list[str]:

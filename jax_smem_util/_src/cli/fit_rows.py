@@ -7,10 +7,13 @@ from typing import Any
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_subject
+from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import measurement
+from jax_smem_util._src.records import parts
 
 NO_KERNEL = "no kernel"
 # The rules by which known kernels' blocks may shrink.
@@ -59,6 +62,7 @@ class Row:
   steps: list[Step] = dataclasses.field(default_factory=list)
   passed_over: list[Step] = dataclasses.field(default_factory=list)
   notes: list[str] = dataclasses.field(default_factory=list)
+  buffers: list[parts.Buffer] = dataclasses.field(default_factory=list)
 
 
 class Search:
@@ -68,6 +72,7 @@ class Search:
     self._subject, self._is_chosen = subject, bool(vary)
     self._tried: list[Step] = []
     self.has_crashed = False
+    self.refusals: dict[str, refusals.KernelError] = {}  # By the GPU's kind.
     for name in vary:
       if name not in subject.numbers:
         raise ValueError(
@@ -75,8 +80,10 @@ class Search:
             f" {name}=4096. The integer arguments are:"
             f" {', '.join(subject.numbers) or 'none'}.")
     # A bare m, n or k of a user's is more likely the problem's size.
-    named_as_blocks = [name for name in subject.numbers if _BLOCK.search(name)
-                       and (len(name) > 1 or subject.is_known)]
+    named_as_blocks = [
+        name for name in subject.numbers
+        if _BLOCK.search(arguments.leaf(name))
+        and (len(arguments.leaf(name)) > 1 or subject.is_known)]
     self.varied = {name: subject.numbers[name]
                    for name in vary or named_as_blocks}
 
@@ -97,8 +104,9 @@ class Search:
     except refusals.NoVerdictError:
       raise
     except refusals.KernelError as error:
-      row.error = str(error)
+      row.error, self.refusals[gpu.kind] = str(error), error
     else:
+      row.buffers = list(largest(size).buffers)
       row.need, row.exact, row.notes = size.bytes, size.exact, list(size.notes)
       row.fits, row.spilled_bytes = size.bytes <= row.limit, size.spilled_bytes
     row.largest_blocks = self.best([gpu], avoid_spills=False)
@@ -106,7 +114,7 @@ class Search:
     row.passed_over = [
         step for step in self._tried
         if step.changes != row.recommended_blocks and (
-            step.spills_heavily or step.error and step.changes != self.varied)]
+            step.spills_heavily or step.error not in (None, row.error))]
     if found := row.recommended_blocks:
       notes = [*self._subject.size(gpu, found).notes,
                *self.remarks([gpu], found)]
@@ -132,8 +140,9 @@ class Search:
       self, gpus: list[devices.Device], avoid_spills: bool
   ) -> dict[str, int] | None:
     """Returns the largest values that every one of `gpus` launches."""
-    def need(device: devices.Device, **values: Any) -> fit_subject.Size:
-      step = self._try(device, {name: values[name] for name in self.varied})
+    def need(device: devices.Device, **values: Any) -> measurement.Measurement:
+      step = self._try(
+          device, {name: values[_flat(name)] for name in self.varied})
       self._tried.append(step)
       if step.need is None:
         raise refusals.KernelError(step.error)
@@ -144,17 +153,19 @@ class Search:
       return None
     options: dict[str, Any]
     if self._is_chosen:
-      options = {"choices": {name: _ladder(value)
+      options = {"choices": {_flat(name): _ladder(value)
                              for name, value in self.varied.items()}}
     else:
       options = dict(_RULES.get(self._subject.name, {}))
       if "valid" in options:
         options["page_size"] = self._subject.numbers["page_size"]
+    start = {_flat(name): value for name, value in self.varied.items()}
     try:
       found = blocks.fit_blocks(
-          self.varied, need, device=gpus, avoid_spills=avoid_spills, **options)
+          start, need, device=gpus, avoid_spills=avoid_spills, **options)
     except blocks.NoFitError:
       return None
+    found = {name: found[_flat(name)] for name in self.varied}
     if self._is_chosen and len(found) == 1:
       [(name, value)] = found.items()
       return {name: self._bisect(name, value, gpus, avoid_spills)}
@@ -202,6 +213,15 @@ class Search:
       return Step(changes, None, False, str(error))
     return Step(changes, size.bytes, size.bytes <= gpu.known_limit(),
                 spilled_bytes=size.spilled_bytes)
+
+
+def largest(size: measurement.Measurement) -> measurement.Kernel:
+  return max(size.kernels, key=lambda kernel: kernel.bytes)
+
+
+def _flat(name: str) -> str:
+  """To `fit_blocks`, a dot would mean that it has the config itself."""
+  return name.replace(".", "/")
 
 
 def _ladder(value: int) -> list[int]:

@@ -1,7 +1,6 @@
 """The kernel that `fit` is about, which can be sized with arguments changed."""
 
 from collections.abc import Callable
-import dataclasses
 import inspect
 import sys
 import time
@@ -9,6 +8,7 @@ from typing import Any
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_arguments
+from jax_smem_util._src.cli import fit_configs
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import estimates
@@ -22,23 +22,8 @@ class NoKernelError(ValueError):
   """The function ran no kernel."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Size:
-  bytes: int
-  exact: bool
-  largest: measurement.Kernel | None = None  # An estimate has no kernel.
-  notes: tuple[str, ...] = ()
-  spilled_bytes: int | None = None
-
-  @classmethod
-  def of(cls, result: measurement.Measurement) -> "Size":
-    if not result.kernels:
-      raise NoKernelError("no kernel")
-    largest = max(result.kernels, key=lambda kernel: kernel.bytes)
-    spills = [kernel.spilled_bytes for kernel in result.kernels
-              if kernel.spilled_bytes is not None]
-    return cls(result.bytes, result.exact, largest, result.notes,
-               max(spills, default=None))
+class FunctionError(refusals.KernelError):
+  """The function raised, whether for its arguments or for the GPU."""
 
 
 class Subject:
@@ -47,7 +32,8 @@ class Subject:
   Attributes:
     name: As it was typed.
     is_known: Whether it is one of those that have an estimate.
-    numbers: Its positive integer arguments, given or by default.
+    numbers: Its positive integer arguments, given or by default. Those inside a
+      config have dotted names.
   """
 
   def __init__(self, name: str, words: list[str], estimate_only: bool):
@@ -55,7 +41,7 @@ class Subject:
     self._args, self._kwargs = fit_arguments.parse(words)
     self._estimate_only, self._start = estimate_only, time.monotonic()
     self._estimated: set[devices.Device] = set()
-    self._sizes: dict[object, Size | Exception] = {}
+    self._sizes: dict[object, measurement.Measurement | Exception] = {}
     self._fn: Callable[..., Any]
     if self.is_known:
       fit_arguments.check_known(name, self._args, self._kwargs)
@@ -69,6 +55,10 @@ class Subject:
     parameters = inspect.signature(self._fn).parameters
     self._name_trailing_numbers(list(parameters.values()))
     values = {name: each.default for name, each in parameters.items()}
+    values |= fit_configs.whole(self._fn, self._kwargs)
+    for argument, value in list(values.items()):
+      if not any(each.startswith(f"{argument}.") for each in self._kwargs):
+        values |= fit_configs.numbers_in(argument, value)
     values |= self._kwargs
     self.numbers = {name: value for name, value in values.items()
                     if type(value) is int and value > 0}
@@ -90,8 +80,10 @@ class Subject:
         return
       self._kwargs[parameter.name] = self._args.pop()
 
-  def size(self, gpu: devices.Device, changes: dict[str, int]) -> Size:
-    """Raises KernelError if the GPU refuses it, or ValueError if it does."""
+  def size(
+      self, gpu: devices.Device, changes: dict[str, int]
+  ) -> measurement.Measurement:
+    """Raises KernelError if the GPU refuses it, or if it raises itself."""
     changes = {name: value for name, value in changes.items()
                if value != self.numbers.get(name)}
     key = (gpu, *sorted(changes.items()))
@@ -110,19 +102,24 @@ class Subject:
       raise known
     return known
 
-  def _size_known(self, gpu: devices.Device, kwargs: dict[str, Any]) -> Size:
+  def _size_known(
+      self, gpu: devices.Device, kwargs: dict[str, Any]
+  ) -> measurement.Measurement:
     estimate = self._fn(device=gpu, **kwargs)  # Also checks the sizes.
     if not self._estimate_only and gpu not in self._estimated:
       from jax_smem_util._src.kernels import known_kernels
 
       try:
-        return Size.of(known_kernels.measure(self.name, gpu, **kwargs))
+        return known_kernels.measure(self.name, gpu, **kwargs)
       except errors.MissingCompilerError as error:
         print(f"  Estimating instead. {error}", file=sys.stderr)
         self._estimated.add(gpu)
-    return Size(estimate, exact=False)
+    kernel = measurement.Kernel("the kernel", estimate)
+    return measurement.Measurement((kernel,), gpu, exact=False)
 
-  def _size_users(self, gpu: devices.Device, kwargs: dict[str, Any]) -> Size:
+  def _size_users(
+      self, gpu: devices.Device, kwargs: dict[str, Any]
+  ) -> measurement.Measurement:
     import jax
 
     def filled(value: object) -> object:
@@ -131,22 +128,25 @@ class Subject:
       return value
 
     def call(args: Any, kwargs: Any) -> None:  # A keyword may be `device`.
-      self._fn(*args, **kwargs)
+      try:
+        self._fn(*args, **kwargs)
+      except (errors.MissingCompilerError, refusals.KernelError):
+        raise
+      except NotImplementedError as error:  # A library's "not on this GPU".
+        raise refusals.KernelError(
+            f"{gpu.kind} cannot run {self.name}: {error}") from None
+      except Exception as error:
+        raise FunctionError(
+            f"{self.name} raised {type(error).__name__}: {error}") from None
 
     call.__name__ = self.name
     args = list(map(filled, self._args))
     keywords = {name: filled(value) for name, value in kwargs.items()
                 if name not in self._only_in_shapes}
     is_wide = fit_arguments.has_64_bits([*args, *keywords.values()])
-    try:
-      with jax.enable_x64(jax.config.jax_enable_x64 or is_wide):
-        result = measurement.measure(call, args, keywords, device=gpu)
-    except (refusals.KernelError, errors.MissingCompilerError):
-      raise
-    except NotImplementedError as error:  # A library's word for "not this GPU".
-      raise refusals.KernelError(
-          f"{gpu.kind} cannot run {self.name}: {error}") from None
-    except Exception as error:
-      raise ValueError(
-          f"{self.name} raised {type(error).__name__}: {error}") from None
-    return Size.of(result)
+    keywords = fit_configs.whole(self._fn, keywords)
+    with jax.enable_x64(jax.config.jax_enable_x64 or is_wide):
+      result = measurement.measure(call, args, keywords, device=gpu)
+    if not result.kernels:
+      raise NoKernelError("no kernel")
+    return result

@@ -152,6 +152,7 @@ class _Search:
     self._refused = ""  # The same, in words.
     self._least: _Overflow | None = None
     self._vain_runs = 0
+    self._is_hopeless = False
 
   def fail(
       self, need: outcomes.Need, blocks: Blocks, gpu: devices.Device
@@ -169,6 +170,7 @@ class _Search:
     outcomes.logger.warning("%s", words)
     if self.refusal is None:
       self.refusal, self._refused = refusal, words
+    self._is_hopeless = refusals.is_about_the_gpu(refusal)
 
   def why_shrunk(self, gpu: devices.Device) -> str:
     causes = [self.first_need.explain(gpu)] if self.first_need else []
@@ -225,6 +227,8 @@ class _Search:
     stop = ""
     # Need is not monotonic in block size, so every candidate gets its turn.
     for blocks in self._rules.candidates(self.start):
+      if self._is_hopeless:
+        break
       if self._vain_runs >= _PATIENCE:
         stop = (f"; stopped after {_PATIENCE} runs in which smaller blocks did"
                 " not lower it")

@@ -10,6 +10,12 @@ _WORDINGS = re.compile(
     "|ptxas exited with non-zero|[Pp]ass pipeline failed"
     "|Tensor memory size limit exceeded")
 
+# How we, JAX and the assemblers say that a GPU lacks what a kernel is built on.
+_ABOUT_THE_GPU = re.compile(
+    r"which \w+ lacks|only for NVIDIA|support AMD|has no clusters"
+    r"|was compiled for|not supported on (?:\.target|sm_|this GPU)"
+    r"|requires \.target|only (?:\w+ ){1,3}(?:Ampere|Hopper|Blackwell)")
+
 
 class KernelError(RuntimeError):
   """A device cannot run a kernel, for a cause other than shared memory."""
@@ -25,3 +31,8 @@ def is_refusal(error: BaseException) -> bool:
     if isinstance(link, KernelError):
       return not isinstance(link, NoVerdictError)
   return overflows.match_error(error, _WORDINGS.search) is not None
+
+
+def is_about_the_gpu(refusal: BaseException) -> bool:
+  """Whether it is for want of a feature, so that no other blocks would do."""
+  return _ABOUT_THE_GPU.search(str(refusal)) is not None

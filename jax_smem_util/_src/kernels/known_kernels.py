@@ -15,7 +15,6 @@ import warnings
 
 import jax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 
 from jax_smem_util._src import errors
@@ -42,7 +41,7 @@ def _triton_call(kernel: Any, out: jax.ShapeDtypeStruct, **options: Any) -> Any:
   # Old releases pick the back end by this argument alone.
   has_backend = "backend" in inspect.signature(pl.pallas_call).parameters
   backend: dict[str, Any] = {"backend": "triton"} if has_backend else {}
-  params = pltriton.CompilerParams(**options)
+  params = _of_pallas("triton").CompilerParams(**options)
   return pl.pallas_call(kernel, out, compiler_params=params, **backend)
 
 
@@ -52,14 +51,14 @@ def _accumulator(dtype: Any) -> Any:
   return jnp.float64 if jnp.dtype(dtype) == jnp.float64 else jnp.float32
 
 
-def _jax_op(name: str) -> Any:
+def _of_pallas(name: str) -> Any:
   try:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-      return importlib.import_module(f"jax.experimental.pallas.ops.gpu.{name}")
+      return importlib.import_module(f"jax.experimental.pallas.{name}")
   except ImportError:
     raise errors.MissingCompilerError(
-        f"JAX {jax.__version__} has no Triton {name} kernel to measure; 0.11.2"
-        " has one.") from None
+        f"JAX {jax.__version__} has no pallas.{name} to measure; 0.11.2 has."
+    ) from None
 
 
 def dot(
@@ -104,7 +103,7 @@ def _mha(
     blocks: tuple[int, ...], q_block: int, kv_block: int, head_dim: int,
     dtype: Any, segment_ids: bool, **options: Any,
 ) -> Program:
-  attention = _jax_op("attention")
+  attention = _of_pallas("ops.gpu.attention")
   # The backward pass wants as many blocks of queries as of keys.
   count = _STEPS * math.lcm(*blocks) // math.gcd(q_block, kv_block)
   q = _Array((1, count * q_block, 2, head_dim), dtype)
@@ -148,7 +147,7 @@ def paged_attention(
   pages = _STEPS * pages_per_compute_block
   cache = _Array((1, pages, page_size, head_dim), dtype)
   fn = functools.partial(
-      _jax_op("paged_attention").paged_attention, block_h=block_h,
+      _of_pallas("ops.gpu.paged_attention").paged_attention, block_h=block_h,
       pages_per_compute_block=pages_per_compute_block, k_splits=1)
   return fn, (_Array((1, block_h, head_dim), dtype), cache, cache,
               _Array((1, pages), jnp.int32), _Array((1,), jnp.int32))
