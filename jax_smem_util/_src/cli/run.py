@@ -1,4 +1,4 @@
-"""Run a test file as another GPU would."""
+"""Run a test file, or a script, as another GPU would."""
 
 import argparse
 import os
@@ -9,10 +9,12 @@ import traceback
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import options
 from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import scripts
 from jax_smem_util._src.simulation import unittest_runner
 from jax_smem_util._src.simulation import usages
 
 _FLAGS = ("device", "check-only", "kernels", "report", "strict", "device-count")
+_SWITCHES = ("--check-only", "--strict")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("--kernels", metavar="FILE", help="list each test's kernels in this file")
   add("--report", metavar="FILE", help="the record (default: JAX_SMEM_REPORT)")
   add("file", help="a Python file")
-  add("arguments", nargs=argparse.REMAINDER, help="the file's own arguments")
+  add("arguments", nargs="*", help="the file's own arguments")
+
+
+def parse(
+    parser: argparse.ArgumentParser, words: list[str]
+) -> argparse.Namespace:
+  """All that follows the file's name is its own, which argparse would edit."""
+  end, is_a_value = len(words), False
+  for i, word in enumerate(words):
+    if not word.startswith("-") and not is_a_value:
+      end = i + 1
+      break
+    is_a_switch = any(switch.startswith(word) for switch in _SWITCHES)
+    is_a_value = word.startswith("--") and "=" not in word and not is_a_switch
+  args = parser.parse_args(words[:end])
+  args.arguments = words[end:]
+  return args
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,11 +69,16 @@ def run(args: argparse.Namespace) -> int:
       if writer:
         writer.end({})
       return status
-    if not this.tests:
+    if not (this.tests or this.outside.result.findings):
       print(f"warning: {args.file} ran no test. If it has tests, end it with"
             " absltest.main(), or run it with pytest.", file=sys.stderr)
     is_complete = bool(this.tests) or not status
     has_failed = unittest_runner.finish(this, writer, is_complete)
+    if this.gpu and not this.tests:
+      print("", *scripts.verdict(this, args.file, status), sep="\n",
+            file=sys.stderr)
+    if this.lacks_a_verdict:
+      return 2
     return status or int(has_failed)
 
 

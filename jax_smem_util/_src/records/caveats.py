@@ -6,6 +6,8 @@ import logging
 
 SEE_FIT = ("To find sizes that fit, run: python -m jax_smem_util fit"
            " MODULE:FUNCTION ARGUMENTS")
+ZEROS = ("WARNING: The program is reading zeros in place of a result, since a"
+         " check-only run computes none. Do not keep what it prints or saves.")
 
 logger = logging.getLogger(__name__)
 

@@ -16,6 +16,7 @@ from jax.extend import core
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.simulation import runs
 
@@ -34,7 +35,10 @@ _contents: weakref.WeakKeyDictionary[core.ClosedJaxpr, _Contents] = (
 
 def note_read() -> None:
   __tracebackhide__ = True
-  runs.current().usage.note_read()
+  run = runs.current()
+  if run.usage is run.outside and not run.outside.has_read:
+    caveats.warn_once(caveats.ZEROS)
+  run.usage.note_read()
 
 
 def stand_in_for(

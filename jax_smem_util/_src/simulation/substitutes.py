@@ -26,6 +26,7 @@ from jax_smem_util._src.kernels import finding
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 
 
@@ -191,7 +192,7 @@ def _missing_feature(error: Exception, has_compiled: bool) -> str | None:
 
 def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
   if _thread.stage is _Stage.UNSEEN:  # No placeholder will mark its results.
-    runs.current().usage.note_read()
+    placeholders.note_read()
   return lowering.zeros(ctx)
 
 

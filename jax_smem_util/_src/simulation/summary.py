@@ -105,8 +105,9 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
   if refused:
     counts.append(tally(refused, "other refusal"))
   mode = "Checked" if run.check_only else "Ran"
-  lines = [f"{mode} as {suite.device}: {', '.join(counts)}.",
-           _count_tests(suite)]
+  lines = [f"{mode} as {suite.device}: {', '.join(counts)}."]
+  if run.tests:
+    lines.append(_count_tests(suite))
   lines += map(caveats.unassembled, suite.unassembled)
   lines += suite.notes
   lines += section("Overflows", overflows)
