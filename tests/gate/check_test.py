@@ -102,7 +102,6 @@ class CheckTest(support.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.require_compiler("L4")
     self.write("src/library.py", LIBRARY)
     self.write("suite_test.py", SUITE)
     self.write("pytest.ini", "[pytest]\npythonpath = src\n")
@@ -117,6 +116,7 @@ class CheckTest(support.TestCase):
     self.write(name, text.replace(old, new))
 
   def test_life_of_a_baseline_of_format_1(self):
+    self.require_assembler_for_mosaic()  # As the baseline had one.
     shutil.copy(FORMAT_1, self.baseline)
     written = self.baseline.read_text()
     out = self.check(GPU, *BASELINE)

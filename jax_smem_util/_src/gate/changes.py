@@ -10,7 +10,7 @@ Nothing else pairs, and no gain pays for a loss.
 """
 
 import collections
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 import dataclasses
 import enum
 import re
@@ -19,6 +19,7 @@ from jax_smem_util._src.gate import entries
 from jax_smem_util._src.records import results
 
 Entries = list[entries.Entry]
+Key = Callable[[entries.Entry], object]
 
 
 class Trend(enum.Enum):
@@ -42,16 +43,25 @@ class Change:
 
 def compare(
     old: Entries, new: Entries, *, ran: Collection[str], limit: int,
-    max_growth: float,
+    max_growth: float, also_by: Sequence[Key] = (),
 ) -> list[Change]:
-  """`ran` has the tests of the new run that were not skipped."""
+  """Returns what changed.
+
+  Args:
+    old: The baseline's entries.
+    new: This run's.
+    ran: The tests of this run that were not skipped.
+    limit: The GPU's shared memory.
+    max_growth: In percent.
+    also_by: More ways to tell that two launches are of one kernel.
+  """
   gone, come = _cancel(old, new, lambda entry: entry)
   gone, come = _cancel(gone, come, lambda e: (e.test, e.without_names))
   gone, come = _cancel(gone, come, lambda e: (e.kernel, e.without_names))
   gone, come = _cancel(gone, come, lambda entry: entry.without_names)
 
   changes: list[Change] = []
-  for case in (_kernel_and_operands, _kernel):
+  for case in (_kernel_and_operands, _kernel, *also_by):
     before, after = _launches_by(case, gone), _launches_by(case, come)
     both = [key for key in after if key in before]
     for key in both:
@@ -79,9 +89,7 @@ def compare(
   return changes
 
 
-def _cancel(
-    old: Entries, new: Entries, key: Callable[[entries.Entry], object]
-) -> tuple[Entries, Entries]:
+def _cancel(old: Entries, new: Entries, key: Key) -> tuple[Entries, Entries]:
   """Takes out old and new entries of the same key, one for one."""
   def less(these: Entries, those: Entries) -> Entries:
     partners, left = collections.Counter(map(key, those)), []
@@ -109,9 +117,7 @@ def _in_any_test(entry: entries.Entry) -> entries.Entry:
   return dataclasses.replace(entry, test="")
 
 
-def _launches_by(
-    case: Callable[[entries.Entry], object], found: Entries
-) -> dict[object, Entries]:
+def _launches_by(case: Key, found: Entries) -> dict[object, Entries]:
   groups = collections.defaultdict(list)
   for entry in found:
     if entry.kind == entries.LAUNCH:

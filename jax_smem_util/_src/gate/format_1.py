@@ -69,6 +69,19 @@ def cut_down(
           for entry in dict.fromkeys(found)]
 
 
+def _name(entry: entries.Entry) -> str:
+  return entry.kernel.rpartition(" (")[0]
+
+
+def _if_misnamed(entry: entries.Entry) -> object:
+  """An old kernel with a generic name may be any of this run's."""
+  return "any" if entry.finding or results.is_generic(_name(entry)) else entry
+
+
+# Its writer took a wrapper's file, or its name too, for the kernel's.
+CORRECTIONS = (_name, _if_misnamed)
+
+
 def _numbers(listed: str) -> list[int]:
   found = []
   for number, times in re.findall(r"(\d+)(?: x(\d+))?", listed):

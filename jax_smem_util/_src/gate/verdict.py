@@ -118,7 +118,8 @@ def _add_changes(
     shown = format_1.cut_down(shown, old.limit, "ptxas" in old.compilers)
     ran = {format_1.ANY_TEST}
   found = changes.compare(
-      old.shown, shown, ran=ran, limit=new.limit, max_growth=max_growth)
+      old.shown, shown, ran=ran, limit=new.limit, max_growth=max_growth,
+      also_by=format_1.CORRECTIONS if old.in_format_1 else ())
 
   for title, trends in (_TITLES_OF_AN_UPDATE if is_update else _TITLES).items():
     listed = [change for change in found if change.trend in trends]

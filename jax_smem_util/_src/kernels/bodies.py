@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 import dataclasses
 import inspect
+import itertools
 import re
 import types
 
 from jax.extend import core
 
 from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.records import results
 
 _PLUMBING = re.compile(r"/jax/_src/|/jax_smem_util/_src/|/contextlib\.py")
-# A name that is made only of these says nothing of which kernel it is.
-_GENERIC_WORDS = frozenset(
-    "anonymous batched body call entry f fn fun func inner kernel lambda locals"
-    " main module run scoped unknown wrapped wrapper".split())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +47,7 @@ def telling_name(
   for traceback in tracebacks:
     names += [caller.co_name for caller in jaxprs.functions_in(traceback)
               if body.source.startswith(f"{caller.co_filename}:")]
-  return next(filter(_tells, names), given)
-
-
-def _tells(name: str) -> bool:
-  return not _GENERIC_WORDS.issuperset(re.findall(r"[^\W_]+", name.lower()))
+  return next(itertools.filterfalse(results.is_generic, names), given)
 
 
 def _source_of(function: types.CodeType) -> str:

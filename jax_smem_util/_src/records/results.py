@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pathlib
+import re
 from typing import Any
 
 from jax_smem_util._src.core import outcomes
@@ -11,6 +12,14 @@ from jax_smem_util._src.records import kernel_list
 SHARED_MEMORY = "shared memory"
 # What a test fails with if a kernel is the cause. Its finding says the rest.
 AN_OVERFLOW, A_REFUSAL = "an overflow", "a refusal"
+_GENERIC_WORDS = frozenset(
+    "anonymous batched body call entry f fn fun func inner kernel lambda locals"
+    " main module run scoped unknown wrapped wrapper".split())
+
+
+def is_generic(name: str) -> bool:
+  """Whether a name says nothing of which kernel it is."""
+  return _GENERIC_WORDS.issuperset(re.findall(r"[^\W_]+", name.lower()))
 
 
 def label(kernel: str, source: str) -> str:
