@@ -9,15 +9,20 @@ from absl.testing import absltest
 import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 import numpy as np
 
 import jax_smem_util as jsu
 
+try:
+  from jax.experimental.pallas import triton as pltriton
+except ImportError:
+  pltriton = None
+
 
 class BlackwellTest(absltest.TestCase):
 
+  @absltest.skipUnless(pltriton, f"JAX {jax.__version__} has no Pallas-Triton")
   @jsu.skip_if_device_kind_matches(
       ("sm_7", "sm_86", "sm_89"), reason="written for data-centre GPUs")
   @jsu.skip_if_triton_exceeds_shared_memory("RTX PRO 6000 Blackwell")

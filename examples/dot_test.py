@@ -7,13 +7,18 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import jax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 import numpy as np
 
 import jax_smem_util as jsu
 
+try:
+  from jax.experimental.pallas import triton as pltriton
+except ImportError:
+  pltriton = None
 
+
+@absltest.skipUnless(pltriton, f"JAX {jax.__version__} has no Pallas-Triton")
 class DotTest(parameterized.TestCase):
 
   @parameterized.product(

@@ -1,4 +1,4 @@
-"""A Mosaic GPU pipeline, with as many stages as the GPU has room for.
+"""A Mosaic GPU pipeline, under each of the three decorators.
 
 To check it with no GPU:
   pytest --smem-device="RTX PRO 6000" --smem-check-only mosaic_gpu_test.py
@@ -32,14 +32,23 @@ def add_one(x, stages):
 
 @absltest.skipUnless("out_type" in inspect.signature(plgpu.kernel).parameters,
                      f"JAX {jax.__version__} has no plgpu.kernel(out_type=...)")
+@jsu.skip_if_device_kind_matches(
+    ("cpu", "gfx", "sm_7", "sm_8"), reason="written for Hopper and later")
 class PipelineTest(absltest.TestCase):
 
-  @jsu.skip_if_device_kind_matches(
-      ("cpu", "gfx", "sm_7", "sm_8"), reason="written for Hopper and later")
-  @jsu.adjust_blocks_for_smem("stages", choices={"stages": (4, 3, 2, 1)})
-  def test_add_one(self, stages=4):
+  def check(self, stages):
     x = jnp.arange(512 * 128, dtype=jnp.float32).reshape(512, 128)
     np.testing.assert_array_equal(add_one(x, stages), x + 1)
+
+  @jsu.adjust_blocks_for_smem("stages", choices={"stages": (4, 3, 2, 1)})
+  def test_add_one(self, stages=4):
+    self.check(stages)
+
+  # Here the depth is what is being tested, so there is nothing to shrink.
+  @jsu.skip_if_errors(error_patterns="exceeds available shared memory",
+                      device_patterns="sm_12")
+  def test_deep_pipeline(self):
+    self.check(stages=6)
 
 
 if __name__ == "__main__":

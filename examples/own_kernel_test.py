@@ -6,11 +6,15 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import jax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 import numpy as np
 
 import jax_smem_util as jsu
+
+try:
+  from jax.experimental.pallas import triton as pltriton
+except ImportError:
+  pltriton = None
 
 X = jax.ShapeDtypeStruct((256, 512), jnp.float16)
 W = jax.ShapeDtypeStruct((512, 256), jnp.float16)
@@ -50,6 +54,7 @@ def exact_need(block_n, block_k, device):
     raise absltest.SkipTest(str(error)) from None
 
 
+@absltest.skipUnless(pltriton, f"JAX {jax.__version__} has no Pallas-Triton")
 class GatedLinearTest(parameterized.TestCase):
 
   @parameterized.parameters({"block_n": 128, "block_k": 128})

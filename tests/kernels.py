@@ -12,9 +12,13 @@ from jax._src.lib.mlir import ir
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 import numpy as np
+
+try:
+  from jax.experimental.pallas import triton as pltriton
+except ImportError:
+  pltriton = None  # JAX 0.12.2 has none.
 
 Array = jax.ShapeDtypeStruct
 
@@ -76,6 +80,32 @@ def mosaic_scratch(rows):
   x = np.arange(128, dtype=np.float32)
   scratch = [plgpu.SMEM((rows, 128), jnp.float32)]
   return mosaic_call(scratch_kernel, Array(x.shape, x.dtype), scratch), [x]
+
+
+def staged(kib, **options):
+  """Needs `kib` KiB, and returns a matrix."""
+  def staged_kernel(x_ref, out_ref, tile):
+    tile[0] = x_ref[0]
+    out_ref[0] = tile[0]
+
+  x = np.ones((128, 128), np.float32)
+  scratch = [plgpu.SMEM((2 * kib, 128), jnp.float32)]
+  fn = mosaic_call(staged_kernel, Array(x.shape, x.dtype), scratch, **options)
+  return fn, [x]
+
+
+def pipelined(x, stages=2, block_rows=32):
+  """Needs 1 KiB for each stage and row, and 8 bytes for each stage."""
+  def pipelined_kernel(x_ref, out_ref):
+    def step(_, x_smem, out_smem):
+      out_smem[...] = x_smem[...] + 1
+
+    spec = pl.BlockSpec((block_rows, 128), lambda i: (i, 0))
+    plgpu.emit_pipeline(
+        step, grid=(len(x) // block_rows,), in_specs=[spec], out_specs=[spec],
+        max_concurrent_steps=stages)(x_ref, out_ref)
+
+  return mosaic_call(pipelined_kernel, Array(x.shape, x.dtype))(x)
 
 
 def doubled_in_smem(x):

@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "kernels": "errors core records jax_bridge toolchain",
     "simulation": "errors core records jax_bridge toolchain kernels",
     "gate": "core records",
-    "cli": "errors core records toolchain kernels simulation gate upstream"}
+    "cli": "errors core records kernels simulation gate upstream"}
 RELEASED = {
     "blocks": "NoFitError adjust_blocks_for_smem fit_blocks",
     "compilers": "KernelError MissingCompilerError",

@@ -5,7 +5,6 @@ import functools
 import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 import kernels
 import numpy as np
@@ -22,7 +21,7 @@ def empty_batch(program):
 
 def assembly(instruction, constraints="=r,r"):
   def apply(x):
-    [out] = pltriton.elementwise_inline_asm(
+    [out] = kernels.pltriton.elementwise_inline_asm(
         instruction, args=[x], constraints=constraints, pack=1,
         result_shape_dtypes=[kernels.Array(x.shape, x.dtype)])
     return out

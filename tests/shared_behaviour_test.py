@@ -43,7 +43,7 @@ class Shared:
 
   def setUp(self):
     super().setUp()
-    self.require_compiler("L4")
+    self.require_triton()
     self.enter_context(jsu.simulate_device("L4"))
 
   def ends(self, decorator, body, *args):

@@ -22,6 +22,11 @@ from jax_smem_util._src.toolchain import plugins
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 # What must be installed, so that its absence is a failure and no skip.
 REQUIRED = os.environ.get("EXTRAS", "cuda" if os.environ.get("CI") else "")
+ASSEMBLES_MOSAIC = jax.__version_info__ >= (0, 10) and not plugins.why_missing(
+    jsu.get_device("H100"))
+# It has 99 KiB, and runs Mosaic GPU with every JAX.
+SMALL = "RTX PRO 6000"
+SMALL_KIND = "NVIDIA RTX PRO 6000 Blackwell"
 
 
 class TestCase(parameterized.TestCase):
@@ -40,6 +45,11 @@ class TestCase(parameterized.TestCase):
     device = jsu.get_device(device)
     self._require(device.platform, plugins.why_missing(device))
 
+  def require_triton(self, device="L4"):
+    self.require_compiler(device)
+    if not importlib.util.find_spec("jax.experimental.pallas.triton"):
+      self.skipTest("this JAX has no Pallas-Triton")
+
   def require_jax_triton(self):
     self.require_compiler("L4")
     self.require_module("jax_triton", "triton")
@@ -50,7 +60,7 @@ class TestCase(parameterized.TestCase):
 
   def require_assembler_for_mosaic(self):
     self.require_compiler("H100")
-    if jax.__version_info__ < (0, 10):
+    if not ASSEMBLES_MOSAIC:
       self.skipTest("this JAX assembles Mosaic GPU only beside a GPU")
 
   def cli(self, *args, status=0):

@@ -7,6 +7,7 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+import kernels
 import support
 
 from jax_smem_util._src.core import refusals
@@ -22,7 +23,7 @@ class CommandTest(support.TestCase):
     self.assertIn("L4 (58)", self.cli("devices")[0])
 
   def test_fit_is_exact_with_a_compiler(self):
-    self.require_compiler("L4")
+    self.require_triton()
     out, progress = self.cli(*MATMUL, "--device=L4", "--device=H100", "--json")
     self.assertIn("[2/2] NVIDIA H100", progress)
     l4, h100 = json.loads(out)
@@ -33,7 +34,7 @@ class CommandTest(support.TestCase):
     self.assertEqual(l4, {
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
         "exact": True, "fits": False, "error": None,
-        "passed_over": [], "notes": [], "spilled_bytes": None,
+        "passed_over": [], "notes": [], "spilled_bytes": None, "buffers": [],
         "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64},
         "recommended_blocks": {"block_m": 128, "block_n": 128, "block_k": 64}})
     self.assertEqual((h100["need"], h100["fits"]), (196608, True))
@@ -48,7 +49,7 @@ class CommandTest(support.TestCase):
     self.cli(*MATMUL[:-1], "--estimate", "--check", MATMUL[-1], status=1)
 
   def test_fit_shows_each_step_down_and_ends_with_all_gpus(self):
-    self.require_compiler("L4")
+    self.require_triton()
     out = self.cli(*MATMUL, "--device=L4", "--device=H100")[0]
     self.assertRegex(out, r"matmul_kernel \(.*kernels.py:\d+\) is 29696 B")
     for step in ("block_m=64 +98304  fits", "block_k=64 +65536  fits",
@@ -58,7 +59,7 @@ class CommandTest(support.TestCase):
                      "block_m=128, block_n=128, block_k=64$")
 
   def test_fit_passes_over_heavy_spills_and_says_so(self):
-    self.require_compiler("L4")
+    self.require_triton()
     out = self.cli("fit", "matmul", "block_m=256", "block_n=128", "block_k=16",
                    "dtype=f16", "--device=L4", "--device=H100")[0]
     self.assertRegex(out, "passed over:\n  block_m=256, .* but spills \\d+ B")
@@ -67,7 +68,7 @@ class CommandTest(support.TestCase):
                      " +block_m=128, block_n=128, block_k=16\n")
 
   def test_fit_keeps_float64(self):
-    self.require_compiler("L4")
+    self.require_triton()
     need = lambda *words: json.loads(
         self.cli("fit", *words, "--device=H100", "--json")[0])[0]["need"]
     self.assertEqual(need("kernels:transpose", "f64[128,128]"), 131072)
@@ -77,13 +78,12 @@ class CommandTest(support.TestCase):
       self.assertGreater(need(*dot, "dtype=float64"), need(*dot, "dtype=f32"))
 
   def test_fit_with_no_kernel(self):
-    self.require_compiler("L4")
     command = ("fit", "jax.numpy:sin", "f32[8]", "--device=L4")
     self.assertRegex(self.cli(*command)[0], "L4 +- +101376 +- +no kernel")
     self.cli(*command, "--check", status=1)
 
   def test_crash_on_a_candidate_is_no_verdict(self):
-    self.require_compiler("L4")
+    self.require_triton()
     compile_module, calls = xla.Compiler.compile, iter(range(99))
 
     def crash_once(*args):
@@ -110,7 +110,7 @@ class CommandTest(support.TestCase):
     self.assertNotIn("Traceback", error)
 
   def test_fit_a_users_function(self):
-    self.require_compiler("L4")
+    self.require_triton()
     self.write("mine.py", """
         import kernels
         def matmul(x, y, block_k):
@@ -124,13 +124,50 @@ class CommandTest(support.TestCase):
     self.assertIn("Tesla T4 cannot run the kernel matmul_kernel", out)
 
   def test_fit_varies_a_size_that_a_shape_names(self):
-    self.require_compiler("L4")
     rows = json.loads(self.cli(
         "fit", "kernels:doubled_in_smem", "f32[seq,128]", "seq=1000",
         "--vary=seq", "--device=H100", "--device=RTX PRO 6000", "--json")[0])
     # A row takes 512 B, and Mosaic GPU cannot have the very last byte.
     self.assertEqual([row["largest_blocks"] for row in rows],
                      [{"seq": 452}, {"seq": 196}])
+
+  def test_each_default_gpu_gets_a_row_for_a_mosaic_kernel(self):
+    out = self.cli("fit", "kernels:pipelined", "f32[512,128]", "stages=4")[0]
+    self.assertRegex(out, r"H100 +131104 .* yes +exact +block_rows=32")
+    self.assertRegex(out, r"MI250 +- +65536 +- +error +.*(NVIDIA|AMD)")
+    self.assertRegex(out, r"the \d that can run it +NO +exact +block_rows=16")
+    self.assertRegex(out, "65536 B  x_smem: float32.4,32,128., 4 stages")
+    self.assertRegex(out, "stages=3 +98328  fits")
+
+  def test_search_ends_at_an_instruction_that_the_gpu_lacks(self):
+    def product(block_k):
+      seen.append(block_k)
+      fn, args = kernels.mosaic_wgmma(block_k)
+      return fn(*args)
+
+    seen = []
+    with mock.patch.object(kernels, "product", product, create=True):
+      out = self.cli("fit", "kernels:product", "block_k=512", "--device=L4",
+                     status=2)[0]
+    self.assertRegex(out, "L4 +- .* error .*wgmma")
+    self.assertEqual(seen, [512])
+
+  def test_fit_reaches_into_a_config(self):
+    self.write("mine.py", """
+        from __future__ import annotations
+        import dataclasses, kernels
+        @dataclasses.dataclass(frozen=True)
+        class Config:
+          block_rows: int
+          stages: int = 2
+        def add(x, config: Config | None = None):
+          return kernels.pipelined(x, config.stages, config.block_rows)
+        """)
+    [row] = json.loads(self.python(
+        "-m", "jax_smem_util", "fit", "mine:add", "f32[512,128]", "--json",
+        "config.block_rows=128", f"--device={support.SMALL}").stdout)
+    self.assertEqual(row["need"], 262160)
+    self.assertEqual(row["recommended_blocks"], {"config.block_rows": 32})
 
   @parameterized.parameters(
       ("fit os:getcwd f16[seq]", "seq"),

@@ -58,7 +58,7 @@ class CudaTestCase(support.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.require_compiler("L4")
+    self.require_triton()
     self.cache = self.folder / "cache"
     self.enter_context(
         mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.cache)))
@@ -406,6 +406,7 @@ class MissingCompilerTest(support.TestCase):
 
   @parameterized.parameters(("L4", "[cuda]"), ("MI250", "[rocm]"))
   def test_names_the_extra(self, device, extra):
+    self.require_triton()
     result = self.script(
         MEASURE.format(device), status=1, PYTHONPATH=self.hide_compilers())
     self.assertIn(extra, result.stderr.splitlines()[-1])
@@ -426,10 +427,20 @@ class MissingCompilerTest(support.TestCase):
       with self.assertRaisesRegex(jsu.MissingCompilerError, "0.10.2 to 0.12.0"):
         find("rocm")
 
+  @parameterized.parameters(
+      ("cuda", "0.12.1", "Install the [cuda] extra"),
+      ("cuda", "0.12.2", "only for JAX 0.8.0 to 0.12.1"),
+      ("rocm", "0.12.1", "only for JAX 0.10.2 to 0.12.0"))
+  def test_advice_names_only_what_exists(self, platform, version, said):
+    with mock.patch("os.uname", return_value=mock.Mock(machine="x86_64")):
+      self.assertIn(said, plugins.advice(platform, version))
+    with mock.patch("sys.platform", "darwin"):
+      self.assertNotIn("nstall", plugins.advice(platform, version))
+
   def test_unsupported_jax(self):
     result = self.script(
-        "import jax; del jax.sharding.AbstractDevice" + MEASURE.format("L4"),
-        status=1)
+        "import jax, jax_smem_util as jsu; del jax.sharding.AbstractDevice\n"
+        "jsu.measure(print, device='L4')", status=1)
     self.assertIn("cannot measure with JAX", result.stderr.splitlines()[-1])
 
   def test_stand_ins(self):

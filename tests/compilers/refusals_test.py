@@ -87,7 +87,7 @@ class RefusalsTest(support.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.require_compiler("H100")
+    self.require_triton()
     self.enter_context(
         mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
 

@@ -58,8 +58,7 @@ class NamesTest(support.TestCase):
 
   @parameterized.parameters(NAMES)
   def test_hidden_name_blames_jax_and_lets_nothing_pass(self, module, name):
-    self.require_compiler("L4")
-    fn, args = kernels.matmul(256, interpret=True)
+    fn, args = kernels.staged(256)
     changed = Without(importlib.import_module(module), name)
     is_refused = functools.partial(
         self.assertRaisesRegex, jsu.MissingCompilerError,

@@ -66,10 +66,6 @@ def answers():
 
 class PosingTest(support.TestCase):
 
-  def setUp(self):
-    super().setUp()
-    self.require_compiler("L4")
-
   @parameterized.named_parameters((k, *v) for k, v in QUESTIONS.items())
   def test_answer(self, question, answer):
     with jsu.simulate_device("L4"):

@@ -13,8 +13,8 @@ SUITE = """
 import os, kernels
 from absl.testing import absltest
 
-def run(block_k):
-  fn, args = kernels.matmul(block_k)
+def run(kib):
+  fn, args = kernels.staged(kib)
   fn(*args)
 
 run(16 << int(os.environ.get("TEST_SHARD_INDEX", 0)))
@@ -32,9 +32,8 @@ absltest.main()
 class KernelListTest(support.TestCase):
 
   def run_file(self, file, **options):
-    self.require_compiler("L4")
-    self.python("-m", "jax_smem_util", "run", "--device=L4", "--check-only",
-                "--kernels=list", file, **options)
+    self.python("-m", "jax_smem_util", "run", "--device", support.SMALL,
+                "--check-only", "--kernels=list", file, **options)
 
   def needs(self, test):
     return [line["bytes"] for line in self.read_record("list")

@@ -136,7 +136,6 @@ class RecordTest(support.TestCase):
 class RunnerTest(support.TestCase):
 
   def test_pytest_summary_shows_this_run_under_xdist(self):
-    self.require_compiler("L4")
     self.write("suite_test.py", SUITE)
     self.write("record.jsonl", '{"test": "old", "device": "NVIDIA L4",'
                ' "outcome": "skipped"}\n')
@@ -172,7 +171,6 @@ class RunnerTest(support.TestCase):
     self.assertNotIn("shared memory", self.pytest().stdout)
 
   def test_pytest_usage_errors(self):
-    self.require_compiler("L4")
     error = lambda *args, **env: self.pytest(*args, status=4, **env).stderr
     self.assertIn("Unknown device 'L5'", error("--smem-device=L5"))
     self.assertIn("JAX_SMEM_DEVICE: Unknown", error(JAX_SMEM_DEVICE="L5"))
@@ -180,11 +178,9 @@ class RunnerTest(support.TestCase):
     self.assertIn("Cannot write the kernel list",
                   error("--smem-device=L4", "--smem-kernels=no/folder"))
     self.assertIn("Cannot write the record", error("--smem-report=no/folder"))
-    self.assertIn("Install the [cuda] extra",
-                  error("--smem-device=L4", PYTHONPATH=self.hide_compilers()))
 
   def test_file_that_never_imports_this_package(self):
-    self.require_compiler("L4")
+    self.require_triton()
     file = self.write("unaware_test.py", UNAWARE)
     result = self.python("-m", "jax_smem_util", "run", "--device=L4",
                          "--report=record.jsonl", file, "-v", "1")

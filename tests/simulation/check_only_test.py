@@ -16,8 +16,8 @@ from jax._src import test_util as jtu
 from numpy.testing import assert_allclose
 import jax_smem_util as jsu
 
-def run(block_k=64):
-  fn, args = kernels.matmul(block_k)
+def run(kib=64):
+  fn, args = kernels.staged(kib)
   return fn(*args)
 
 ONES = np.ones((128, 128), np.float32)
@@ -28,7 +28,7 @@ class Suite(jtu.JaxTestCase):
   def test_passed_with_no_kernel(self):
     assert jax.default_backend() == "gpu" and jnp.arange(4).sum() == 6
   def test_passed_on_an_expected_overflow(self):
-    self.assertRaises(jax.errors.JaxRuntimeError, run, 128)
+    self.assertRaises(ValueError, run, 128)
   def test_checked_shared_a(self): SHARED()
   def test_checked_shared_b(self): SHARED()
   @jsu.simulate_device("H100")
@@ -50,8 +50,8 @@ class Suite(jtu.JaxTestCase):
       with self.subTest(block=block): assert_allclose(run(block), ONES)
   @unittest.expectedFailure
   def test_checked_expected_failure(self): assert_allclose(run(), ONES)
-  @jsu.adjust_blocks_for_smem("block_k")
-  def test_checked_shrunk(self, block_k=128): run(block_k)
+  @jsu.adjust_blocks_for_smem("kib")
+  def test_checked_shrunk(self, kib=128): run(kib)
   @jsu.skip_if_smem_exceeded()
   def test_skipped_overflow(self): run(128)
   def test_failed_later_overflow(self):
@@ -66,7 +66,7 @@ class Suite(jtu.JaxTestCase):
     assert jnp.allclose(out, ONES) and np.array_equal(out, ONES)
     run(256)
   def test_failed_kernel(self):
-    fn, args = kernels.mapped(jnp.exp, (100,))
+    fn, args = kernels.staged(2, num_threads=9, thread_name="group")
     fn(*args)
   def test_failed_before_any_kernel(self): assert_allclose(jnp.ones(2), 2)
   def test_failed_on_real_values(self): run(), assert_allclose(jnp.ones(2), 2)
@@ -86,29 +86,26 @@ if __name__ == "__main__":
   absltest.main()
 """
 NAMES = re.findall(r"def (test_\w+)", SUITE)
-CHECK = ("--smem-device=L4", "--smem-check-only")
+CHECK = (f"--smem-device={support.SMALL}", "--smem-check-only")
 
 
 class CheckOnlyTest(support.TestCase):
 
-  def setUp(self):
-    super().setUp()
-    self.require_compiler("L4")
-
   def run_file(self, *args, **options):
     return self.python(
-        "-m", "jax_smem_util", "run", "--device=L4", *args, **options).stderr
+        "-m", "jax_smem_util", "run", "--device", support.SMALL, *args,
+        **options).stderr
 
   def assert_ends(self, ends):
     self.assertEqual(ends, {name: name.split("_")[1] for name in NAMES})
 
   def assert_summary(self, text):
     self.assertIn(
-        "Checked as NVIDIA L4: 7 kernels checked, 2 overflows (1 handled), 1"
-        " other refusal.\n24 tests: 21 with a kernel, 3 without; 0 could not be"
-        " run, 4 stopped early, 0 with something not checked.", text)
+        f"Checked as {support.SMALL_KIND}: 7 kernels checked, 2 overflows (1"
+        " handled), 1 other refusal.\n24 tests: 21 with a kernel, 3 without; 0"
+        " could not be run, 4 stopped early, 0 with something not", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
-                     r" matmul_kernel \(kernels.py:\d+\) in .*later_overflow")
+                     r" staged_kernel \(kernels.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
     self.assertRegex(text, r"Stopped early.*\n.*bare_assertions: Assert.*\n"
                      ".*division: ZeroDivisionError")
@@ -142,7 +139,7 @@ class CheckOnlyTest(support.TestCase):
     self.assertEqual(shared, [{
         "version": 1,
         "test": f"suite_test.py::Suite::test_checked_shared_{end}",
-        "device": "NVIDIA L4", "kernel": "matmul_kernel",
+        "device": support.SMALL_KIND, "kernel": "staged_kernel",
         "source": shared[0]["source"], "bytes": 32768, "limit": 101376}
         for end in "ab"])
 
@@ -163,7 +160,7 @@ class CheckOnlyTest(support.TestCase):
 
         @pytest.fixture(scope="module")
         def out():
-          fn, args = kernels.matmul(64)
+          fn, args = kernels.staged(64)
           return np.asarray(fn(*args))
 
         def test_a(out): assert out.shape == (128, 128)
@@ -195,22 +192,22 @@ class CheckOnlyTest(support.TestCase):
         from absl.testing import absltest
         class Two(absltest.TestCase):
           def test_a(self):
-            fn, args = kernels.matmul(int(os.environ.get("BLOCK", 64)))
+            fn, args = kernels.staged(int(os.environ.get("BLOCK", 64)))
             fn(*args)
           test_b = test_a
         absltest.main()
         """)
     run = lambda *args, **variables: self.run_file(
         "--check-only", "--kernels=list", *args, **variables)
-    run("--device=A100", file, "Two.test_b")
+    run("--device=H100", file, "Two.test_b")
     run(file)
     run(file, BLOCK="32", TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX="0")
     self.assertEqual(
-        [(line["test"], line["device"][7:], line["bytes"])
+        [(line["test"], line["device"].split()[1], line["bytes"])
          for line in self.read_record("list")],
-        [("two_test.Two.test_a", "L4", 32768),
-         ("two_test.Two.test_b", "A100", 65536),
-         ("two_test.Two.test_b", "L4", 65536)])
+        [("two_test.Two.test_a", "RTX", 32768),
+         ("two_test.Two.test_b", "H100", 65536),
+         ("two_test.Two.test_b", "RTX", 65536)])
 
   def test_another_file_is_not_overwritten(self):
     notes = self.write("notes", json.dumps({"mine": 1}))

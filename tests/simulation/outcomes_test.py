@@ -12,8 +12,8 @@ from unittest import mock
 import jax, jax.numpy as jnp, numpy as np, pytest, kernels
 import jax_smem_util as jsu
 
-def run(block_k=64, **options):
-  fn, args = kernels.matmul(block_k, **options)
+def run(kib=64, **options):
+  fn, args = kernels.staged(kib, **options)
   return fn(*args)
 """
 # Each test's name starts with how it must end.
@@ -24,9 +24,9 @@ def test_failed_after_a_read_on_import(): assert 1 + 1 == 3
 
 def test_failed_after_catching_an_overflow():
   failures = []
-  for block_k in (64, 128):
+  for kib in (64, 128):
     try:
-      np.asarray(run(block_k))
+      np.asarray(run(kib))
     except Exception as error:
       failures.append(error)
   assert not failures
@@ -50,7 +50,7 @@ def test_skipped_larger_than_memory():
   assert jnp.ones((2**20, 2**20)).shape == (2**20, 2**20)
 
 def test_skipped_under_a_transfer_guard():
-  fn, args = kernels.matmul(64)
+  fn, args = kernels.staged(64)
   args = jax.device_put(args)
   with jax.transfer_guard("disallow"):
     fn(*args)
@@ -114,13 +114,13 @@ def test_callback():
   jax.pure_callback(np.asarray, jax.ShapeDtypeStruct(out.shape, "f4"), out)
 
 def test_interpreted():
-  fn, args = kernels.mapped(abs, (192,), interpret=True)
+  fn, args = kernels.staged(99, interpret=True)
   fn(*args)
 
 def test_swallowed_timeout():
   with mock.patch.dict(os.environ, JAX_SMEM_COMPILE_TIMEOUT="0.001"):
     with contextlib.suppress(Exception):
-      run(16, stages=7)
+      run(7)
 
 def test_stopped(): assert run().max() > 0
 def test_whole(): run()
@@ -144,14 +144,10 @@ def test_whole_after_asking_about_the_interpreter(tmp_path):
   with mock.patch.dict(os.environ, PATH=str(tmp_path)):
     assert platform.architecture()[1] == "ELF"
 """
-CHECK = ("--smem-device=L4", "--smem-check-only")
+CHECK = (f"--smem-device={support.SMALL}", "--smem-check-only")
 
 
 class OutcomesTest(support.TestCase):
-
-  def setUp(self):
-    super().setUp()
-    self.require_compiler("L4")
 
   def test_rules(self):
     self.write("a_test.py", RULES)
@@ -166,6 +162,7 @@ class OutcomesTest(support.TestCase):
     self.assertRegex(out, "test_skipped_waiting: .*would never end")
 
   def test_what_goes_unchecked_is_named_and_fails_a_strict_run(self):
+    self.require_assembler_for_mosaic()
     self.write("gaps_test.py", GAPS)
     cache = {"JAX_SMEM_CACHE_DIR": str(self.folder / "cache")}
     self.assertIn("1 stopped early, 7 with something not checked",
@@ -174,7 +171,7 @@ class OutcomesTest(support.TestCase):
     for name, said in (
         ("subprocess", "child process"), ("pool", "child process"),
         ("callback", "callback at gaps_test.py"),
-        ("interpreted", "power of 2"), ("swallowed_timeout", "stopped after"),
+        ("interpreted", "one static byte"), ("swallowed_timeout", "stopped after"),
         ("branch", "real values would take at gaps_test.py"),
         ("steered", "real values would take"), ("stopped", "AssertionError")):
       self.assertRegex(out, f"test_{name}: .*{said}")
@@ -203,7 +200,8 @@ class D(absltest.TestCase):
 
 absltest.main()
 """)
-    run = ("-m", "jax_smem_util", "run", "--device=L4", "--check-only")
+    run = ("-m", "jax_smem_util", "run", "--device", support.SMALL,
+           "--check-only")
     out = self.python(*run, file, status=1).stderr
     self.assertEqual(re.findall(r"(?m)^(?:FAIL|ERROR): (\w+)", out),
                      ["test_unrelated"])
@@ -218,15 +216,17 @@ def test_overflow(): run(128)
 @jsu.skip_if_smem_exceeded()
 def test_handled(): run(256)
 
-@jsu.skip_if_device_kind_matches("L4", reason="a\\n::error::b")
+@jsu.skip_if_device_kind_matches("RTX", reason="a\\n::error::b")
 def test_command(): pass
 """)
     out = self.pytest(*CHECK, "--tb=short", status=1).stdout
     frames = re.findall(r"(?m)^(\S+):\d+: in ", out)
-    self.assertEqual(frames[-1], "over_test.py")
+    self.assertIn("over_test.py", frames)
+    self.assertNotIn("jax_smem_util", "".join(frames))
     self.assertIn("2 overflows (1 handled)", out)
     self.assertRegex(out, "later kernels were not reached:\n.*\n.*_overflow")
-    self.assertIn("operands float16[128,1024] float16[1024,128], blocks", out)
+    self.assertIn("operands float32[128,128]", out)
+    self.assertRegex(out, r"Overflows:\n.*\n +131072 B  tile: float32\[256,128")
     self.assertIn("::error::", out)
     self.assertNotRegex(out, r"(?m)^\s*::error::")
 
@@ -234,20 +234,22 @@ def test_command(): pass
 SEVERAL = HELPERS + """
 from jax.sharding import PartitionSpec as P
 
+KIND = "NVIDIA RTX PRO 6000"
+
 def sharded(fn, x):
   mesh = jax.sharding.Mesh(np.array(jax.devices()), ["x"])
   return jax.jit(jax.shard_map(
       fn, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False))(x)
 
 def test_shards():
-  assert [d.device_kind for d in jax.devices()] == ["NVIDIA L4"] * 2
-  out = sharded(lambda x: jax.lax.psum(kernels.transpose(x), "x"),
-                jnp.ones((128, 64)))
-  assert [each.data.shape for each in out.addressable_shards] == [(64, 64)] * 2
+  assert [d.device_kind[:19] for d in jax.devices()] == [KIND] * 2
+  out = sharded(lambda x: jax.lax.psum(kernels.doubled_in_smem(x), "x"),
+                jnp.ones((64, 128)))
+  assert [each.data.shape for each in out.addressable_shards] == [(32, 128)] * 2
   assert out.sharding.spec == P("x")
 
 def test_overflow():
-  with pytest.raises(jax.errors.JaxRuntimeError, match="requested 131072"):
+  with pytest.raises(ValueError, match="smem_bytes=131072"):
     sharded(lambda x: x + run(128), jnp.ones((256, 128)))
 """
 
@@ -258,10 +260,10 @@ class SeveralGpusTest(support.TestCase):
       (["--smem-device-count=2"], ""),
       ([], "import jax; jax.config.update('jax_num_cpu_devices', 2)"))
   def test_shard_map(self, flags, start):
-    self.require_compiler("L4")
     self.write("several_test.py", start + SEVERAL)
-    out = self.pytest(*CHECK, "--smem-strict", *flags).stdout
-    self.assertIn("16384 of 101376 B (16%): transpose_kernel", out)
+    out = self.pytest(*CHECK, *flags).stdout
+    self.assertIn("0 stopped early, 0 with something not checked", out)
+    self.assertIn("16384 of 101376 B (16%): double_kernel", out)
     self.assertIn("1 handled overflow", out)
 
 

@@ -30,7 +30,7 @@ class SimulationTest(support.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.require_compiler("L4")
+    self.require_triton()
 
   def overflows(self, limit=101376):
     return self.assertRaisesRegex(
@@ -237,7 +237,7 @@ class IdleTest(support.TestCase):
         """)
 
   def test_file_can_set_jaxs_variables_first(self):
-    self.require_compiler("L4")
+    self.require_triton()
     file = self.write("wide_test.py", """
         import os
         os.environ["JAX_ENABLE_X64"] = "1"
@@ -262,6 +262,7 @@ class IdleTest(support.TestCase):
         """, JAX_SMEM_DEVICE="L4")
 
   def test_without_a_compiler_the_user_is_told_once(self):
+    self.require_triton()
     result = self.script("""
         import kernels, jax_smem_util as jsu
         fn, args = kernels.matmul(128)

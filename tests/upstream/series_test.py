@@ -144,7 +144,7 @@ class SeriesTest(support.TestCase):
     return out.split(), notes
 
   def test_each_patch_converts_its_callers(self):
-    self.require_compiler("L4")
+    self.require_triton()
     patches, notes = self.make_series()
     self.assertRegex(notes, r"gpu_ops_test.py: line 28: [^\n]*left alone.")
     self.assertEmpty(self.git("diff"))

@@ -1,0 +1,195 @@
+"""Tests of Mosaic GPU's figures, names and buffers. None needs a plugin."""
+
+import functools
+import inspect
+import pathlib
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+import jax.numpy as jnp
+import kernels
+import support
+
+import jax_smem_util as jsu
+from jax_smem_util._src.records import parts
+
+ROW = kernels.Array((128,), jnp.float32)
+ROWS = kernels.Array((2, 128), jnp.float32)
+
+
+def only_kernel(fn, *args):
+  [kernel] = jsu.measure(fn, *args, device="H100").kernels
+  return kernel
+
+
+def rows(count, dtype=jnp.float32):
+  return plgpu.SMEM((count, 128), dtype)
+
+
+def negate_kernel(x_ref, out_ref, tile, sign=-1):
+  out_ref[...] = sign * x_ref[...]
+
+
+def kernel(x_ref, out_ref, tile):
+  out_ref[...] = x_ref[...]
+
+
+def launch(body):
+  return kernels.mosaic_call(body, ROW, [rows(2)])
+
+
+def copy_rows(x):
+  return launch(kernel)(x)
+
+
+def make_doubler():
+  def entry(x_ref, out_ref, tile):
+    out_ref[...] = 2 * x_ref[...]
+
+  return launch(entry)
+
+
+def behind_a_wrapper(body):
+  def wrapped_body(*refs, **scratch):
+    body(*refs, **scratch)
+
+  return launch(wrapped_body)
+
+
+class NamesTest(parameterized.TestCase):
+
+  @parameterized.product(
+      [dict(fn=lambda: launch(negate_kernel), name="negate_kernel",
+            line="def negate_kernel"),
+       dict(fn=lambda: launch(functools.partial(negate_kernel, sign=1)),
+            name="negate_kernel", line="def negate_kernel"),
+       dict(fn=lambda: behind_a_wrapper(negate_kernel), name="negate_kernel",
+            line="def negate_kernel"),
+       dict(fn=make_doubler, name="make_doubler", line="def entry"),
+       dict(fn=lambda: copy_rows, name="copy_rows", line="def kernel")],
+      vmaps=[0, 1])
+  def test_kernel_has_its_users_name_and_line(self, fn, name, line, vmaps):
+    found = only_kernel(*((jax.vmap(fn()), ROWS) if vmaps else (fn(), ROW)))
+    self.assertEqual(found.name, name)
+    path, number = found.source.rsplit(":", 1)
+    self.assertIn(
+        line, pathlib.Path(path).read_text().split("\n")[int(number) - 1])
+
+  def test_jaxs_own_kernels(self):
+    from jax.experimental.pallas.ops.gpu import attention_mgpu
+    from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
+
+    x = kernels.Array((1024, 1024), jnp.float16)
+    added = [None] * ("c" in inspect.signature(hopper.matmul).parameters)
+    matmul = only_kernel(
+        hopper.matmul, x, x, *added, hopper.TuningConfig(128, 128, 64, 2))
+    self.assertEqual(matmul.name, "matmul")
+    self.assertIn(("a_smem", 32768, 2), [
+        (each.name, each.bytes, each.stages) for each in matmul.buffers])
+    q = kernels.Array((1, 256, 1, 64), jnp.float16)
+    attention = only_kernel(attention_mgpu.attention, q, q, q,
+                            attention_mgpu.TuningConfig(64, 64, 2))
+    self.assertEqual(attention.name, "_attention_forward")
+
+  def test_amd_is_told_apart_before_anything_is_lowered(self):
+    with self.assertRaisesRegex(jsu.KernelError, "only for NVIDIA"):
+      jsu.measure(launch(negate_kernel), ROW, device="MI300X")
+
+
+class BuffersTest(parameterized.TestCase):
+
+  def test_pipeline(self):
+    found = only_kernel(kernels.pipelined, kernels.Array((512, 128), "f4"), 3)
+    self.assertEqual(parts.lines(found.buffers, found.bytes), [
+        "49152 B  x_smem: float32[3,32,128], 3 stages of a pipeline",
+        "49152 B  out_smem: float32[3,32,128], 3 stages of a pipeline",
+        "   24 B  left over, such as barriers, padding and scratch space"])
+
+  @parameterized.parameters(False, True)
+  def test_nested_scopes_add_up_and_others_share(self, is_batched):
+    def scoped_kernel(x_ref, out_ref, outer, barrier):
+      pl.run_scoped(lambda first: None, rows(8))
+
+      @pl.when(x_ref[0] > 0)
+      def _():
+        pl.run_scoped(lambda second, nibbles: None, rows(6), rows(64, jnp.int4))
+
+      out_ref[...] = x_ref[...]
+
+    fn = kernels.mosaic_call(scoped_kernel, ROW, [rows(2), plgpu.Barrier()])
+    found = only_kernel(*((jax.vmap(fn), ROWS) if is_batched else (fn, ROW)))
+    self.assertEqual(found.buffers, (
+        parts.Buffer("outer", "float32[2,128]", 1024),
+        parts.Buffer("second", "float32[6,128]", 3072),
+        parts.Buffer("nibbles", "int4[64,128]", 4096)))
+    self.assertEqual(found.bytes, 8192 + 8)
+
+  def test_union_counts_its_largest_member(self):
+    home = pl if hasattr(pl, "RefUnion") else plgpu
+    union = home.RefUnion([rows(2), rows(4)], rows(8, jnp.float16))
+    found = only_kernel(kernels.mosaic_call(negate_kernel, ROW, [union]), ROW)
+    self.assertEqual((found.bytes, parts.total(found.buffers)), (3072, 3072))
+
+  @absltest.skipIf(jax.__version_info__ < (0, 10), "it keeps only tiled shapes")
+  def test_shape_is_as_it_was_written(self):
+    fn, args = kernels.mosaic_wgmma(128)
+    self.assertEqual([each.type for each in only_kernel(fn, *args).buffers],
+                     ["float16[64,128]", "float16[128,64]"])
+
+  def test_parts_add_up_however_many(self):
+    buffers = [parts.Buffer(f"b{i}", "int8[1]", 2**i) for i in range(9)]
+    lines = parts.lines(buffers, 1000)
+    self.assertStartsWith(lines[0], "256 B  b8")
+    self.assertIn("3 smaller buffers", lines[-2])
+    self.assertEqual(sum(int(line.split()[0]) for line in lines), 1000)
+    self.assertEmpty(parts.lines([], 1000))
+
+
+class NoPluginTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.hidden = {"PYTHONPATH": self.hide_compilers()}
+    self.flags = (f"--smem-device={support.SMALL}", "--smem-check-only")
+
+  def test_figure_is_exact_and_instructions_are_unchecked(self):
+    self.write("a_test.py", """
+        import kernels
+        def test(): kernels.pipelined(kernels.np.ones((512, 128), "f4"))
+        """)
+    out = self.pytest(*self.flags, **self.hidden).stdout
+    self.assertIn("65552 of 101376 B", out)
+    self.assertIn("Instructions went unchecked: XLA's cuda compiler", out)
+    self.pytest(*self.flags, "--smem-strict", status=1, **self.hidden)
+
+  def test_kernel_that_needs_the_plugin_has_no_verdict_even_if_caught(self):
+    self.require_triton()
+    self.write("a_test.py", """
+        import contextlib, kernels
+        def test():
+          for fn, args in (kernels.staged(2), kernels.matmul(16)):
+            with contextlib.suppress(Exception):
+              fn(*args)
+        __name__ == "__main__" and test()
+        """)
+    out = self.pytest(*self.flags, status=1, **self.hidden).stdout
+    self.assertRegex(out, "(?s)Install the .cuda. extra.*NO VERDICT")
+    for command in (("check",), ("run", "--check-only")):
+      self.python("-m", "jax_smem_util", *command, "--device", support.SMALL,
+                  "a_test.py", status=2, **self.hidden)
+
+  def test_check_says_where_the_bytes_go(self):
+    self.write("a_test.py", """
+        import kernels
+        def test(): kernels.pipelined(kernels.np.ones((512, 128), "f4"), 4)
+        """)
+    out = self.python("-m", "jax_smem_util", "check", "--device", support.SMALL,
+                      status=1, **self.hidden).stdout
+    self.assertRegex(out, "131104 B of pipelined_kernel .*\n +65536 B  x_smem")
+
+
+if __name__ == "__main__":
+  absltest.main()
