@@ -24,7 +24,7 @@ import jax_smem_util as jsu
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.jax_bridge import posing
-from jax_smem_util._src.kernels import finding
+from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels import fingerprint
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
@@ -307,7 +307,7 @@ class CacheTest(CudaTestCase):
       fn = kernels.triton_call(
           kernel, x, warps=warps, grid=2, in_specs=[spec], out_specs=spec)
       with posing.pose(jsu.get_device("L4"), poses.Purpose.TRACE) as gpu:
-        [call] = finding.in_function(fn, (x,), {}, gpu)
+        [call] = discovery.in_function(fn, (x,), {}, gpu)
       return fingerprint.fingerprint(call.params)
 
     self.assertEqual(key(), key())

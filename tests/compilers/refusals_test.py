@@ -46,6 +46,18 @@ class JudgeTest(parameterized.TestCase):
       ("sm_89", {"block": (128, 1, 1), "required_threads": 256}, "threads"),
       ("sm_89", {"spilled_bytes": 10**6}, None),
       ("gfx90a", {"grid": (1, 65536, 1)}, None),
+      ("sm_89", {"built_for": ("cuda",)}, None),
+      ("sm_89", {"built_for": ("sm_86",)}, None),
+      ("sm_86", {"built_for": ("sm_89",)}, "architecture"),
+      ("sm_90", {"built_for": ("sm_89", "rocm")}, "architecture"),
+      ("gfx90a", {"built_for": ("cpu", "rocm")}, None),
+      ("gfx90a", {"built_for": ("cuda",), "bytes": None}, "architecture"),
+      ("sm_90", {"instructions": ("wgmma", "mbarrier")}, None),
+      ("sm_100", {"instructions": ("wgmma",), "bytes": 2**20}, "compiler"),
+      ("sm_80", {"instructions": ("cp.async",)}, None),
+      ("sm_80", {"instructions": ("cp.async.bulk",)}, "compiler"),
+      ("sm_89", {"options": {"num_warps": 3}}, "warps"),
+      ("sm_89", {"bytes": 101376, "static_bytes": 1}, "static shared memory"),
       ("sm_89", {"cluster": 2}, "cluster"),
       ("sm_90", {"cluster": 8}, None),
       ("sm_90", {"cluster": 16}, "cluster"),
@@ -55,7 +67,7 @@ class JudgeTest(parameterized.TestCase):
       ("gfx942", {"block": (256, 1, 1), "grid": (2**24, 1, 1)}, "grid"))
   def test_cause(self, arch, fields, cause):
     launch = launches.Launch("kernel", **{"bytes": 0} | fields)
-    refusal = launches.judge(launch, gpus.SPECS[arch])
+    refusal = launches.judge(launch, launches.spec_of(jsu.get_device(arch)))
     self.assertEqual(refusal and refusal.cause, cause)
 
   @parameterized.parameters(
@@ -75,12 +87,10 @@ class JudgeTest(parameterized.TestCase):
   def test_autotuner_drops_an_overflow_but_not_another_refusal(self):
     small = launches.Launch("kernel", 1, configuration="small")
     large = launches.Launch("kernel", 2**20, configuration="large")
-    verdict = launches.decide([large, small], gpus.SPECS["sm_89"])
-    self.assertEqual((verdict.launch, verdict.refusal, verdict.lost),
-                     (small, None, ("large",)))
-    wide = dataclasses.replace(small, block=(2048, 1, 1))
-    verdict = launches.decide([small, wide], gpus.SPECS["sm_89"])
-    self.assertEqual(verdict.refusal.cause, "threads")
+    wide = dataclasses.replace(small, bytes=0, block=(2048, 1, 1))
+    for choices, deciding in (([large, small], small), ([small, wide], wide),
+                              ([large], large)):
+      self.assertIs(launches.deciding(choices, gpus.SPECS["sm_89"]), deciding)
 
 
 class RefusalsTest(support.TestCase):

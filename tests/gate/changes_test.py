@@ -135,7 +135,7 @@ WORSE = {
         dict(a=shows(32)), dict(a=shows(32, unchecked=["a child"])), "a child"),
     "needs_a_gpu": (dict(), dict(a=shows(not_run="cuDNN")), "a real GPU"),
     "assembler_is_gone": (
-        dict(a=shows(32)), dict(a=shows(32, unassembled=["no ptxas"])),
+        dict(a=shows(32)), dict(a=shows(launch(32, unassembled="no ptxas"))),
         "instructions are not checked"),
 }
 NO_WORSE = {
@@ -212,7 +212,7 @@ class ChangesTest(parameterized.TestCase):
       ("stopped_early", shows(32, stopped_early="AssertionError: 0")),
       ("not_run", shows(32, not_run="cuDNN")),
       ("unchecked", shows(32, unchecked=["a child"])),
-      ("no_assembler", shows(32, unassembled=["no ptxas"])),
+      ("no_assembler", shows(launch(32, unassembled="no ptxas"))),
       ("no_kernel", shows()))
   def test_no_baseline_waives_a_gap_of_a_strict_run(self, result):
     tests = dict(a=result)

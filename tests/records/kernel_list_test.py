@@ -8,6 +8,7 @@ from absl.testing import absltest
 import support
 
 from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import results
 
 SUITE = """
 import os, kernels
@@ -29,6 +30,11 @@ absltest.main()
 """
 
 
+def a_test(device, needs):
+  findings = [results.Finding(device, "k", "", need, 99, 99) for need in needs]
+  return {"test": results.Result(findings=findings)}
+
+
 class KernelListTest(support.TestCase):
 
   def run_file(self, file, **options):
@@ -43,7 +49,7 @@ class KernelListTest(support.TestCase):
     file = self.write("ops_test.py", SUITE.format(64))
     for shard in "01":
       self.run_file(file, TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX=shard)
-    self.assertCountEqual(self.needs(kernel_list.OUTSIDE), [16384, 32768])
+    self.assertCountEqual(self.needs(results.OUTSIDE), [16384, 32768])
 
   def test_files_of_one_name(self):
     self.run_file(self.write("a/ops_test.py", SUITE.format(32)))
@@ -67,8 +73,7 @@ class KernelListTest(support.TestCase):
 
   def test_failed_write_keeps_the_old_lines(self):
     def write(device):
-      kernel = kernel_list.Kernel(device, "kernel", "a.py:1", 1, 2)
-      kernel_list.Writer(file, device, "a.py").end({"test": [kernel]})
+      kernel_list.Writer(file, device, "a.py").end(a_test(device, [1]))
 
     def fill_the_disk(path, text, **options):
       path.write_bytes(text.encode()[:10])
@@ -84,9 +89,8 @@ class KernelListTest(support.TestCase):
     self.assertEqual(os.listdir(self.folder), ["list"])
 
   def test_report_warns_once_of_a_kernel_list(self):
-    kernels = [kernel_list.Kernel("L4", "k", "", n, 99) for n in range(50)]
     file = self.folder / "list"
-    kernel_list.Writer(file, "L4", "a.py").end({"test": kernels})
+    kernel_list.Writer(file, "L4", "a.py").end(a_test("L4", range(50)))
     _, warnings = self.cli("report", file, status=2)
     self.assertLess(len(warnings.splitlines()), 3)
     self.assertIn("kernel list", warnings)

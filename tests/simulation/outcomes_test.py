@@ -171,7 +171,7 @@ class OutcomesTest(support.TestCase):
     for name, said in (
         ("subprocess", "child process"), ("pool", "child process"),
         ("callback", "callback at gaps_test.py"),
-        ("interpreted", "one static byte"), ("swallowed_timeout", "stopped after"),
+        ("interpreted", "static byte"), ("swallowed_timeout", "stopped after"),
         ("branch", "real values would take at gaps_test.py"),
         ("steered", "real values would take"), ("stopped", "AssertionError")):
       self.assertRegex(out, f"test_{name}: .*{said}")

@@ -24,6 +24,7 @@ class Spec:
     registers: Registers in a block.
     known_cluster: As much of `large_cluster` as is known, and not supposed.
     known_grid_side: The same of `grid`, along its y and z axes.
+    arch: Whose limits these are, once they are taken for a device.
   """
 
   smem: int
@@ -37,6 +38,7 @@ class Spec:
   registers: int = 65536
   known_cluster: int = 8
   known_grid_side: int = 65535
+  arch: str = ""
 
 
 def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:

@@ -12,8 +12,8 @@ _WORDINGS = re.compile(
 
 # How we, JAX and the assemblers say that a GPU lacks what a kernel is built on.
 _ABOUT_THE_GPU = re.compile(
-    r"which \w+ lacks|only for NVIDIA|support AMD|has no clusters"
-    r"|was compiled for|not supported on (?:\.target|sm_|this GPU)"
+    r"which \w+ lacks|is only for|support AMD|has no clusters"
+    r"|not supported on (?:\.target|sm_|this GPU)"
     r"|requires \.target|only (?:\w+ ){1,3}(?:Ampere|Hopper|Blackwell)")
 
 

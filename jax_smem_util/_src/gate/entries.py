@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 import dataclasses
 
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
@@ -56,7 +56,7 @@ def of_suite(suite: results.Suite) -> list[Entry]:
     found += [dataclasses.replace(entry, test_id=test_id)
               for entry in dict.fromkeys(shown)]
   if suite.unassembled:
-    found.append(Entry(kernel_list.OUTSIDE, "gap", NO_ASSEMBLER))
+    found.append(Entry(results.OUTSIDE, "gap", NO_ASSEMBLER))
   return found
 
 
@@ -70,7 +70,7 @@ def _test_name(test_id: str, result: results.Result) -> str:
   if not result.file:
     return test_id
   _, colons, name = test_id.partition("::")
-  file = kernel_list.within_package(result.file)
+  file = paths.within_package(result.file)
   return file + colons + text.without_machine(name)
 
 
@@ -90,7 +90,7 @@ def _launches(
 
 
 def _of_launch(test: str, finding: results.Finding) -> Entry:
-  file = kernel_list.within_package(finding.source.rpartition(":")[0])
+  file = paths.within_package(finding.source.rpartition(":")[0])
   return Entry(
       test, LAUNCH, finding.cause, f"{finding.kernel} ({file})",
       finding.operands, finding.bytes, finding.spills_heavily,

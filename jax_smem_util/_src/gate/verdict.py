@@ -9,7 +9,6 @@ from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
@@ -92,7 +91,7 @@ def of_job(
 def coverage(suite: results.Suite) -> list[str]:
   """Says how much of the suite a GPU's result is about."""
   tests = [result for test, result in suite.tests.items()
-           if test != kernel_list.OUTSIDE]
+           if test != results.OUTSIDE]
   reasons = collections.Counter(
       result.skipped for result in tests if result.skipped)
   ran = len(tests) - reasons.total()
@@ -165,7 +164,7 @@ def _breakdowns(suite: results.Suite) -> list[Section]:
     if finding.breakdown and finding.device == suite.device:
       worst.setdefault(finding.label, finding)
   return [Section(f"Where the {each.bytes} B of {label} go, on {suite.device}",
-                  list(each.breakdown))
+                  each.breakdown)
           for label, each in list(worst.items())[:_SHOWN]]
 
 

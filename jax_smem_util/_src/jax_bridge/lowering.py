@@ -91,6 +91,10 @@ def _explained(error: BaseException) -> LoweringError:
     reason = f"{root!r} in {last.name} ({file}:{last.lineno})"
     if file != last.filename and isinstance(root, _SLIPS):
       return FaultInJaxError(reason)
+  if "No supported GPU devices found" in str(error):  # It names no cause.
+    return LoweringError(
+        f"JAX {jax.__version__} does not know a GPU of this name, on the real"
+        f" one either: {error}")
   if root is error:
     return LoweringError(reason)
   if reason in str(error):

@@ -1,12 +1,8 @@
 """Reads the custom calls in lowered code. A kernel's launch is one."""
 
 import dataclasses
-import re
 
 from jaxlib.mlir import ir
-
-# The targets that launch a kernel of the user's, sizable or not.
-KERNEL_TARGETS = re.compile("(?i)triton|mosaic_gpu|pallas|cute|cutlass")
 
 
 def operations(module: ir.Module) -> list[ir.Operation]:
@@ -29,10 +25,6 @@ class CustomCall:
   @property
   def target(self) -> str:
     return self.op.attributes["call_target_name"].value
-
-  @property
-  def is_kernel(self) -> bool:
-    return KERNEL_TARGETS.search(self.target) is not None
 
   @property
   def has_arrays(self) -> bool:

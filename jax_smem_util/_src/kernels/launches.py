@@ -6,11 +6,23 @@ Back ends report facts. All judging is done here, with no compiler and no JAX.
 from collections.abc import Sequence
 import dataclasses
 import math
+import re
 from typing import Any
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.records import results
+
+_VENDORS = {"cuda": "NVIDIA's GPUs", "rocm": "AMD's GPUs"}
+# For a kernel that reaches no assembler: the compute capabilities that have
+# some common instructions, as in NVIDIA's PTX manual. Add no rows.
+_CAPABILITIES = {
+    r"wgmma": range(90, 100),
+    r"tcgen05": range(100, 120),
+    r"cp\.async\.bulk|elect\.sync|fence\.mbarrier|fence\.proxy|stmatrix"
+    r"|mbarrier\.try_wait|setmaxn?reg": range(90, 1000),
+    r"cp\.async|mbarrier|redux\.sync": range(80, 1000),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +31,12 @@ class Launch:
 
   Attributes:
     name: The kernel's name in its compiled code.
-    bytes: The shared memory that it asks for.
+    bytes: The shared memory that it asks for. It is None only if something else
+      is wrong with it, which kept it from being compiled.
+    target: The key of its back end, or "" if it is never launched.
+    built_for: The platforms or architectures that it is tied to, if any.
+    built_by: What ties it to them.
+    instructions: Those of `_CAPABILITIES` that it uses, unless it is assembled.
     static_bytes: What its back end adds to that.
     block: Its threads along each axis.
     grid: Its blocks along each axis.
@@ -39,7 +56,11 @@ class Launch:
   """
 
   name: str
-  bytes: int
+  bytes: int | None
+  target: str = ""
+  built_for: tuple[str, ...] = ()
+  built_by: str = ""
+  instructions: tuple[str, ...] = ()
   static_bytes: int = 0
   block: gpus.Dim3 = (1, 1, 1)
   grid: gpus.Dim3 = (1, 1, 1)
@@ -59,9 +80,9 @@ class Launch:
 
   @classmethod
   def from_json(cls, fields: dict[str, Any]) -> "Launch":
-    return dataclasses.replace(
-        cls(**fields), block=tuple(fields["block"]), grid=tuple(fields["grid"]),
-        notes=tuple(fields["notes"]))
+    fields = {name: tuple(value) if isinstance(value, list) else value
+              for name, value in fields.items()}
+    return cls(**fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,32 +97,20 @@ class Refusal:
     return self.cause == results.SHARED_MEMORY
 
 
-@dataclasses.dataclass(frozen=True)
-class Verdict:
-  """What becomes of a kernel on a GPU.
-
-  Attributes:
-    launch: The launch that decides it.
-    limit: The bytes of shared memory that it was held to.
-    refusal: None if the GPU launches it.
-    configurations: How many its autotuner has, or 0 with no autotuner.
-    lost: The configurations that the autotuner drops, as they overflow.
-  """
-
-  launch: Launch
-  limit: int
-  refusal: Refusal | None
-  configurations: int = 0
-  lost: tuple[str, ...] = ()
-
-
 def spec_of(device: devices.Device) -> gpus.Spec:
   """A device may have a limit of its own, or be newer than the table."""
   newest = "sm_100" if device.platform == "cuda" else "gfx1250"
   spec = gpus.SPECS.get(str(device.arch), gpus.SPECS[newest])
   if gpus.KNOWN_LARGE_CLUSTERS.search(device.kind):
     spec = dataclasses.replace(spec, known_cluster=spec.large_cluster)
-  return dataclasses.replace(spec, smem=device.known_limit())
+  return dataclasses.replace(
+      spec, smem=device.known_limit(), arch=str(device.arch))
+
+
+def telling_instructions(code: str) -> tuple[str, ...]:
+  """Picks out of `code` the instructions that only some GPUs have."""
+  matches = [re.search(pattern, code) for pattern in _CAPABILITIES]
+  return tuple(match[0] for match in matches if match)
 
 
 def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
@@ -110,39 +119,40 @@ def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
   An overflow comes last, so that skipping one never hides another fault.
   """
   reasons = {
+      "architecture": _wrong_architecture(launch, spec),
+      "warps": _odd_warps(launch),
       "threads": _too_many_threads(launch, spec) or _wrong_threads(launch),
       "registers": _too_many_registers(launch, spec),
       "cluster": _too_large_a_cluster(launch, spec),
       "grid": _bad_grid(launch, spec),
-      "compiler": launch.complaint,
+      "compiler": launch.complaint or _lacked_instruction(launch, spec),
       "static shared memory": _no_room_for_static_bytes(launch, spec),
   }
   for cause, reason in reasons.items():
     if reason:
       return Refusal(cause, reason)
-  if launch.bytes > spec.smem:
+  if overflows(launch, spec):
     return Refusal(results.SHARED_MEMORY, (
         f"it needs {launch.bytes} B of shared memory, and the limit is"
         f" {spec.smem} B"))
   return None
 
 
-def decide(choices: Sequence[Launch], spec: gpus.Spec) -> Verdict:
-  """Judges a kernel by its only launch, or by all of its autotuner's.
+def overflows(launch: Launch, spec: gpus.Spec) -> bool:
+  return (launch.bytes or 0) > spec.smem
 
-  The autotuner drops those that overflow, and launches each of the others.
+
+def deciding(choices: Sequence[Launch], spec: gpus.Spec) -> Launch:
+  """Returns the launch that a kernel is judged by: its only one, as a rule.
+
+  An autotuner drops those that overflow, and launches each of the others.
   """
-  kept = [launch for launch in choices if launch.bytes <= spec.smem]
-  refused = [launch for launch in kept if judge(launch, spec)]
-  if refused:
-    launch = refused[0]
-  elif kept:
-    launch = max(kept, key=lambda launch: launch.bytes)
-  else:
-    launch = min(choices, key=lambda launch: launch.bytes)
-  tuned = [each for each in choices if each.configuration]
-  lost = tuple(each.configuration for each in tuned if each.bytes > spec.smem)
-  return Verdict(launch, spec.smem, judge(launch, spec), len(tuned), lost)
+  kept = [launch for launch in choices if not overflows(launch, spec)]
+  if refused := [launch for launch in kept if judge(launch, spec)]:
+    return refused[0]
+  if kept:
+    return max(kept, key=lambda launch: launch.bytes or 0)
+  return min(choices, key=lambda launch: launch.bytes or 0)
 
 
 def doubts(launch: Launch, spec: gpus.Spec) -> list[str]:
@@ -163,6 +173,40 @@ def _setting(launch: Launch, option: str) -> str:
   if option in launch.options:
     return f"{option}={launch.options[option]}"
   return option
+
+
+def _capability(arch: str) -> int:
+  return int(arch.removeprefix("sm_")) if arch.startswith("sm_") else 0
+
+
+def _wrong_architecture(launch: Launch, spec: gpus.Spec) -> str:
+  has = _capability(spec.arch)
+  for target in launch.built_for:
+    needs = _capability(target)
+    if target == ("cuda" if has else "rocm"):
+      return ""
+    if 0 < needs <= has and needs // 10 == has // 10:
+      return ""
+  if not launch.built_for:
+    return ""
+  targets = " and ".join(_VENDORS.get(each, each) for each in launch.built_for)
+  return f"{launch.built_by} is only for {targets}"
+
+
+def _lacked_instruction(launch: Launch, spec: gpus.Spec) -> str:
+  for instruction in launch.instructions:
+    for pattern, capabilities in _CAPABILITIES.items():
+      is_lacked = _capability(spec.arch) not in capabilities
+      if is_lacked and re.fullmatch(pattern, instruction):
+        return f"it uses the instruction {instruction}, which {spec.arch} lacks"
+  return ""
+
+
+def _odd_warps(launch: Launch) -> str:
+  warps = launch.options.get("num_warps", 1)
+  if warps > 0 and warps.bit_count() == 1:
+    return ""
+  return f"num_warps must be a power of two, not {warps}"
 
 
 def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
@@ -224,7 +268,8 @@ def _bad_grid(launch: Launch, spec: gpus.Spec) -> str:
 
 def _no_room_for_static_bytes(launch: Launch, spec: gpus.Spec) -> str:
   # The back end's own check passes this, so no overflow is ever reported.
-  if launch.bytes <= spec.smem < launch.bytes + launch.static_bytes:
+  need = launch.bytes or 0
+  if need <= spec.smem < need + launch.static_bytes:
     return (f"its {launch.bytes} B of shared memory leave no room for the one"
             " static byte that its back end adds")
   return ""

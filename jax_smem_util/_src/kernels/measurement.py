@@ -7,6 +7,7 @@ from typing import Any
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import parts
@@ -107,7 +108,8 @@ def measure(
   # Late, as these import JAX.
   from jax_smem_util._src.jax_bridge import poses
   from jax_smem_util._src.jax_bridge import posing
-  from jax_smem_util._src.kernels import finding
+  from jax_smem_util._src.kernels import discovery
+  from jax_smem_util._src.kernels import findings
   from jax_smem_util._src.kernels import sizing
 
   if device is None:
@@ -118,24 +120,25 @@ def measure(
   plugins.check_known(target)
   with posing.pose(target, poses.Purpose.TRACE) as gpu:
     assert gpu
-    calls = finding.in_function(fn, args, kwargs, gpu)
+    calls = discovery.in_function(fn, args, kwargs, gpu)
 
-  kernels, notes = [], []
+  kernels: list[Kernel] = []
+  notes: list[str] = []
   for call in calls:
-    for compiled in sizing.compile_call(call, target):
-      verdict = compiled.verdict(target)
-      if verdict.refusal and not verdict.refusal.is_overflow:
-        raise sizing.refusal_error(call, verdict, target)
-      name = sizing.name_of(call, verdict)
-      kernels.append(Kernel(name, verdict.launch.bytes, call.source,
-                            verdict.configurations, verdict.lost,
-                            verdict.launch.spilled_bytes, call.buffers))
-      notes += sizing.notes_of(call, verdict, target)
-      if verdict.launch.unassembled and not verdict.refusal:
-        notes.append(caveats.unassembled(verdict.launch.unassembled))
-      if verdict.lost:
+    for choices in sizing.compile_call(call, target):
+      found = findings.of_kernel(call, choices, target)
+      if found.is_refused:
+        raise refusals.KernelError(found.reason)
+      assert found.bytes is not None
+      kernels.append(Kernel(
+          found.kernel, found.bytes, found.source, found.configurations,
+          found.lost, found.spilled_bytes, found.buffers))
+      notes += found.notes
+      if found.unassembled:
+        notes.append(caveats.unassembled(found.unassembled))
+      if found.lost:
         notes.append(caveats.lost(
-            name, target.kind, verdict.lost, verdict.configurations))
+            found.kernel, target.kind, found.lost, found.configurations))
   if gpu.has_read_a_guess:
     notes.append(caveats.guessed_cores(target.kind, gpu.core_count))
   for note in notes:

@@ -24,78 +24,25 @@ from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
-_CACHE_FORMAT = 5  # Raise it when a change here could change a stored launch.
+_CACHE_FORMAT = 6  # Raise it when a change here could change a stored launch.
 # Settings that change how a traced kernel is lowered.
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
              "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")
 
-
-@dataclasses.dataclass(frozen=True)
-class Compiled:
-  """A kernel as its back end sees it.
-
-  Attributes:
-    target: The key of its back end. It is "" if the kernel is never launched.
-    choices: Its launch, or those that its autotuner chooses among.
-  """
-
-  target: str
-  choices: list[launches.Launch]
-
-  def verdict(
-      self, device: devices.Device, *, capped: bool = False
-  ) -> launches.Verdict:
-    """With `capped`, a lower limit that the back end was given counts too."""
-    spec = launches.spec_of(device)
-    verdict = launches.decide(self.choices, spec)
-    cap = backends.BACKENDS[self.target].cap() if self.target else None
-    if not capped or cap is None or cap >= spec.smem:
-      return verdict
-    if verdict.launch.bytes <= cap:
-      return dataclasses.replace(verdict, limit=cap)
-    return launches.decide(self.choices, dataclasses.replace(spec, smem=cap))
-
-  def overflow_error(self, verdict: launches.Verdict) -> Exception:
-    return backends.BACKENDS[self.target].overflow_error(verdict)
+Choices = list[launches.Launch]  # A kernel's launch, or all of its autotuner's.
 
 
 def caps() -> tuple[int | None, ...]:
   return tuple(backend.cap() for backend in backends.BACKENDS.values())
 
 
-def refusal_error(
-    call: base.Call, verdict: launches.Verdict, device: devices.Device
-) -> refusals.KernelError:
-  assert verdict.refusal
-  reason = verdict.refusal.reason
-  if verdict.launch.configuration:
-    reason = f"in the configuration {verdict.launch.configuration}, {reason}"
-  kernel = _label(call, name_of(call, verdict))
-  return refusals.KernelError(f"{device.kind} cannot run {kernel}: {reason}")
-
-
-def notes_of(
-    call: base.Call, verdict: launches.Verdict, device: devices.Device
-) -> list[str]:
-  """Returns what keeps it from being sure that a kernel launches."""
-  doubts = launches.doubts(verdict.launch, launches.spec_of(device))
-  name = name_of(call, verdict)
-  return [*verdict.launch.notes,
-          *(f"On {device.kind}, {name} {doubt}." for doubt in doubts)]
-
-
-def name_of(call: base.Call, verdict: launches.Verdict) -> str:
-  # Kernels that differ only in name share an entry in the cache.
-  return call.name if call.is_kernel else verdict.launch.name
-
-
-def compile_call(call: base.Call, device: devices.Device) -> list[Compiled]:
+def compile_call(call: base.Call, device: devices.Device) -> list[Choices]:
   """Returns each kernel that `call` launches on `device`.
 
   Raises:
     MissingCompilerError: If there is no compiler for `device` or the kernel.
-    KernelError: If a kernel cannot be compiled at all. Where JAX refuses to
-      lower it, the cause is JAX's own error.
+    KernelError: If JAX refuses to lower it, with JAX's own error as the cause,
+      or if a compiler gives no verdict.
   """
   names.check()
   plugins.check_known(device)
@@ -118,7 +65,7 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Compiled]:
     raise refusals.KernelError(
         f"JAX itself fails as it lowers {_label(call, call.name)}: {error}"
     ) from error.__cause__
-  except (refusals.KernelError, lowering.LoweringError) as error:
+  except lowering.LoweringError as error:
     raise refusals.KernelError(
         f"{device.kind} cannot run {_label(call, call.name)}: {error}"
     ) from error.__cause__
@@ -142,65 +89,67 @@ def _key(device: devices.Device, identity: object | None) -> str | None:
 
 
 def _cached(
-    key: str | None, compile_now: Callable[[], list[Compiled]]
-) -> list[Compiled]:
+    key: str | None, compile_now: Callable[[], list[Choices]]
+) -> list[Choices]:
   stored = cache.load(key) if key else None
   if stored is not None:
-    return [Compiled(entry["target"],
-                     [launches.Launch.from_json(c) for c in entry["choices"]])
-            for entry in stored]
+    return [list(map(launches.Launch.from_json, each)) for each in stored]
   found = compile_now()
   # The key does not cover what else of a toolkit may be missing.
-  excuses = [launch.unassembled for each in found for launch in each.choices]
+  excuses = [launch.unassembled or launch.complaint
+             for choices in found for launch in choices]
   if key and not any(map(assembler.is_about_the_toolchain, excuses)):
-    cache.store(key, [dataclasses.asdict(each) for each in found])
+    cache.store(key, [list(map(dataclasses.asdict, each)) for each in found])
   return found
 
 
 def _compile(
     call: base.Call, device: devices.Device, is_cached: bool
-) -> list[Compiled]:
+) -> list[Choices]:
+  unlowered = call.unlowered()
+  if launches.judge(unlowered, launches.spec_of(device)):
+    return [[unlowered]]
   try:
     module = call.lower(device)
   except lowering.LoweringError as error:
-    return [_from_error(error, call, device)]
+    return [[_from_error(error, call, device)]]
   lowered = custom_calls.within(module) if module else []
   found = []
   for custom_call in lowered:
     if custom_call.target in backends.BACKENDS:
       found += _read(custom_call, device, is_cached)
-    elif custom_call.is_kernel:
+    elif backends.launches_a_kernel(custom_call.target):
       raise errors.UnsizableError(
           f"It is launched through {custom_call.target}.")
   if call.is_kernel and not found:
     if lowered:
       raise errors.unsupported_jax(f"it launches {call.name} in an unknown way")
     # A kernel with no output and no effect is never launched.
-    return [Compiled("", [launches.Launch(call.name, 0)])]
+    return [[launches.Launch(call.name, 0)]]
   return found
 
 
 def _read(
     custom_call: custom_calls.CustomCall, device: devices.Device,
     is_cached: bool,
-) -> list[Compiled]:
+) -> list[Choices]:
   """A call that has no key of its own is known by its lowered code."""
-  backend = backends.BACKENDS[custom_call.target]
+  target = custom_call.target
   key = None if is_cached else _key(device, custom_call.alone())
 
-  def compile_now() -> list[Compiled]:
-    choices = backend.read(custom_call, device)
+  def compile_now() -> list[Choices]:
+    choices = backends.BACKENDS[target].read(custom_call, device)
     if custom_call.is_dropped:  # As for an empty batch, whose grid is no fault.
       choices = [dataclasses.replace(each, grid=(1, 1, 1)) for each in choices]
-    return [Compiled(custom_call.target, choices)]
+    return [[dataclasses.replace(each, target=target) for each in choices]]
 
   return _cached(key, compile_now)
 
 
 def _from_error(
     error: lowering.LoweringError, call: base.Call, device: devices.Device
-) -> Compiled:
-  """Returns the kernel that a back end gave up on for its size, or raises."""
+) -> launches.Launch:
+  """Returns the launch that a back end gave up on for its size, or raises."""
   if "No PTX compilation provider" in str(error):
     raise errors.MissingCompilerError(
         f"This JAX's Mosaic GPU needs ptxas to lower {call.name}. Install the"
@@ -209,6 +158,6 @@ def _from_error(
     plugins.get(device)  # Without it, Mosaic GPU takes ptxas to be too old.
   used = {eqn.primitive.name for eqn in jaxprs.equations(call.params)}
   for target, backend in backends.BACKENDS.items():
-    if launch := backend.read_error(error, used, device):
-      return Compiled(target, [launch])
+    if launch := backend.read_error(error, used):
+      return dataclasses.replace(launch, target=target)
   raise error

@@ -1,30 +1,17 @@
 """The kernel list: a line of JSON for each kernel that each test used."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 import dataclasses
 import json
 import os
 import pathlib
-import re
 
 from jax_smem_util._src.records import files
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import reading
+from jax_smem_util._src.records import results
 
 FORMAT_VERSION = 1
-OUTSIDE = "(outside any test)"
-_START = pathlib.Path.cwd()  # A test may change directory.
-_INSTALLED = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
-
-
-@dataclasses.dataclass(frozen=True)
-class Kernel:
-  device: str
-  kernel: str
-  source: str
-  bytes: int
-  limit: int
-  configurations: int = 0
-  lost_configurations: int = 0
 
 
 def path(name: str | None) -> pathlib.Path | None:
@@ -32,26 +19,6 @@ def path(name: str | None) -> pathlib.Path | None:
   if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):  # Bazel's.
     return pathlib.Path(outputs, name or "smem_kernels.jsonl")
   return pathlib.Path(name).absolute() if name else None
-
-
-def portable(source: str) -> str:
-  """Drops the part of a "path:line" that belongs to this machine."""
-  file = pathlib.Path(re.sub(_INSTALLED, "", source))
-  if not file.is_absolute():
-    return file.as_posix() if source else ""
-  if file.is_relative_to(_START) and _START != _START.parent:
-    return file.relative_to(_START).as_posix()
-  return within_package(source)
-
-
-def within_package(source: str) -> str:
-  """Returns a path from its top package on, wherever that is installed."""
-  file = pathlib.Path(source)
-  for folder in file.parents:
-    is_package = (folder / "__init__.py").exists()
-    if folder.name.endswith(".runfiles") or not is_package:
-      return file.relative_to(folder).as_posix()
-  return source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +51,7 @@ class Writer:
     self._rewrite(mark)
 
   def end(
-      self, tests: Mapping[str, Iterable[Kernel]], is_complete: bool = True
+      self, tests: Mapping[str, results.Result], is_complete: bool = True
   ) -> None:
     """Replaces the lines of `tests`, and keeps all others."""
     def update(entries: list[reading.Entry]) -> list[reading.Entry]:
@@ -94,8 +61,11 @@ class Writer:
           others = set(entry.pop("unfinished", ())) - {self._run}
           if others:
             entry["unfinished"] = sorted(others)
-      return kept + [self._entry(test, kernel)
-                     for test, kernels in tests.items() for kernel in kernels]
+      for test, result in tests.items():
+        # A refused kernel has no line, which a reader would take for a fit.
+        kept += [self._entry(test, finding) for finding in result.findings
+                 if not finding.is_refused]
+      return kept
 
     self._rewrite(update)
 
@@ -103,14 +73,16 @@ class Writer:
   def _run(self) -> str:
     return f"{self.program} {self.shard}".strip()
 
-  def _entry(self, test: str, kernel: Kernel) -> reading.Entry:
-    entry = {"version": FORMAT_VERSION, "test": test}
-    entry |= dataclasses.asdict(kernel)
-    if not kernel.configurations:
-      del entry["configurations"], entry["lost_configurations"]
-    if test == OUTSIDE or not self.ids_have_paths:
+  def _entry(self, test: str, finding: results.Finding) -> reading.Entry:
+    entry = {"version": FORMAT_VERSION, "test": test, "device": finding.device,
+             "kernel": finding.kernel, "source": paths.portable(finding.source),
+             "bytes": finding.bytes, "limit": finding.device_limit}
+    if finding.configurations:
+      entry["configurations"] = finding.configurations
+      entry["lost_configurations"] = len(finding.lost)
+    if test == results.OUTSIDE or not self.ids_have_paths:
       entry["file"] = self.program
-    if test == OUTSIDE and self.shard:
+    if test == results.OUTSIDE and self.shard:
       entry["shard"] = self.shard
     return entry
 

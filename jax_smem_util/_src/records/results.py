@@ -7,8 +7,10 @@ import re
 from typing import Any
 
 from jax_smem_util._src.core import outcomes
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import parts
+from jax_smem_util._src.records import paths
 
+OUTSIDE = "(outside any test)"  # It stands in for a test's id.
 SHARED_MEMORY = "shared memory"
 # What a test fails with if a kernel is the cause. Its finding says the rest.
 AN_OVERFLOW, A_REFUSAL = "an overflow", "a refusal"
@@ -23,7 +25,7 @@ def is_generic(name: str) -> bool:
 
 
 def label(kernel: str, source: str) -> str:
-  return f"{kernel} ({kernel_list.portable(source)})" if source else kernel
+  return f"{kernel} ({paths.portable(source)})" if source else kernel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +40,16 @@ class Finding:
     device_limit: The GPU's shared memory.
     limit: What it was held to, which is less under JAX's cap for tests.
     cause: In a word or two, why the GPU refuses it. It is "" if it fits.
-    reason: The same in full.
+    reason: The same in full, in the compiler's own words if it has any.
     operands: Their types and shapes.
     details: Its blocks and options.
     configurations: How many its autotuner has, or 0 with no autotuner.
     lost: The configurations that the autotuner drops.
     spilled_bytes: What each thread spills, if that is known.
     notes: What keeps it from being sure that it launches.
-    breakdown: For an overflow, lines that say where its bytes go, if known.
+    unassembled: If it fits, why no assembler has judged it, if none has.
+    buffers: What it keeps in shared memory, as far as that is known.
+    target: The key of its back end.
   """
 
   device: str
@@ -62,7 +66,23 @@ class Finding:
   lost: tuple[str, ...] = ()
   spilled_bytes: int | None = None
   notes: tuple[str, ...] = ()
-  breakdown: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+  unassembled: str = ""
+  buffers: tuple[parts.Buffer, ...] = dataclasses.field(
+      default=(), compare=False)
+  target: str = dataclasses.field(default="", compare=False)
+
+  @classmethod
+  def from_json(cls, fields: dict[str, Any]) -> "Finding":
+    return dataclasses.replace(
+        cls(**fields), lost=tuple(fields["lost"]), notes=tuple(fields["notes"]),
+        buffers=tuple(parts.Buffer(**each) for each in fields["buffers"]))
+
+  @property
+  def breakdown(self) -> list[str]:
+    """For an overflow, lines that say where its bytes go."""
+    if not self.is_overflow:
+      return []
+    return parts.lines(self.buffers, self.bytes or 0)
 
   @property
   def spills_heavily(self) -> bool:
@@ -101,7 +121,6 @@ class Result:
     findings: Its kernels.
     unchecked: What it ran, or may have run, that could not be checked.
     unchecked_kernels: The labels of the kernels among that.
-    unassembled: Why instructions went unchecked.
     guesses: What it read that had to be guessed.
     not_run: Why this machine could not run it.
     stopped_early: The error that a placeholder's values may have caused.
@@ -120,7 +139,6 @@ class Result:
   findings: list[Finding] = dataclasses.field(default_factory=list)
   unchecked: list[str] = dataclasses.field(default_factory=list)
   unchecked_kernels: list[str] = dataclasses.field(default_factory=list)
-  unassembled: list[str] = dataclasses.field(default_factory=list)
   guesses: list[str] = dataclasses.field(default_factory=list)
   not_run: str = ""
   stopped_early: str = ""
@@ -148,11 +166,7 @@ class Result:
 
   @classmethod
   def from_json(cls, fields: dict[str, Any]) -> "Result":
-    findings = []
-    for each in fields["findings"]:
-      tuples = {name: tuple(value) for name, value in each.items()
-                if isinstance(value, list | tuple)}
-      findings.append(Finding(**each | tuples))
+    findings = list(map(Finding.from_json, fields["findings"]))
     return dataclasses.replace(cls(**fields), findings=findings)
 
 
@@ -208,8 +222,8 @@ class Suite:
 
   @property
   def unassembled(self) -> list[str]:
-    return sorted({cause for result in self.tests.values()
-                   for cause in result.unassembled})
+    """Lists why instructions went unchecked."""
+    return sorted(filter(None, {each.unassembled for each in self.users()}))
 
   @property
   def missing_plugins(self) -> list[str]:

@@ -13,29 +13,24 @@ from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.jax_bridge import posing
-from jax_smem_util._src.kernels import finding
-from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels import backends
+from jax_smem_util._src.kernels import discovery
+from jax_smem_util._src.kernels import findings
 from jax_smem_util._src.kernels import sizing
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import parts
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
+Failures = dict[BaseException, results.Finding]  # By what the GPU would raise.
 _COMPILER_TROUBLES = (refusals.NoVerdictError, errors.MissingCompilerError)
 # A function that is called in a loop is searched and compiled only once.
 _calls: weakref.WeakKeyDictionary[
     core.ClosedJaxpr, dict[str, list[base.Call]]] = weakref.WeakKeyDictionary()
-_compiled: weakref.WeakKeyDictionary[
-    base.Call, dict[object, list[sizing.Compiled]]
+_findings: weakref.WeakKeyDictionary[
+    base.Call, dict[object, list[results.Finding]]
 ] = weakref.WeakKeyDictionary()
-
-
-@dataclasses.dataclass(frozen=True)
-class _Failure:
-  error: BaseException  # What the GPU would raise.
-  finding: results.Finding
 
 
 def on_cpu() -> bool:
@@ -48,23 +43,26 @@ def calls_in(
   """Returns the calls that `device` would compile for a computation."""
   known = _calls.setdefault(jaxpr, {})
   if device.platform not in known:
-    calls = list(finding.in_jaxpr(jaxpr, device.platform))
+    calls = list(discovery.in_jaxpr(jaxpr, device.platform))
     if calls:
-      calls = list(finding.in_jaxpr(jaxprs.live_part(jaxpr), device.platform))
+      calls = list(discovery.in_jaxpr(jaxprs.live_part(jaxpr), device.platform))
     known[device.platform] = [call for call in calls if not call.is_for_tpu]
   return known[device.platform]
 
 
-def compiled(call: base.Call, device: devices.Device) -> list[sizing.Compiled]:
-  known, key = _compiled.setdefault(call, {}), (device, sizing.caps())
+def findings_of(
+    call: base.Call, device: devices.Device
+) -> list[results.Finding]:
+  known, key = _findings.setdefault(call, {}), (device, sizing.caps())
   if key not in known:
-    known[key] = sizing.compile_call(call, device)
+    known[key] = [findings.of_kernel(call, choices, device, capped=True)
+                  for choices in sizing.compile_call(call, device)]
   return known[key]
 
 
 def has_a_compiler(call: base.Call, device: devices.Device) -> bool:
   try:
-    compiled(call, device)
+    findings_of(call, device)
   except errors.MissingCompilerError:
     return False
   return True
@@ -73,7 +71,8 @@ def has_a_compiler(call: base.Call, device: devices.Device) -> bool:
 def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
   """Raises what the GPU would raise. Returns the calls that it would launch."""
   __tracebackhide__ = True
-  usage, launched, failures = runs.current().usage, [], []
+  usage, launched = runs.current().usage, []
+  failures: Failures = {}
   for call in calls:
     if call.asks_to_be_interpreted and not on_cpu():
       continue  # With a GPU at hand it is meant: any GPU would interpret.
@@ -89,13 +88,13 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
       continue
     except errors.UnsizableError as error:
       usage.note_unchecked(str(error), _label(call))
-      has_kernels, its_failures = True, []
+      has_kernels, its_failures = True, {}
     except Exception as error:  # Whoever catches it, this run must know.
       usage.note_unchecked(f"{call.name}: {error}", _label(call))
       if isinstance(error, _COMPILER_TROUBLES):
         usage.result.no_verdict = str(error)
       raise
-    failures += its_failures
+    failures |= its_failures
     if has_kernels:
       launched.append(call)
   if launched and gpu.has_read_a_guess:
@@ -104,96 +103,50 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
     _warn_if_no_summary(guess)
   if failures:  # Only now, so that every kernel has been listed.
     # An overflow comes last, so that skipping one never hides another fault.
-    first = min(failures, key=lambda failure: failure.finding.is_overflow)
-    usage.refusals[first.error] = first.finding
-    raise first.error
+    first = min(failures, key=lambda error: failures[error].is_overflow)
+    usage.refusals[first] = failures[first]
+    raise first
   return launched
 
 
 def _check_call(
     call: base.Call, device: devices.Device, usage: usages.Usage
-) -> tuple[bool, list[_Failure]]:
+) -> tuple[bool, Failures]:
   """Notes a call's kernels. Returns whether it has any, and their failures."""
-  failures = []
+  failures: Failures
   try:
-    kernels = compiled(call, device)
+    found = findings_of(call, device)
+    failures = {_gpus_error(each): each for each in found if each.cause}
   except refusals.NoVerdictError:
     raise
-  except refusals.KernelError as error:
-    kernels, limit = [], device.known_limit()
-    found = results.Finding(
-        device.kind, call.name, call.source, None, limit, limit, "compiler",
-        str(error), call.operands, _details(call, {}))
-    # A cause is JAX's own complaint, from lowering.
-    failures.append(_Failure(error.__cause__ or _as_jaxs(error), found))
+  except refusals.KernelError as error:  # Its cause is JAX's own complaint.
+    found = [dataclasses.replace(
+        findings.of_call(call, device), cause="compiler", reason=str(error))]
+    failures = {error.__cause__ or error: found[0]}
 
-  for kernel in kernels:
-    verdict = kernel.verdict(device, capped=True)
-    found = _finding(call, verdict, device)
-    if verdict.refusal is None:
-      usage.note_finding(found)
-      for note in found.notes:
-        _warn_if_no_summary(note)
-      if cause := verdict.launch.unassembled:
-        usage.result.add(results.Result(unassembled=[cause]))
-        _warn_if_no_summary(caveats.unassembled(cause))
-    elif verdict.refusal.is_overflow:
-      failures.append(_Failure(kernel.overflow_error(verdict), found))
-    else:
-      refusal = sizing.refusal_error(call, verdict, device)
-      failures.append(_Failure(_as_jaxs(refusal), found))
-
-  for failure in failures:
-    if call.asks_to_be_interpreted and failure.finding.is_refused:
+  for each in found:
+    if call.asks_to_be_interpreted and each.is_refused:
       # The real GPU would interpret it too, and so the test would pass.
-      usage.note_unchecked(
-          f"it is interpreted, but {failure.finding.reason}", _label(call))
-      return False, []
-    usage.note_finding(failure.finding)
-  return bool(kernels), failures
+      usage.note_unchecked(f"it is interpreted, but {each.reason}", each.label)
+      return False, {}
+    usage.note_finding(each)
+    for note in each.notes:
+      _warn_if_no_summary(note)
+    if each.unassembled:
+      _warn_if_no_summary(caveats.unassembled(each.unassembled))
+  return bool(found), failures
 
 
 def _label(call: base.Call) -> str:
   return results.label(call.name, call.source)
 
 
-def _as_jaxs(refusal: refusals.KernelError) -> Exception:
-  error = jax.errors.JaxRuntimeError(str(refusal))
+def _gpus_error(finding: results.Finding) -> Exception:
+  if finding.is_overflow:
+    return backends.BACKENDS[finding.target].overflow_error(finding)
+  error = jax.errors.JaxRuntimeError(finding.reason)
   error.__cause__ = refusals.KernelError("No GPU of this kind can launch it.")
   return error
-
-
-def _finding(
-    call: base.Call, verdict: launches.Verdict, device: devices.Device
-) -> results.Finding:
-  cause = reason = ""
-  breakdown = []
-  if verdict.refusal and verdict.refusal.is_overflow:
-    breakdown = parts.lines(call.buffers, verdict.launch.bytes)
-  if verdict.refusal:
-    cause = verdict.refusal.cause
-    reason = str(sizing.refusal_error(call, verdict, device))
-  return results.Finding(
-      device=device.kind,
-      kernel=sizing.name_of(call, verdict),
-      source=call.source,
-      bytes=verdict.launch.bytes,
-      device_limit=device.known_limit(),
-      limit=verdict.limit,
-      cause=cause,
-      reason=reason,
-      operands=call.operands,
-      details=_details(call, verdict.launch.options),
-      configurations=verdict.configurations,
-      lost=verdict.lost,
-      spilled_bytes=verdict.launch.spilled_bytes,
-      notes=tuple(sizing.notes_of(call, verdict, device)),
-      breakdown=tuple(breakdown))
-
-
-def _details(call: base.Call, options: dict[str, int]) -> str:
-  settings = [f"{name}={value}" for name, value in options.items()]
-  return ", ".join(call.details() + settings)
 
 
 def _warn_if_no_summary(note: str) -> None:

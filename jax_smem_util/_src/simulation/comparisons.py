@@ -18,7 +18,7 @@ import numpy as np
 
 from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.jax_bridge import patching
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.simulation import assertions
 from jax_smem_util._src.simulation import runs
 
@@ -156,7 +156,7 @@ def note_choice(frame: types.FrameType) -> None:
   is_named_so = frame.f_code.co_name.lstrip("_").startswith("assert")
   if usage.is_comparing or is_named_so or assertions.is_asserting(frame):
     return
-  place = kernel_list.portable(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+  place = paths.portable(f"{frame.f_code.co_filename}:{frame.f_lineno}")
   usage.note_unchecked(f"the path that real values would take at {place}")
 
 
@@ -167,12 +167,12 @@ def _call_sealed(real: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _patch_on_import(
-    module_name: str, paths: tuple[str, ...], wrapper: Function
+    module_name: str, functions: tuple[str, ...], wrapper: Function
 ) -> None:
   def make(module: types.ModuleType) -> Iterator[patching.Patch]:
     names.check_module(module_name)
-    for path in paths:
-      *parents, name = path.split(".")
+    for function in functions:
+      *parents, name = function.split(".")
       owner = functools.reduce(getattr, parents, module)
       yield patching.wrap(owner, name, wrapper)
 
@@ -184,8 +184,8 @@ def _make_patches() -> Iterator[patching.Patch]:
     yield patching.wrap(np.testing, f"assert_{name}", _assert_arrays)
   for name in _UNITTEST:
     yield patching.wrap(unittest.TestCase, f"assert{name}", _assert)
-  for module, paths in _BUILT_ON_NUMPY.items():
-    _patch_on_import(module, paths, _call_sealed)
+  for module, functions in _BUILT_ON_NUMPY.items():
+    _patch_on_import(module, functions, _call_sealed)
   for module in ("numpy", "jax.numpy"):
     _patch_on_import(module, ("allclose", "array_equal"), _are_close)
 

@@ -17,7 +17,7 @@ from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.simulation import runs
 
 LARGE = 2**20  # A computation with an array of more elements is not run.
@@ -100,6 +100,6 @@ def _contents_of(jaxpr: core.ClosedJaxpr) -> _Contents:
         largest = max(largest, math.prod(getattr(var.aval, "shape", ())))
       if eqn.primitive in jaxprs.CALLBACKS:
         source = jaxprs.users_line([eqn.source_info.traceback])
-        callbacks.append(kernel_list.portable(source))
+        callbacks.append(paths.portable(source))
     _contents[jaxpr] = _Contents(largest > LARGE, callbacks)
   return _contents[jaxpr]

@@ -13,6 +13,7 @@ from _pytest import skipping
 import pytest
 
 from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import progress
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
@@ -52,7 +53,7 @@ class Plugin:
     config, gpu = session.config, self._run.gpu
     file = kernel_list.path(self._run.kernel_file)
     if gpu and file and _sums_up(config):
-      program = " ".join(kernel_list.portable(arg) for arg in config.args)
+      program = " ".join(paths.portable(arg) for arg in config.args)
       self._writer = kernel_list.Writer(
           file, gpu.kind, program, _shard(config), ids_have_paths=True)
       try:

@@ -11,7 +11,6 @@ from typing import NoReturn
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
-from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import usages
 
@@ -97,7 +96,7 @@ class Run:
                for result in (self.outside.result, *self.tests.values()))
 
   def suite(self, gpu: devices.Device) -> results.Suite:
-    tests = {kernel_list.OUTSIDE: self.outside.result} | self.tests
+    tests = {results.OUTSIDE: self.outside.result} | self.tests
     return results.Suite(gpu.kind, tests)
 
 

@@ -21,8 +21,7 @@ from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.jax_bridge import posing
-from jax_smem_util._src.kernels import custom_calls
-from jax_smem_util._src.kernels import finding
+from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
@@ -73,7 +72,7 @@ def rule_for(equation: hooks.Equation) -> lowering.Rule | None:
   if not gpu:
     return None
   primitive, params = equation.ctx.primitive, equation.params
-  kind = finding.kind_of(primitive, params)
+  kind = discovery.kind_of(primitive, params)
   if kind is exported.ExportedCall:
     return _exported_rule(equation, gpu)
   if kind and kind.is_kernel:
@@ -124,8 +123,7 @@ def _exported_rule(
     return None
   if len(platforms) > 1 or platforms in (function.platforms, ("tpu",)):
     return None
-  targets = re.findall(r"custom_call @(\S+?)\(", function.mlir_module())
-  if not any(map(custom_calls.KERNEL_TARGETS.search, targets)):
+  if not exported.has_kernels(function):
     for_here = dataclasses.replace(function, platforms=platforms)
     return lambda *args, exported: jaxs(*args, exported=for_here)
   if not gpu.is_check_only:
@@ -141,14 +139,14 @@ def _can_run(
   if real.arch == simulated.arch:
     return True
   try:
-    kernels = checking.compiled(call, real)
+    found = checking.findings_of(call, real)
   except errors.MissingPluginError:
     return True
   except refusals.NoVerdictError:
     raise
   except refusals.KernelError:
     return False
-  return not any(each.verdict(real, capped=True).refusal for each in kernels)
+  return not any(finding.cause for finding in found)
 
 
 def _as_itself(rule: lowering.Rule, /, *args: Any, **params: Any) -> Any:

@@ -43,8 +43,7 @@ def finish(
     fails = True
   try:
     if writer:
-      listed = {test: _listed(result) for test, result in suite.tests.items()}
-      writer.end(listed, is_complete)
+      writer.end(suite.tests, is_complete)
   except (OSError, ValueError) as error:
     lines.append(f"WARNING: {error}")
     fails = True
@@ -52,16 +51,6 @@ def finish(
     suite.compilers = _compilers(gpu)
     suite.write(run.results_file)
   return Summary([text.plain(line) for line in lines], fails)
-
-
-def _listed(result: results.Result) -> list[kernel_list.Kernel]:
-  """A refused kernel has no line, which a reader would take for a fit."""
-  return [
-      kernel_list.Kernel(
-          each.device, each.kernel, kernel_list.portable(each.source),
-          each.bytes, each.device_limit, each.configurations, len(each.lost))
-      for each in result.findings
-      if each.bytes is not None and not each.is_refused]
 
 
 def _compilers(gpu: devices.Device) -> dict[str, str]:
@@ -130,7 +119,7 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
 def _count_tests(suite: results.Suite) -> str:
   everything = list(suite.tests.values())
   tests = [result for test, result in suite.tests.items()
-           if test != kernel_list.OUTSIDE]
+           if test != results.OUTSIDE]
   with_kernel = sum(bool(result.findings) for result in tests)
   not_run = sum(bool(result.not_run) for result in everything)
   stopped = sum(bool(result.stopped_early) for result in everything)

@@ -12,6 +12,7 @@ import unittest
 
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import runs
@@ -145,7 +146,7 @@ def list_writer(run: runs.Run, program: str) -> kernel_list.Writer | None:
   if path.is_relative_to(file.parent):  # The same from any folder.
     path = path.relative_to(file.parent)
   return kernel_list.Writer(
-      file, gpu.kind, kernel_list.portable(str(path)), runs.bazels_shard())
+      file, gpu.kind, paths.portable(str(path)), runs.bazels_shard())
 
 
 def finish(

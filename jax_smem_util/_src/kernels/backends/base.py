@@ -6,6 +6,7 @@ import dataclasses
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.records import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import logs
 
@@ -20,18 +21,17 @@ class Backend(abc.ABC):
     """Returns the launch, or those that an autotuner chooses among."""
 
   @abc.abstractmethod
-  def overflow_error(self, verdict: launches.Verdict) -> Exception:
+  def overflow_error(self, finding: results.Finding) -> Exception:
     """Returns what a real GPU raises for this overflow."""
 
   def read_error(
-      self, error: BaseException, used: set[str], device: devices.Device
+      self, error: BaseException, used: set[str]
   ) -> launches.Launch | None:
     """Returns the launch, if lowering ended with `error` for its size alone.
 
     Args:
       error: What JAX raised.
       used: The names of the primitives in the kernel.
-      device: The GPU that it was lowered for.
     """
     return None
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 import uuid
 
 from jaxlib.mlir import ir
@@ -10,26 +9,17 @@ from jaxlib.mlir import ir
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import overflows
-from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import mosaic
-from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.records import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
+NAME, BUILT_FOR = "Mosaic GPU", ("cuda",)
 _WARPGROUP = 128  # The GPU's threads in one of Pallas's.
-# For a kernel that reaches no assembler: the compute capabilities that have
-# some common instructions, as in NVIDIA's PTX manual. Add no rows.
-_INSTRUCTIONS = (
-    (r"wgmma", range(90, 100)),
-    (r"tcgen05", range(100, 120)),
-    (r"cp\.async\.bulk|elect\.sync|fence\.mbarrier|fence\.proxy|stmatrix"
-     r"|mbarrier\.try_wait|setmaxn?reg", range(90, 1000)),
-    (r"cp\.async|mbarrier|redux\.sync", range(80, 1000)),
-)
 
 
 class MosaicGpu(base.Backend):
@@ -37,14 +27,13 @@ class MosaicGpu(base.Backend):
   def read(
       self, call: custom_calls.CustomCall, device: devices.Device
   ) -> list[launches.Launch]:
-    check_platform(device)
     module = mosaic.parse(
         ir.StringAttr(call.settings["module"]).value_bytes, call.op.context)
     ops = custom_calls.operations(module)
     spec = launches.spec_of(device)
     found = [_launch(op, mosaic.kernel_name(module))
              for op in ops if op.name.endswith("gpu.launch")]
-    launch = launches.decide(found, spec).launch
+    launch = launches.deciding(found, spec)
     if call.is_dropped:  # It reaches no assembler, on the real GPU either.
       return [launch]
 
@@ -57,31 +46,26 @@ class MosaicGpu(base.Backend):
     used = {op.name for op in ops}
     used |= {str(op.attributes["asm_string"])
              for op in ops if op.name.endswith("inline_asm")}
-    return [dataclasses.replace(launch, complaint=_lacking(used, device))]
+    return [dataclasses.replace(launch, instructions=_telling(used))]
 
   def read_error(
-      self, error: BaseException, used: set[str], device: devices.Device
+      self, error: BaseException, used: set[str]
   ) -> launches.Launch | None:
     overflow = overflows.parse_smem_error(error)
     if not (overflow and overflow.mosaic_gpu and overflow.requested):
       return None
-    check_platform(device)
     return launches.Launch(
-        "kernel", overflow.requested, complaint=_lacking(used, device),
+        "kernel", overflow.requested, built_for=BUILT_FOR, built_by=NAME,
+        instructions=_telling(used),
         unassembled="Mosaic GPU stopped at a limit on shared memory")
 
-  def overflow_error(self, verdict: launches.Verdict) -> Exception:
+  def overflow_error(self, finding: results.Finding) -> Exception:
     return ValueError(
         "Mosaic GPU kernel exceeds available shared memory:"
-        f" smem_bytes={verdict.launch.bytes} > max_smem_bytes={verdict.limit}")
+        f" smem_bytes={finding.bytes} > max_smem_bytes={finding.limit}")
 
   def cap(self) -> int | None:
     return mosaic.cap()
-
-
-def check_platform(device: devices.Device) -> None:
-  if device.platform != "cuda":
-    raise refusals.KernelError("Mosaic GPU is only for NVIDIA's GPUs")
 
 
 def _launch(op: ir.Operation, name: str) -> launches.Launch:
@@ -96,8 +80,9 @@ def _launch(op: ir.Operation, name: str) -> launches.Launch:
   grid_x, grid_y, grid_z, x, y, z, *cluster, size = sizes
   is_pallas_like = y == z == 1 and x % _WARPGROUP == 0
   return launches.Launch(
-      name, size, static_bytes=1, block=(x, y, z),
-      grid=(grid_x, grid_y, grid_z), cluster=math.prod(cluster),
+      name, size, built_for=BUILT_FOR, built_by=NAME, static_bytes=1,
+      block=(x, y, z), grid=(grid_x, grid_y, grid_z),
+      cluster=math.prod(cluster),
       opts_in_to_large_clusters=True, cluster_option="cluster",
       block_option="num_threads" if is_pallas_like else "block",
       options={"num_threads": x // _WARPGROUP} if is_pallas_like else {})
@@ -121,10 +106,5 @@ def _assembled(
   return launch
 
 
-def _lacking(used: set[str], device: devices.Device) -> str:
-  code = "\n".join(sorted(used))
-  for pattern, capabilities in _INSTRUCTIONS:
-    match = re.search(pattern, code)
-    if match and poses.capability(device) not in capabilities:
-      return f"it uses the instruction {match[0]}, which {device.arch} lacks"
-  return ""
+def _telling(used: set[str]) -> tuple[str, ...]:
+  return launches.telling_instructions("\n".join(sorted(used)))

@@ -6,10 +6,10 @@ import jax
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import overflows
-from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.records import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import xla
@@ -24,41 +24,32 @@ class PallasTriton(base.Backend):
   ) -> list[launches.Launch]:
     spec, settings = launches.spec_of(device), call.settings
     name, warps = settings["name"].value, settings["num_warps"].value
-    if warps < 1 or warps.bit_count() != 1:  # Triton would abort.
-      raise refusals.KernelError(
-          f"num_warps must be a power of two, not {warps}")
     x, y, z = (settings[f"grid_{axis}"].value for axis in "xyz")
     stages = settings["num_stages"].value
     launch = launches.Launch(
-        name, 0, block=(warps * spec.warp_size, 1, 1), grid=(x, y, z),
+        name, None, block=(warps * spec.warp_size, 1, 1), grid=(x, y, z),
         options={"num_warps": warps, "num_stages": stages})
     if call.is_dropped or not call.has_arrays:  # It has nothing to work on.
-      return [launch]
+      return [dataclasses.replace(launch, bytes=0)]
 
     # A refused launch is compiled no further than to its figure.
     refusal = launches.judge(launch, spec)
+    if refusal and refusal.cause == "warps":  # Triton would abort.
+      return [launch]
     reply = _compile(call, device, _NO_SMEM if refusal else spec.smem)
     size = _need(reply)
     if size is None:  # This release may log none.
       size = _need(_compile(call, device, _NO_SMEM))
     if size is None:
       complaint = assembler.tidy(reply.complaint or "XLA gave no figure")
-      raise refusals.KernelError(refusal.reason if refusal else complaint)
+      return [dataclasses.replace(launch, complaint=complaint)]
     launch = dataclasses.replace(launch, bytes=size)
     if launches.judge(launch, spec):
       return [dataclasses.replace(launch, overflow_words=reply.error)]
     return [_assembled(launch, reply, device)]
 
-  def read_error(
-      self, error: BaseException, used: set[str], device: devices.Device
-  ) -> None:
-    if "No supported GPU devices found" in str(error):  # It names no cause.
-      raise refusals.KernelError(
-          f"JAX {jax.__version__} does not know a GPU of this name, on the real"
-          f" one either: {error}") from error.__cause__
-
-  def overflow_error(self, verdict: launches.Verdict) -> Exception:
-    return jax.errors.JaxRuntimeError(verdict.launch.overflow_words)
+  def overflow_error(self, finding: results.Finding) -> Exception:
+    return jax.errors.JaxRuntimeError(finding.reason)
 
 
 def _compile(

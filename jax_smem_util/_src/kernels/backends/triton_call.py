@@ -14,11 +14,10 @@ from jaxlib.mlir import ir
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.core import refusals
-from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.records import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import xla
@@ -50,13 +49,13 @@ class TritonCall(base.Backend):
       return [dataclasses.replace(launch, name=name) for launch in found]
     return found
 
-  def overflow_error(self, verdict: launches.Verdict) -> Exception:
-    if verdict.configurations:
+  def overflow_error(self, finding: results.Finding) -> Exception:
+    if finding.configurations:
       return jax.errors.JaxRuntimeError(
           "FAILED_PRECONDITION: No launchable configs.")
     return jax.errors.JaxRuntimeError(
-        f"INVALID_ARGUMENT: Shared memory requested ({verdict.launch.bytes} b)"
-        f" exceeds device resources ({verdict.limit} b).")
+        f"INVALID_ARGUMENT: Shared memory requested ({finding.bytes} b)"
+        f" exceeds device resources ({finding.limit} b).")
 
 
 def _payload(call: custom_calls.CustomCall) -> bytes:
@@ -78,20 +77,18 @@ def _configs(message: "_Message") -> list[tuple["_Message", str]]:
 def _launch(
     call: "_Message", description: str, device: devices.Device
 ) -> launches.Launch:
-  kernel, is_nvidia = call.part("kernel", _KERNEL), device.platform == "cuda"
+  kernel = call.part("kernel", _KERNEL)
   built_for = kernel.number("capability")
-  has = poses.capability(device) if is_nvidia else 0
-  if built_for // 10 != has // 10 or built_for > has:
-    target = f"sm_{built_for}" if built_for else "AMD"
-    raise refusals.KernelError(f"it was compiled for {target}")
   warps, ctas = kernel.number("num_warps"), kernel.number("num_ctas") or 1
   launch = launches.Launch(
       kernel.text("name"), kernel.number("bytes"),
+      built_for=(f"sm_{built_for}" if built_for else "rocm",),
+      built_by="the code that it was compiled to",
       block=(warps * _JAXLIBS_WARP[device.platform], 1, 1), cluster=ctas,
       grid=(call.number("x") * ctas, call.number("y"), call.number("z")),
       options={"num_warps": warps} | ({"num_ctas": ctas} if ctas > 1 else {}),
       configuration=re.sub(r", \w+: None", "", description))
-  if is_nvidia:
+  if device.platform == "cuda":
     return _with_ptx(launch, kernel.text("code"), built_for, device)
   return _with_amds_code(launch, kernel.text("code"), device)
 

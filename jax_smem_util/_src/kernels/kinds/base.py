@@ -14,6 +14,7 @@ from jaxlib.mlir import ir
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.records import parts
 
 
@@ -66,6 +67,10 @@ class Call(abc.ABC):
   def details(self) -> list[str]:
     """Describes the settings that decide its size."""
     return []
+
+  def unlowered(self) -> launches.Launch:
+    """Returns what is known of its launch before it is lowered."""
+    return launches.Launch(self.name, None)
 
   def settled(self) -> "Call":
     """Returns it with all that the user's callbacks decide filled in."""

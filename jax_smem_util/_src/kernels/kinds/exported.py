@@ -1,5 +1,6 @@
 """A function from `jax.export`, whose kernels are lowered already."""
 
+import re
 from typing import Any
 
 from jax.extend import core
@@ -8,8 +9,8 @@ from jaxlib.mlir import ir
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.core import refusals
-from jax_smem_util._src.kernels import custom_calls
+from jax_smem_util._src.kernels import backends
+from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.kinds import base
 
 
@@ -28,16 +29,25 @@ class ExportedCall(base.Call):
     exported = self.params["exported"]
     return exported.mlir_module_serialized, exported.platforms
 
+  def unlowered(self) -> launches.Launch:
+    exported = self.params["exported"]
+    if not has_kernels(exported):
+      return super().unlowered()
+    return launches.Launch(
+        self.name, None, built_for=exported.platforms,
+        built_by=f"what was exported for {list(exported.platforms)}")
+
   def lower(self, device: devices.Device) -> ir.Module:
     exported = self.params["exported"]
+    if {"cuda", "rocm"} <= set(exported.platforms) and has_kernels(exported):
+      raise errors.UnsizableError(
+          f"{exported.fun_name} was exported for {list(exported.platforms)},"
+          " whose kernels cannot be told apart. Export it for one.")
     with mlir.make_ir_context() as context:
       context.allow_unregistered_dialects = True
-      module = ir.Module.parse(exported.mlir_module())
-    if any(call.is_kernel for call in custom_calls.within(module)):
-      said = f"{exported.fun_name} was exported for {list(exported.platforms)}"
-      if device.platform not in exported.platforms:
-        raise refusals.KernelError(said)
-      if {"cuda", "rocm"} <= set(exported.platforms):
-        raise errors.UnsizableError(
-            f"{said}, whose kernels cannot be told apart. Export it for one.")
-    return module
+      return ir.Module.parse(exported.mlir_module())
+
+
+def has_kernels(exported: Any) -> bool:
+  targets = re.findall(r'custom_call @"?(\S+?)"?\(', exported.mlir_module())
+  return any(map(backends.launches_a_kernel, targets))

@@ -12,7 +12,7 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.kernels import custom_calls
+from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels.kinds import base
 
 _ASKED_THE_DRIVER = re.compile(r"operation gpu\w+.* failed|CUDA_ERROR_|libcuda")
@@ -24,7 +24,7 @@ class ForeignCall(base.Call):
   @classmethod
   def claims(cls, primitive: core.Primitive, params: dict[str, Any]) -> bool:
     if primitive.name == "ffi_call":
-      return bool(custom_calls.KERNEL_TARGETS.search(params["target_name"]))
+      return backends.launches_a_kernel(params["target_name"])
     return not _is_plain(primitive) and not jaxprs.within(params)
 
   @property

@@ -12,6 +12,7 @@ from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.kernels import bodies
 from jax_smem_util._src.kernels import buffers
+from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import parts
@@ -48,12 +49,16 @@ class PallasCall(base.Call):
               for mapping in mappings]
     return [f"blocks {' '.join(blocks)}"] if blocks else []
 
+  def unlowered(self) -> launches.Launch:
+    if not self._is_mosaic_gpu:
+      return super().unlowered()
+    return launches.Launch(self.name, None, built_for=mosaic_gpu.BUILT_FOR,
+                           built_by=mosaic_gpu.NAME)
+
   def identity(self) -> object:
     return sorted(self._for_a_gpu.items())
 
   def lower(self, device: devices.Device) -> ir.Module:
-    if self._is_mosaic_gpu:
-      mosaic_gpu.check_platform(device)
     if not plugins.why_missing(device):
       xla.get(device, for_its_arch_alone=self._is_mosaic_gpu).start()
     return lowering.lower(

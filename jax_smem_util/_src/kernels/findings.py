@@ -1,0 +1,65 @@
+"""Puts what becomes of a kernel on a GPU into words that can be passed on."""
+
+import dataclasses
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.kernels import backends
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels import sizing
+from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.records import results
+
+
+def of_call(call: base.Call, device: devices.Device) -> results.Finding:
+  """Returns what is known of a call's kernel before it is compiled."""
+  limit = device.known_limit()
+  return results.Finding(
+      device.kind, call.name, call.source, None, limit, limit,
+      operands=call.operands, details=", ".join(call.details()))
+
+
+def of_kernel(
+    call: base.Call, choices: sizing.Choices, device: devices.Device, *,
+    capped: bool = False,
+) -> results.Finding:
+  """With `capped`, a lower limit that its back end was given counts too."""
+  spec = launches.spec_of(device)
+  launch = launches.deciding(choices, spec)
+  limit = _limit(launch, spec.smem) if capped else spec.smem
+  if (launch.bytes or 0) > limit:
+    spec = dataclasses.replace(spec, smem=limit)
+  # Kernels that differ only in name share an entry in the cache.
+  name = call.name if call.is_kernel else launch.name
+  doubts = [f"On {device.kind}, {name} {doubt}."
+            for doubt in launches.doubts(launch, spec)]
+  settings = [f"{option}={value}" for option, value in launch.options.items()]
+  tuned = [each for each in choices if each.configuration]
+  finding = dataclasses.replace(
+      of_call(call, device),
+      kernel=name,
+      bytes=launch.bytes,
+      limit=limit,
+      details=", ".join(call.details() + settings),
+      configurations=len(tuned),
+      lost=tuple(each.configuration for each in tuned
+                 if launches.overflows(each, spec)),
+      spilled_bytes=launch.spilled_bytes,
+      notes=(*launch.notes, *doubts),
+      buffers=call.buffers,
+      target=launch.target)
+
+  refusal = launches.judge(launch, spec)
+  if refusal is None:
+    return dataclasses.replace(finding, unassembled=launch.unassembled)
+  reason = refusal.reason
+  if launch.configuration:
+    reason = f"in the configuration {launch.configuration}, {reason}"
+  reason = f"{device.kind} cannot run the kernel {finding.label}: {reason}"
+  if refusal.is_overflow:
+    reason = launch.overflow_words or reason
+  return dataclasses.replace(finding, cause=refusal.cause, reason=reason)
+
+
+def _limit(launch: launches.Launch, device_limit: int) -> int:
+  cap = backends.BACKENDS[launch.target].cap() if launch.target else None
+  return device_limit if cap is None else min(cap, device_limit)
