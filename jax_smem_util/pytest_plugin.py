@@ -8,6 +8,7 @@ import tempfile
 
 import pytest
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.records import record
 from jax_smem_util._src.simulation import options
@@ -56,7 +57,6 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
   outer = runs.current()  # The `run` command's, if its file calls pytest.
   run = runs.Run(
-      device_name=flags.smem_device,
       check_only=flags.smem_check_only or outer.check_only,
       strict=flags.smem_strict or outer.strict,
       device_count=flags.smem_device_count or outer.device_count,
@@ -64,8 +64,9 @@ def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
       results_file=flags.smem_results)
   report = flags.smem_report
   is_asked_for = (
-      run.device_name is not None, run.check_only, run.strict, run.device_count,
-      run.kernel_file, report, os.environ.get(devices.DEVICE_VARIABLE),
+      flags.smem_device is not None, run.check_only, run.strict,
+      run.device_count, run.kernel_file, report,
+      os.environ.get(devices.DEVICE_VARIABLE),
       os.environ.get(record.REPORT_VARIABLE))
   if _IS_STARTED in config.stash or not any(is_asked_for):
     return
@@ -76,7 +77,8 @@ def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     report = os.path.join(folder, "smem_report.jsonl")
   try:
-    stack.enter_context(options.applied(run, "--smem-", report))
-  except (ValueError, OSError) as error:
+    stack.enter_context(
+        options.applied(run, "--smem-", flags.smem_device, report))
+  except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
-  config.pluginmanager.register(pytest_runner.Plugin(run))
+  config.pluginmanager.register(pytest_runner.PytestPlugin(run))

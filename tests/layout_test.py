@@ -13,13 +13,13 @@ import jax_smem_util as jsu
 SOURCE = pathlib.Path(jsu.__file__).parent / "_src"
 MAY_IMPORT = {
     "core": "",
-    "records": "core",
-    "upstream": "",
+    "records": "errors core",
+    "upstream": "errors",
     "jax_bridge": "errors core",
     "toolchain": "errors core jax_bridge",
     "kernels": "errors core records jax_bridge toolchain",
     "simulation": "errors core records jax_bridge toolchain kernels",
-    "gate": "core records",
+    "gate": "errors core records",
     "cli": "errors core records kernels simulation gate upstream"}
 RELEASED = {
     "blocks": "NoFitError adjust_blocks_for_smem fit_blocks",

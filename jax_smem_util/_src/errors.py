@@ -1,4 +1,20 @@
-"""Why a kernel cannot be checked. This file imports no JAX."""
+"""Why something cannot be done. This file imports no JAX."""
+
+from collections.abc import Iterator
+import contextlib
+
+
+class InputError(ValueError):
+  """The user's to mend, so a command shows it with no traceback."""
+
+
+@contextlib.contextmanager
+def reading_input() -> Iterator[None]:
+  """For the core, which checks its arguments with Python's own errors."""
+  try:
+    yield
+  except (ValueError, TypeError) as error:
+    raise InputError(str(error)) from None
 
 
 class MissingCompilerError(RuntimeError):

@@ -6,6 +6,7 @@ import pathlib
 import shlex
 import sys
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.cli import diff
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.gate import baselines
@@ -93,12 +94,13 @@ def _has_kernels(job: fleet.Job) -> bool:
 def _read_baseline(args: argparse.Namespace) -> States:
   if args.baseline is None:
     if args.update:
-      raise ValueError("--update needs --baseline FILE, to write to.")
+      raise errors.InputError("--update needs --baseline FILE, to write to.")
     return {}
   if args.update and not args.baseline.exists():
     if not args.baseline.parent.is_dir():
-      raise ValueError(f"There is no folder {args.baseline.parent} to write the"
-                       " baseline in.")
+      raise errors.InputError(
+          f"There is no folder {args.baseline.parent} to write the"
+          " baseline in.")
     return {}
   return baselines.read(args.baseline)
 
@@ -112,15 +114,17 @@ def _update(file: pathlib.Path, jobs: list[fleet.Job]) -> None:
 
 def _jobs(args: argparse.Namespace, old: States) -> list[fleet.Job]:
   if not importlib.util.find_spec("pytest"):
-    raise ValueError("check runs the suite with pytest. Install pytest.")
+    raise errors.InputError("check runs the suite with pytest. Install pytest.")
   if not (args.device or old):
-    raise ValueError("Name the GPUs to check, as in --device H100 --device L4.")
+    raise errors.InputError(
+        "Name the GPUs to check, as in --device H100 --device L4.")
   jobs = {}
   for name in args.device or old:
-    gpu = devices.get_device(name)
-    gpu.known_limit()
+    with errors.reading_input():
+      gpu = devices.get_device(name)
+      gpu.known_limit()
     if args.baseline and not args.update and gpu.kind not in old:
-      raise ValueError(
+      raise errors.InputError(
           f"The baseline {args.baseline} has no entry for {gpu.kind}, only for:"
           f" {', '.join(old) or 'nothing'}. To add it, run:\n "
           f" {_update_command(args)}")

@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.records import diff
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import reading
@@ -33,14 +34,16 @@ def _read(path: str) -> list[reading.Entry]:
   reader = reading.Reader("kernel list", kernel_list.parse, "kernel")
   reader.read_path(path)
   if reader.problems:
-    raise ValueError("\n  ".join(map(text.plain, [
+    raise errors.InputError(
+        "\n  ".join(map(text.plain, [
         f"Cannot read {path} as a kernel list, which --smem-kernels writes:",
         *reader.problems[:10]])))
   if not reader.entries:
-    raise ValueError(f"{path} lists no kernel, so there is nothing to compare.")
+    raise errors.InputError(
+        f"{path} lists no kernel, so there is nothing to compare.")
   for entry in reader.entries:
     if entry.get("unfinished"):
-      raise ValueError(text.plain(
+      raise errors.InputError(text.plain(
           f"{path} is out of date: a run of {entry['unfinished'][0]} as"
           f" {entry['device']} did not finish. Run that again, or make a new"
           " list."))
@@ -51,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
   old, new = _read(args.old), _read(args.new)
   before, after = ({entry["device"] for entry in side} for side in (old, new))
   if not before & after:
-    raise ValueError(
+    raise errors.InputError(
         f"There is nothing to compare: {args.old} is for {sorted(before)}, and"
         f" {args.new} for {sorted(after)}. Run both as the same device.")
   changes = diff.compare(old, new)

@@ -8,6 +8,7 @@ import re
 import sys
 from unittest import mock
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_arguments
 from jax_smem_util._src.cli import fit_rows
 from jax_smem_util._src.cli import fit_subject
@@ -46,8 +47,11 @@ def parse(
 
 
 def run(args: argparse.Namespace) -> int:
-  devices.process_device()  # A mistyped variable is an error now.
-  gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))
+  with errors.reading_input():
+    devices.process_device()  # A mistyped variable is an error now.
+    gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))
+    for gpu in gpus:
+      gpu.known_limit()
   subject = fit_subject.Subject(args.kernel, args.arguments, args.estimate)
   search = fit_rows.Search(subject, args.vary)
   # What these would log is in the rows.
@@ -77,7 +81,7 @@ def _raise_if_it_is_the_arguments(
   """A function that raises on every GPU was most likely given bad ones."""
   if all(isinstance(search.refusals.get(row.device), fit_subject.FunctionError)
          for row in rows):
-    raise ValueError(rows[0].error)
+    raise errors.InputError(rows[0].error)
 
 
 def _reason(row: fit_rows.Row) -> str:
@@ -93,11 +97,11 @@ def _paragraphs(
     subject: fit_subject.Subject, gpus: list[devices.Device],
     rows: list[fit_rows.Row],
 ) -> list[str]:
-  errors: dict[str, str] = {}
+  distinct: dict[str, str] = {}
   for row in filter(_has_erred, rows):
     alike = _reason(row).replace(str(row.arch), "")
-    errors.setdefault(alike, str(row.error))
-  paragraphs = list(errors.values())
+    distinct.setdefault(alike, str(row.error))
+  paragraphs = list(distinct.values())
   for gpu, row in zip(gpus, rows):
     if row.need is not None and not row.fits:
       paragraphs += _advice(fit_rows.largest(subject.size(gpu, {})), row)
@@ -164,7 +168,7 @@ def _all_of_these(
       common.largest_blocks = search.best(gpus, avoid_spills=False)
       common.recommended_blocks = search.best(gpus, avoid_spills=True)
     except refusals.NoVerdictError as error:
-      raise ValueError(str(error)) from None
+      raise errors.InputError(str(error)) from None
   if common.recommended_blocks:
     remarks = search.remarks(gpus, common.recommended_blocks)
     common.notes = [remark for remark in remarks

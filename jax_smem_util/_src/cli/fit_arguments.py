@@ -8,6 +8,7 @@ import pkgutil
 import re
 from typing import Any
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import estimates
 
 KNOWN = ("dot", "matmul", "attention_forward", "attention_backward",
@@ -53,10 +54,15 @@ def _parse_array(dtype: str, shape: str) -> Array:
     elif size.isdecimal() and int(size) > 0:
       sizes.append(int(size))
     else:
-      raise ValueError(f"{dtype}[{shape}]: a shape is positive sizes or names,"
-                       " as in f16[128,64] or f16[seq,64].")
-  return Array(bool if dtype == "bool" else estimates.as_dtype(dtype),
-               tuple(sizes))
+      raise errors.InputError(
+          f"{dtype}[{shape}]: a shape is positive sizes or names,"
+          " as in f16[128,64] or f16[seq,64].")
+  return Array(bool if dtype == "bool" else _dtype(dtype), tuple(sizes))
+
+
+def _dtype(name: Any) -> Any:
+  with errors.reading_input():
+    return estimates.as_dtype(name)
 
 
 def _parse_value(text: str) -> Any:
@@ -64,7 +70,7 @@ def _parse_value(text: str) -> Any:
   if match := re.fullmatch(r"(\w+)\[(.*)\]", text):
     return _parse_array(match[1], match[2])
   if re.fullmatch(r"[a-zA-Z]+\d+\s*[\[({<:][\d,x\s]*[\])}>]?", text):
-    raise ValueError(
+    raise errors.InputError(
         f"{text}: write an array with square brackets, as in 'f16[128,64]'.")
   try:
     is_constant = text.lower() in ("true", "false", "none")
@@ -88,22 +94,22 @@ def check_known(kernel: str, args: list[Any], kwargs: dict[str, Any]) -> None:
   if unknown or missing:
     problem = (f"does not take {', '.join(unknown)}" if unknown
                else f"needs {', '.join(missing)}")
-    raise ValueError(
+    raise errors.InputError(
         f"{kernel} {problem}. Its arguments, each given as NAME=VALUE, are"
         f" {', '.join(params)}.")
-  kwargs["dtype"] = estimates.as_dtype(kwargs["dtype"])
+  kwargs["dtype"] = _dtype(kwargs["dtype"])
   for name, value in kwargs.items():
     if params[name].default is False and value not in (True, False):
-      raise ValueError(f"{name} must be true or false, got {value!r}.")
+      raise errors.InputError(f"{name} must be true or false, got {value!r}.")
 
 
 def load(name: str) -> Any:
   if ":" not in name:
-    raise ValueError(
+    raise errors.InputError(
         f"Unknown kernel {name!r}. Give module:function, or one of"
         f" {', '.join(KNOWN)}.")
   try:
     return pkgutil.resolve_name(name)
   except Exception as error:  # The module may raise anything.
-    raise ValueError(
+    raise errors.InputError(
         f"Cannot import {name}: {type(error).__name__}: {error}") from None

@@ -8,6 +8,7 @@ import types
 import typing
 from typing import Any
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_arguments
 from jax_smem_util._src.core import arguments
 
@@ -25,7 +26,7 @@ def whole(fn: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     try:
       built[name] = _with_fields(name, start, its_fields)
     except Exception as error:  # Its class may raise anything.
-      raise ValueError(
+      raise errors.InputError(
           f"Cannot make {name} from {', '.join(its_fields)}: {error}") from None
   return built
 
@@ -49,8 +50,9 @@ def _start(fn: Callable[..., Any], name: str) -> Any:
   """Returns an argument's default, or else the class that it is said to be."""
   parameters = inspect.signature(fn).parameters
   if name not in parameters:
-    raise ValueError(f"The function has no argument {name}, only:"
-                     f" {', '.join(parameters)}.")
+    raise errors.InputError(
+        f"The function has no argument {name}, only:"
+        f" {', '.join(parameters)}.")
   parameter = parameters[name]
   if parameter.default not in (None, parameter.empty):
     return parameter.default
@@ -66,7 +68,7 @@ def _start(fn: Callable[..., Any], name: str) -> Any:
     hint = next(each for each in hint.__args__ if each is not types.NoneType)
   hint = typing.get_origin(hint) or hint
   if hint in (parameter.empty, Any) or not isinstance(hint, type):
-    raise ValueError(
+    raise errors.InputError(
         f"{name} has no default and no annotation to build it from. Name its"
         f" class or a value to start from, as in {name}=module:Config.")
   return dict if hint is Mapping else hint

@@ -75,7 +75,7 @@ class Search:
     self.refusals: dict[str, refusals.KernelError] = {}  # By the GPU's kind.
     for name in vary:
       if name not in subject.numbers:
-        raise ValueError(
+        raise errors.InputError(
             f"--vary {name} needs a value to search down from, as in"
             f" {name}=4096. The integer arguments are:"
             f" {', '.join(subject.numbers) or 'none'}.")
@@ -209,7 +209,7 @@ class Search:
       size = self._subject.size(gpu, changes)
     except refusals.NoVerdictError:
       raise
-    except (refusals.KernelError, ValueError) as error:
+    except (refusals.KernelError, errors.InputError) as error:
       return Step(changes, None, False, str(error))
     return Step(changes, size.bytes, size.bytes <= gpu.known_limit(),
                 spilled_bytes=size.spilled_bytes)

@@ -18,7 +18,7 @@ from jax_smem_util._src.kernels import measurement
 _SLOW = 3  # Seconds after which each compile is announced.
 
 
-class NoKernelError(ValueError):
+class NoKernelError(errors.InputError):
   """The function ran no kernel."""
 
 
@@ -47,12 +47,13 @@ class Subject:
       fit_arguments.check_known(name, self._args, self._kwargs)
       self._fn = getattr(estimates, name)
     elif estimate_only:
-      raise ValueError(
+      raise errors.InputError(
           f"Only {', '.join(fit_arguments.KNOWN)} have an estimate.")
     else:
       self._fn = fit_arguments.load(name)
 
-    parameters = inspect.signature(self._fn).parameters
+    with errors.reading_input():  # It may be no function.
+      parameters = inspect.signature(self._fn).parameters
     self._name_trailing_numbers(list(parameters.values()))
     values = {name: each.default for name, each in parameters.items()}
     values |= fit_configs.whole(self._fn, self._kwargs)
@@ -65,7 +66,7 @@ class Subject:
     in_shapes = fit_arguments.names_in_shapes(
         [*self._args, *self._kwargs.values()])
     for size in sorted(in_shapes - self.numbers.keys()):
-      raise ValueError(
+      raise errors.InputError(
           f"A shape names {size}, so give that a size, as in {size}=1024.")
     self._only_in_shapes = in_shapes - parameters.keys()
 
@@ -95,7 +96,7 @@ class Subject:
       size = self._size_known if self.is_known else self._size_users
       try:
         self._sizes[key] = size(gpu, self._kwargs | changes)
-      except (refusals.KernelError, ValueError) as error:
+      except (refusals.KernelError, errors.InputError) as error:
         self._sizes[key] = error
     known = self._sizes[key]
     if isinstance(known, Exception):
@@ -105,7 +106,8 @@ class Subject:
   def _size_known(
       self, gpu: devices.Device, kwargs: dict[str, Any]
   ) -> measurement.Measurement:
-    estimate = self._fn(device=gpu, **kwargs)  # Also checks the sizes.
+    with errors.reading_input():
+      estimate = self._fn(device=gpu, **kwargs)
     if not self._estimate_only and gpu not in self._estimated:
       from jax_smem_util._src.kernels import known_kernels
 

@@ -5,6 +5,7 @@ import io
 import sys
 import types
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.cli import check
 from jax_smem_util._src.cli import devices
 from jax_smem_util._src.cli import diff
@@ -36,6 +37,6 @@ def main(argv: list[str] | None = None) -> int:
   args = parse(commands.choices[words[0]], words[1:])
   try:
     return module.run(args)
-  except (ValueError, TypeError, OSError) as error:
+  except (errors.InputError, errors.MissingCompilerError, OSError) as error:
     print(f"error: {error}", file=sys.stderr)
     return 2

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import text
 
@@ -36,5 +37,6 @@ def run(args: argparse.Namespace) -> int:
           file=sys.stderr)
     return 1
   if args.max_lost is not None and summary.problems:
-    raise ValueError("--max-lost cannot pass on input that was not all read.")
+    raise errors.InputError(
+        "--max-lost cannot pass on input that was not all read.")
   return 2 if summary.has_unread_path else 0

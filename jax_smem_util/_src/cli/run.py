@@ -6,6 +6,7 @@ import runpy
 import sys
 import traceback
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import options
 from jax_smem_util._src.simulation import runs
@@ -48,7 +49,7 @@ def parse(
 
 def run(args: argparse.Namespace) -> int:
   if not os.path.isfile(args.file):
-    raise ValueError(f"{args.file} is not a file.")
+    raise errors.InputError(f"{args.file} is not a file.")
   for word in args.arguments:
     # Only a warning, since the file may have a flag of the same name.
     flag = word.partition("=")[0]
@@ -56,10 +57,10 @@ def run(args: argparse.Namespace) -> int:
       print(f"warning: {flag} comes after {args.file}, so it goes to that file."
             " If it is meant for `run`, put it before the file's name.",
             file=sys.stderr)
-  this = runs.Run(args.device, args.check_only, args.strict, args.device_count,
-                  args.kernels)
-  with options.applied(this, "--", args.report):
-    writer = unittest_runner.list_writer(this, args.file)
+  this = runs.Run(args.check_only, args.strict, args.device_count, args.kernels)
+  with options.applied(this, "--", args.device, args.report):
+    gpu = runs.gpu()  # The file may clear the variable.
+    writer = unittest_runner.list_writer(this, gpu, args.file)
     if writer:
       writer.begin()
     unittest_runner.follow_tests()
@@ -73,9 +74,9 @@ def run(args: argparse.Namespace) -> int:
       print(f"warning: {args.file} ran no test. If it has tests, end it with"
             " absltest.main(), or run it with pytest.", file=sys.stderr)
     is_complete = bool(this.tests) or not status
-    has_failed = unittest_runner.finish(this, writer, is_complete)
-    if this.gpu and not this.tests:
-      print("", *scripts.verdict(this, args.file, status), sep="\n",
+    has_failed = unittest_runner.finish(this, gpu, writer, is_complete)
+    if gpu and not this.tests:
+      print("", *scripts.verdict(this, gpu, args.file, status), sep="\n",
             file=sys.stderr)
     if this.lacks_a_verdict:
       return 2

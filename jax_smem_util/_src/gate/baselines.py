@@ -11,6 +11,7 @@ import pathlib
 import re
 from typing import Any
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import files
@@ -59,16 +60,17 @@ def read(file: pathlib.Path) -> dict[str, State]:
   try:
     data = file.read_bytes()
   except OSError as error:
-    raise ValueError(f"Cannot read the baseline {file}: {error.strerror}. To"
-                     " make one, add --update.") from None
+    raise errors.InputError(
+        f"Cannot read the baseline {file}: {error.strerror}. To"
+        " make one, add --update.") from None
   if re.search(rb"(?m)^(<{7}|>{7})", data):
-    raise ValueError(
+    raise errors.InputError(
         f"The baseline {file} has git's conflict markers. Take either side's"
         " version of it, and then run this with --update.")
   try:
     return _parse(json.loads(data, object_pairs_hook=_with_no_repeats))
   except (ValueError, RecursionError) as error:
-    raise ValueError(
+    raise errors.InputError(
         f"{file} cannot be read as a baseline: {error}. Restore it, or remove"
         " it and run this with --update.") from None
 

@@ -128,7 +128,8 @@ def attention_backward(
     head_dim: int, dtype: Any, causal: bool = False, segment_ids: bool = False,
 ) -> Program:
   if not jnp.issubdtype(dtype, jnp.floating):
-    raise ValueError(f"{dtype} has no gradients. Give a floating-point dtype.")
+    raise errors.InputError(
+        f"{dtype} has no gradients. Give a floating-point dtype.")
   blocks = (16, 16, block_q_dkv, block_kv_dkv, block_q_dq, block_kv_dq)
   mha, args = _mha(blocks, block_q_dq, block_kv_dkv, head_dim, dtype,
                    segment_ids, causal=causal)

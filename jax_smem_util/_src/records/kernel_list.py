@@ -6,6 +6,7 @@ import json
 import os
 import pathlib
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.records import files
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import reading
@@ -116,7 +117,7 @@ class Writer:
     reader = reading.Reader("kernel list", parse, "kernel")
     reader.read(str(self.file), self.file.read_bytes())
     if reader.problems:
-      raise ValueError(
+      raise errors.InputError(
           f"{self.file} holds something other than a kernel list"
           f" ({reader.problems[0]}). Remove it, or name another file.")
     return reader.entries

@@ -7,6 +7,7 @@ import os
 import sys
 import types
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import imports
 from jax_smem_util._src.jax_bridge import names
@@ -36,19 +37,19 @@ atexit.register(_process.close)  # While Python is still whole.
 
 
 def start(run: runs.Run) -> None:
-  """Simulates the run's device, in place of any before it.
+  """Simulates the process's device, in place of any before it.
 
   That waits for JAX to be imported, so that a test can first set its variables.
   """
   def begin(jax: types.ModuleType) -> None:
     if run.device_count:
       _set_device_count(jax, run.device_count)
-    if device := run.device:
+    if device := devices.process_device():
       _process.enter_context(simulating(device, all_threads=True))
 
   _process.close()
   _process.callback(imports.when_imported("jax", begin))
-  if run.device_name or os.environ.get(devices.DEVICE_VARIABLE):
+  if os.environ.get(devices.DEVICE_VARIABLE):
     from jax_smem_util._src.simulation import children
 
     _process.enter_context(children.patches)
@@ -63,7 +64,7 @@ def _set_device_count(jax: types.ModuleType, count: int) -> None:
   try:
     jax.config.update("jax_num_cpu_devices", count)
   except RuntimeError:
-    raise ValueError(
+    raise errors.InputError(
         f"JAX has already started, so it cannot be given {count} devices. Set"
         f" JAX_NUM_CPU_DEVICES={count} instead.") from None
   jax.config.update("jax_platforms", "cpu")
@@ -74,7 +75,7 @@ def check_device_count(run: runs.Run) -> None:
   if run.device_count and (jax := sys.modules.get("jax")):
     count = jax.config.jax_num_cpu_devices
     if count != run.device_count:
-      raise ValueError(
+      raise errors.InputError(
           f"A device count of {run.device_count} was asked for, but the suite"
           f" sets jax_num_cpu_devices to {count}. Ask for that many, or take"
           " the setting out of the suite.")

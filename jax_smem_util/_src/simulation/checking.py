@@ -150,5 +150,5 @@ def _gpus_error(finding: results.Finding) -> Exception:
 
 
 def _warn_if_no_summary(note: str) -> None:
-  if not runs.current().gpu:
+  if not runs.gpu():
     caveats.warn_once(note)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.records import kernel_list
@@ -36,23 +37,29 @@ def apply_variables() -> None:
     unittest_runner.finish_at_exit(runs.current())
 
 
-def _check(run: runs.Run, prefix: str) -> None:
+def _check(run: runs.Run, prefix: str, device_name: str | None) -> None:
   needing_a_gpu = {
       "check-only": run.check_only, "kernels": run.kernel_file,
       "strict": run.strict, "device-count": run.device_count}
   flags = [flag for flag, value in needing_a_gpu.items() if value]
-  gpu = run.gpu
-  if flags and not gpu:
-    raise ValueError(f"{prefix}{flags[0]} needs a GPU to simulate. Name one, as"
-                     f" in {prefix}device=L4.")
-  if gpu and run.insists_on(gpu):
-    gpu.known_limit()
+  run.has_flags = bool(flags or device_name)
+  with errors.reading_input():
+    if device_name is None:
+      device = devices.process_device()
+    else:
+      device = devices.get_device(device_name)
+  if flags and not (device and device.is_gpu):
+    raise errors.InputError(
+        f"{prefix}{flags[0]} needs a GPU to simulate. Name one, as in"
+        f" {prefix}device=L4.")
 
 
 @contextlib.contextmanager
-def applied(run: runs.Run, prefix: str, report: str | None) -> Iterator[None]:
+def applied(
+    run: runs.Run, prefix: str, device_name: str | None, report: str | None
+) -> Iterator[None]:
   """Starts a run. `prefix` is how its flags start, for messages."""
-  _check(run, prefix)
+  _check(run, prefix, device_name)
   if file := kernel_list.path(run.kernel_file):
     run.kernel_file = str(file)  # A test may change directory.
 
@@ -62,7 +69,7 @@ def applied(run: runs.Run, prefix: str, report: str | None) -> Iterator[None]:
     # Last, with the variables restored.
     stack.callback(activation.start, runs.current())
     # The variables reach the core, and processes that tests start.
-    for name, value in ((devices.DEVICE_VARIABLE, run.device_name),
+    for name, value in ((devices.DEVICE_VARIABLE, device_name),
                         (record.REPORT_VARIABLE, report)):
       if value:
         stack.enter_context(mock.patch.dict(os.environ, {name: value}))

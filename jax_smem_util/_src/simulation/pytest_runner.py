@@ -12,6 +12,7 @@ from typing import Any
 from _pytest import skipping
 import pytest
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import progress
@@ -31,11 +32,11 @@ _SHARD_OPTIONS = {"shard_id": "num_shards", "group": "splits",
                   "test-group": "test-group-count"}
 
 
-class Plugin:
+class PytestPlugin:
   """Registered only for a run that simulates a GPU or keeps a record."""
 
   def __init__(self, run: runs.Run):
-    self._run = run
+    self._run, self._gpu = run, runs.gpu()  # A test may clear the variable.
     self._record = record.path()
     self._start = len(self._read_record())
     self._fixtures: dict[pytest.FixtureDef[Any], usages.Usage] = {}
@@ -50,7 +51,7 @@ class Plugin:
     return b""
 
   def pytest_sessionstart(self, session: pytest.Session) -> None:
-    config, gpu = session.config, self._run.gpu
+    config, gpu = session.config, self._gpu
     file = kernel_list.path(self._run.kernel_file)
     if gpu and file and _sums_up(config):
       program = " ".join(paths.portable(arg) for arg in config.args)
@@ -58,7 +59,7 @@ class Plugin:
           file, gpu.kind, program, _shard(config), ids_have_paths=True)
       try:
         self._writer.begin()
-      except (ValueError, OSError) as error:
+      except (errors.InputError, OSError) as error:
         raise pytest.UsageError(str(error)) from None
 
   @pytest.hookimpl(wrapper=True)
@@ -79,7 +80,7 @@ class Plugin:
   def pytest_collection_finish(self) -> None:
     try:
       activation.check_device_count(self._run)
-    except ValueError as error:
+    except errors.InputError as error:
       raise pytest.UsageError(str(error)) from None
 
   @pytest.hookimpl(wrapper=True)
@@ -143,15 +144,15 @@ class Plugin:
       usage.note_end(error)
       record.note_skip(error)
     elif outcome.failed or call.when == "call":
-      judge = self._at_fault(error)
-      self._judge(item, outcome, error, judge)
-      usage.result.add(judge.result)
+      at_fault = self._at_fault(error)
+      self._settle(item, outcome, error, at_fault)
+      usage.result.add(at_fault.result)
     if call.when == "teardown":
       outcome.smem_result = usage.result.as_json()
       outcome.smem_outside = self._run.outside.result.as_json()
     return outcome
 
-  def _judge(
+  def _settle(
       self, item: pytest.Item, outcome: Any, error: BaseException | None,
       usage: usages.Usage,
   ) -> None:
@@ -209,7 +210,7 @@ class Plugin:
       now.write(self._run.results_file)
 
   def pytest_sessionfinish(self, session: pytest.Session) -> None:
-    gpu = self._run.gpu
+    gpu = self._gpu
     if not gpu or not _sums_up(session.config):
       return
     was_cut_short = session.exitstatus in (

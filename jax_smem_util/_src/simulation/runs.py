@@ -1,4 +1,4 @@
-"""A run: its GPU, its mode and its results. This file imports no JAX."""
+"""A run: its mode and its results. This file imports no JAX."""
 
 from collections.abc import Iterator
 import contextlib
@@ -24,45 +24,32 @@ class Run:
   """Made by a runner, from its flags or from JAX_SMEM_DEVICE.
 
   Attributes:
-    device_name: The GPU that the whole process simulates, as it was typed.
     check_only: Whether kernels are checked and not run.
     strict: Whether anything unchecked fails the run.
     device_count: How many GPUs there are to be, if the user said.
     kernel_file: Where the kernel list goes, if the user said.
     results_file: Where `check` waits for the results.
+    has_flags: Whether a flag of ours asked for it, and not the variable alone.
     tests: The result of each test that has ended.
     outside: What was done outside any test.
     is_summed_up: Whether a runner that this one started has done that.
   """
 
-  device_name: str | None = None
   check_only: bool = False
   strict: bool = False
   device_count: int | None = None
   kernel_file: str | None = None
   results_file: pathlib.Path | None = None
+  has_flags: bool = False
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
   outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
   is_summed_up: bool = False
   _open: list[usages.Usage] = dataclasses.field(default_factory=list)
   _thread: _Thread = dataclasses.field(default_factory=_Thread)
 
-  @property
-  def device(self) -> devices.Device | None:
-    if self.device_name is None:
-      return devices.process_device()
-    return devices.get_device(self.device_name)
-
-  @property
-  def gpu(self) -> devices.Device | None:
-    device = self.device
-    return device if device and device.is_gpu else None
-
-  def insists_on(self, gpu: devices.Device) -> bool:
-    """Whether a flag asked for `gpu`, so that its kernels must be checked."""
-    flags = (self.device_name, self.check_only, self.strict, self.device_count,
-             self.kernel_file)
-    return any(flags) and gpu == self.gpu
+  def insists_on(self, device: devices.Device) -> bool:
+    """Whether a flag asked for `device`, whose kernels must then be checked."""
+    return self.has_flags and device == gpu()
 
   @property
   def usage(self) -> usages.Usage:
@@ -95,9 +82,9 @@ class Run:
     return any(result.missing_plugin and result.no_verdict
                for result in (self.outside.result, *self.tests.values()))
 
-  def suite(self, gpu: devices.Device) -> results.Suite:
+  def suite(self, device: devices.Device) -> results.Suite:
     tests = {results.OUTSIDE: self.outside.result} | self.tests
-    return results.Suite(gpu.kind, tests)
+    return results.Suite(device.kind, tests)
 
 
 _runs = [Run()]
@@ -106,6 +93,12 @@ _runs = [Run()]
 def current() -> Run:
   """For JAX's hooks and the core's listeners, which can be passed nothing."""
   return _runs[-1]
+
+
+def gpu() -> devices.Device | None:
+  """Returns the GPU of the whole process. A flag sets the variable for it."""
+  device = devices.process_device()
+  return device if device and device.is_gpu else None
 
 
 @contextlib.contextmanager

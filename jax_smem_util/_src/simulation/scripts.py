@@ -1,13 +1,15 @@
 """The verdict on a program that has no tests."""
 
+from jax_smem_util._src.core import devices
 from jax_smem_util._src.records import text
 from jax_smem_util._src.simulation import runs
 
 
-def verdict(run: runs.Run, file: str, status: int) -> list[str]:
+def verdict(
+    run: runs.Run, gpu: devices.Device, file: str, status: int
+) -> list[str]:
   """Returns the last lines of a run of `file`, which exited with `status`."""
-  assert run.gpu
-  suite, lines = run.suite(run.gpu), []
+  suite, lines = run.suite(gpu), []
   kernels = list(suite.users())
   refused = [each.label for each in kernels if each.cause]
   reached = f"{text.count(len(kernels), 'kernel')} that {file} reached"

@@ -6,6 +6,7 @@ import importlib.metadata
 import itertools
 import sys
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import kernel_list
@@ -44,7 +45,7 @@ def finish(
   try:
     if writer:
       writer.end(suite.tests, is_complete)
-  except (OSError, ValueError) as error:
+  except (OSError, errors.InputError) as error:
     lines.append(f"WARNING: {error}")
     fails = True
   if run.results_file and is_complete:

@@ -10,6 +10,7 @@ import types
 from typing import Any
 import unittest
 
+from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import paths
@@ -138,8 +139,10 @@ def follow_tests() -> None:
     setattr(*patching.wrap(owner, name, wrapper))  # type: ignore[arg-type]
 
 
-def list_writer(run: runs.Run, program: str) -> kernel_list.Writer | None:
-  file, gpu = kernel_list.path(run.kernel_file), run.gpu
+def list_writer(
+    run: runs.Run, gpu: devices.Device | None, program: str
+) -> kernel_list.Writer | None:
+  file = kernel_list.path(run.kernel_file)
   if not (file and gpu):
     return None
   path = pathlib.Path(program).absolute()
@@ -150,14 +153,15 @@ def list_writer(run: runs.Run, program: str) -> kernel_list.Writer | None:
 
 
 def finish(
-    run: runs.Run, writer: kernel_list.Writer | None, is_complete: bool = True
+    run: runs.Run, gpu: devices.Device | None,
+    writer: kernel_list.Writer | None, is_complete: bool = True,
 ) -> bool:
   """Prints the run's summary. Returns whether the run must fail."""
-  if not run.gpu:
+  if not gpu:
     return False
   was_stopped = any(result.shouldStop for result in _results)
   ending = summary.finish(
-      run, run.gpu, writer, is_shard=bool(runs.bazels_shard()),
+      run, gpu, writer, is_shard=bool(runs.bazels_shard()),
       is_complete=is_complete and not was_stopped)
   sys.stdout.flush()
   print("", *ending.lines, sep="\n", file=sys.stderr)
@@ -169,7 +173,7 @@ def finish_at_exit(run: runs.Run) -> None:
   def finish_unless_idle(pid: int) -> None:
     is_idle = not (run.tests or run.outside.result.findings)
     if pid == os.getpid() and not is_idle and not run.is_summed_up:
-      finish(run, list_writer(run, sys.argv[0]))
+      finish(run, runs.gpu(), list_writer(run, runs.gpu(), sys.argv[0]))
 
   follow_tests()
   atexit.register(finish_unless_idle, os.getpid())

@@ -67,7 +67,8 @@ def timeout() -> float:
   with contextlib.suppress(ValueError):
     if 0 < float(text) < math.inf:
       return float(text)
-  raise ValueError(f"{TIMEOUT_VARIABLE} must be seconds above 0, not {text!r}.")
+  raise errors.InputError(
+      f"{TIMEOUT_VARIABLE} must be seconds above 0, not {text!r}.")
 
 
 def target_config(arch: str, spec: gpus.Spec) -> str:

@@ -4,6 +4,7 @@ import ast
 import pathlib
 import re
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.upstream import sources
 from jax_smem_util._src.upstream import texts
 
@@ -28,13 +29,14 @@ def add_helpers(test_util: str, names: tuple[str, ...]) -> str:
   ours, theirs = _ours("additions.py"), sources.Source(TEST_UTIL, test_util)
   for name in names:
     if re.search(rf"\b{name}\b", test_util):
-      raise ValueError(
+      raise errors.InputError(
           f"{TEST_UTIL} already has {name}. The series is for JAX 0.11.0 or"
           " later, with none of its helpers added.")
   for name in _NEEDED:
     if name not in theirs.definitions():
-      raise ValueError(f"{TEST_UTIL} has no {name}, which the series needs. It"
-                       " is for JAX 0.11.0 and later.")
+      raise errors.InputError(
+          f"{TEST_UTIL} has no {name}, which the series needs. It"
+          " is for JAX 0.11.0 and later.")
   lines, used = [], set()
   for name in names:
     node = ours.definitions()[name]

@@ -8,6 +8,7 @@ import re
 import subprocess
 import textwrap
 
+from jax_smem_util._src import errors
 from jax_smem_util._src.upstream import conversions
 from jax_smem_util._src.upstream import copying
 from jax_smem_util._src.upstream import sources
@@ -134,8 +135,9 @@ def make_series(root: pathlib.Path) -> tuple[dict[str, str], list[str]]:
   """Returns the patches by file name, and notes on what was left alone."""
   tree = _Tree(root)
   if not tree.read(copying.TEST_UTIL):
-    raise ValueError(f"{root} is not a JAX tree: it has no {copying.TEST_UTIL}."
-                     " Give the root of a checkout.")
+    raise errors.InputError(
+        f"{root} is not a JAX tree: it has no {copying.TEST_UTIL}."
+        " Give the root of a checkout.")
   notes: list[str] = []
   tests: list[str] = []
   diffs = {}

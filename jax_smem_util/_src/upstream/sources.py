@@ -4,6 +4,8 @@ import ast
 from collections.abc import Iterator
 import re
 
+from jax_smem_util._src import errors
+
 
 class Source:
   """A file's text and syntax tree. Lines count from 1, as in the tree.
@@ -17,8 +19,9 @@ class Source:
     try:
       self.tree = ast.parse(text)
     except SyntaxError as error:
-      raise ValueError(f"This Python cannot parse {name}: {error}. Use one that"
-                       " the tree supports.") from None
+      raise errors.InputError(
+          f"This Python cannot parse {name}: {error}. Use one that"
+          " the tree supports.") from None
     self.text = text
     self.converted = 0
     self.left_alone: list[str] = []

@@ -9,6 +9,7 @@ import pathlib
 import re
 
 import jax_smem_util
+from jax_smem_util._src import errors
 from jax_smem_util._src.upstream import texts
 
 _SKIPS = ("wrapping", "gpus", "names", "devices", "overflows", "outcomes",
@@ -29,13 +30,13 @@ _SUPERSEDED = {
 def make_patch(tree: pathlib.Path, *, skips_only: bool = False) -> str:
   """Returns a patch for `git apply` in `tree`, which is left as it is."""
   if not (tree / _TEST_UTIL).is_file():
-    raise ValueError(
+    raise errors.InputError(
         f"{tree} is not a JAX tree: it has no {_TEST_UTIL}. Give a checkout's"
         " root, or the site-packages folder that holds jax.")
   modules = _SKIPS if skips_only else _SKIPS + _REST
   new = [m for m in modules if not (tree / _PACKAGE / f"{m}.py").exists()]
   if not new:
-    raise ValueError(
+    raise errors.InputError(
         f"{tree} is already patched: {_PACKAGE} is there. Revert that first.")
 
   def read(name: str) -> str | None:
@@ -111,7 +112,7 @@ def _add_exports(source: str, names: list[str]) -> tuple[str, list[str]]:
   after = next((node for node in body if isinstance(node, ast.ImportFrom)
                 and node.module == "jax._src.public_test_util"), None)
   if after is None or after.end_lineno is None:
-    raise ValueError(
+    raise errors.InputError(
         f"{_TEST_UTIL} does not look like that of JAX 0.8.0 or later: it does"
         " not import from jax._src.public_test_util.")
   lines[after.end_lineno - 1] += "".join([
@@ -147,5 +148,6 @@ def _add_sources(build: str) -> str:
       r'name = "test_util",\s+srcs = \[[^\]]*\]', rf"\g<0>{glob}",
       build.replace(glob, ""))
   if count != 1:
-    raise ValueError("jax/_src/BUILD has no test_util target to add files to.")
+    raise errors.InputError(
+        "jax/_src/BUILD has no test_util target to add files to.")
   return patched
