@@ -22,9 +22,9 @@ from jax.experimental.pallas.ops.gpu import layer_norm
 from jax.experimental.pallas.ops.gpu import rms_norm
 from jax.experimental.pallas.ops.gpu import softmax
 import jax.numpy as jnp
-import kernels
+import programs
 import sweep
-import triton_kernels
+import triton_programs
 
 import jax_smem_util as jsu
 from jax_smem_util._src.kernels import known_kernels
@@ -42,10 +42,10 @@ def pipeline(rows: int, steps: int) -> known_kernels.Program:
                         max_concurrent_steps=steps)(x_ref, out_ref)
 
   x = Array((8 * rows, 128), jnp.float32)
-  return kernels.mosaic_call(pipeline_kernel, x), (x,)
+  return programs.mosaic_call(pipeline_kernel, x), (x,)
 
 
-def programs() -> Iterator[tuple[str, known_kernels.Program]]:
+def in_pallas() -> Iterator[tuple[str, known_kernels.Program]]:
   rng = random.Random(0)
   for kernel in sweep.SPACES:
     for _ in range(30):
@@ -54,7 +54,7 @@ def programs() -> Iterator[tuple[str, known_kernels.Program]]:
   for size in (64, 128):
     for function in (jnp.exp, jnp.transpose, jnp.sum, lambda x: x.max(0),
                      lambda x: jnp.cumsum(x, 0), lambda x: x - x.mean(1)):
-      yield "triton", kernels.mapped(function, (size, size))
+      yield "triton", programs.mapped(function, (size, size))
   for width in (256, 4096):
     x, w = Array((2, 16, width), jnp.float32), Array((width,), jnp.float32)
     yield "triton", (softmax.softmax, (x,))
@@ -62,10 +62,10 @@ def programs() -> Iterator[tuple[str, known_kernels.Program]]:
       yield "triton", (jax.grad(lambda *a, f=norm: f(*a).sum(), (0, 1)),
                        (x, w, w))
   for rows in (1, 7, 64, 200, 256):
-    yield "mosaic", kernels.mosaic_scratch(rows)
-    yield "mosaic", kernels.mosaic_copy(rows)
+    yield "mosaic", programs.mosaic_scratch(rows)
+    yield "mosaic", programs.mosaic_copy(rows)
   for size in (64, 128, 256):
-    yield "mosaic", kernels.mosaic_wgmma(size)
+    yield "mosaic", programs.mosaic_wgmma(size)
     for steps in (1, 2, 4):
       yield "mosaic", pipeline(size // 8, steps)
   for head_dim in (64, 128):
@@ -88,23 +88,23 @@ def exported(program: known_kernels.Program) -> known_kernels.Program:
 def beyond_pallas() -> Iterator[tuple[str, known_kernels.Program]]:
   for size, block, stages, dtype in itertools.product(
       (64, 128), (32, 256), (1, 3), ("float16", "float32")):
-    yield "jax-triton", triton_kernels.matmul(
+    yield "jax-triton", triton_programs.matmul(
         size=size, dtype=dtype, BLOCK_K=block, num_stages=stages)
   for warps, block in itertools.product((2, 8), (16, 64, 128)):
-    yield "jax-triton", triton_kernels.matmul(BLOCK_K=block, num_warps=warps)
+    yield "jax-triton", triton_programs.matmul(BLOCK_K=block, num_warps=warps)
   for block in (32, 64):
-    yield "heuristic", triton_kernels.with_heuristic(lambda _, b=block: b)
+    yield "heuristic", triton_programs.with_heuristic(lambda _, b=block: b)
   for blocks in ((32, 64), (16, 128, 256), (256, 512)):
-    yield "autotuned", triton_kernels.autotuned(*blocks)
+    yield "autotuned", triton_programs.autotuned(*blocks)
   for size in (512, 2048, 8192, 32768, 65536):
-    yield "gluon", triton_kernels.staging(size)
+    yield "gluon", triton_programs.staging(size)
   for rows in (1, 8, 64, 200, 452, 512):
-    yield "mosaic-low-level", kernels.mosaic_low_level(rows)
+    yield "mosaic-low-level", programs.mosaic_low_level(rows)
   for block in (32, 64, 128, 256):
-    yield "exported", exported(kernels.matmul(block))
+    yield "exported", exported(programs.matmul(block))
     if block < 256:  # jaxlib words an overflow otherwise the second time.
-      yield "exported", exported(triton_kernels.matmul(BLOCK_K=block))
-    yield "exported-mosaic", exported(kernels.mosaic_copy(block))
+      yield "exported", exported(triton_programs.matmul(BLOCK_K=block))
+    yield "exported-mosaic", exported(programs.mosaic_copy(block))
 
 
 def launches(fn, args) -> list[tuple[str, tuple[int, int]]]:
@@ -146,7 +146,7 @@ def main() -> int:
   parser.add_argument("--beyond-pallas", action="store_true",
                       help="jax-triton, low-level Mosaic GPU and exports")
   args = parser.parse_args()
-  chosen = list(beyond_pallas() if args.beyond_pallas else programs())
+  chosen = list(beyond_pallas() if args.beyond_pallas else in_pallas())
   letters = lambda name: re.sub(r"[\W_]", "", name)
   wrong = 0
   for backend, (fn, arrays) in chosen[args.shard::args.shards]:

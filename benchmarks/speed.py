@@ -160,10 +160,10 @@ def memory_growth() -> tuple[float, float]:
 
 def jax_triton_ratio() -> float:
   sys.path.insert(0, "tests")
-  import triton_kernels
+  import triton_programs
 
   def best(step: Callable) -> float:
-    programs = [triton_kernels.matmul(BLOCK_K=64) for _ in range(30)]
+    programs = [triton_programs.matmul(BLOCK_K=64) for _ in range(30)]
     return min(seconds(lambda p=p: step(p[0], *p[1])) for p in programs)
 
   return (best(lambda fn, *args: jsu.measure(fn, *args, device="L4"))

@@ -11,7 +11,6 @@ import sys
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
-import kernels
 import support
 
 import jax_smem_util as jsu
@@ -78,7 +77,7 @@ class DocsTest(support.TestCase):
 
   @parameterized.named_parameters(FUNCTIONS.items())
   def test_docstring(self, function):
-    names = vars(jsu) | {"jax": jax, "transpose": kernels.transpose}
+    names = vars(jsu) | {"jax": jax, "transpose": programs.transpose}
     example = doctest.DocTestParser().get_doctest(
         function.__doc__, names, function.__name__, None, None)
     self.assertNotEmpty(example.examples)

@@ -8,9 +8,9 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import jax
 import jax.numpy as jnp
-import kernels
-import limit_kernels
+import limit_programs
 import numpy as np
+import programs
 
 import jax_smem_util as jsu
 from jax_smem_util._src.core import refusals
@@ -63,19 +63,19 @@ class H100Test(parameterized.TestCase):
   def test_triton_overflow_is_skipped(self):
     with self.assertRaisesRegex(unittest.SkipTest, "needs 393216 B.*232448 B"):
       with jsu.skip_if_triton_exceeds_shared_memory():
-        run(kernels.matmul(256))
+        run(programs.matmul(256))
 
   def test_mosaic_overflow_is_skipped(self):
     with self.assertRaisesRegex(unittest.SkipTest, "needs 262144 B.*232448 B"):
       with jsu.skip_if_mosaic_gpu_exceeds_shared_memory():
-        run(kernels.mosaic_scratch(512))
+        run(programs.mosaic_scratch(512))
 
   def test_mosaic_kernel_at_the_very_limit_cannot_launch(self):
-    run(kernels.mosaic_scratch(452))
+    run(programs.mosaic_scratch(452))
     with self.assertRaisesRegex(jax.errors.JaxRuntimeError, "invalid argument"):
-      run(kernels.mosaic_scratch(454))
+      run(programs.mosaic_scratch(454))
 
-  @parameterized.named_parameters(limit_kernels.ON_HOPPER)
+  @parameterized.named_parameters(limit_programs.ON_HOPPER)
   def test_launch_limit(self, program, refusal):
     if refusal:
       self.assertRaises(jax.errors.JaxRuntimeError, run, program())
@@ -84,10 +84,10 @@ class H100Test(parameterized.TestCase):
 
   @absltest.skipUnless(importlib.util.find_spec("jax_triton"), "no jax-triton")
   def test_jax_triton_launch_limits(self):
-    triton_kernels = importlib.import_module("triton_kernels")
-    run(triton_kernels.register_hungry(64))
-    for program in (triton_kernels.register_hungry(128),
-                    triton_kernels.specialized()):
+    triton_programs = importlib.import_module("triton_programs")
+    run(triton_programs.register_hungry(64))
+    for program in (triton_programs.register_hungry(128),
+                    triton_programs.specialized()):
       with self.assertRaises(jsu.KernelError):
         jsu.measure(program[0], *program[1])
       with self.assertRaises(jax.errors.JaxRuntimeError) as caught:
@@ -101,8 +101,8 @@ class H100Test(parameterized.TestCase):
     self.assertNotIsInstance(caught.exception, unittest.SkipTest)
 
   @parameterized.named_parameters(
-      ("triton", functools.partial(kernels.matmul, 256)),
-      ("mosaic", functools.partial(kernels.mosaic_scratch, 512)))
+      ("triton", functools.partial(programs.matmul, 256)),
+      ("mosaic", functools.partial(programs.mosaic_scratch, 512)))
   def test_simulated_error_is_the_real_one(self, program):
     with self.assertRaises(Exception) as real:
       run(program())
@@ -112,18 +112,18 @@ class H100Test(parameterized.TestCase):
     self.assertEqual(str(simulated.exception), str(real.exception))
 
   def test_simulated_kernel_runs_on_the_gpu(self):
-    fn, args = kernels.matmul(32)
+    fn, args = programs.matmul(32)
     with jsu.simulate_device("L4"):
       self.assertIn("triton", jax.jit(fn).lower(*args).as_text())
       np.testing.assert_array_equal(fn(*args), np.matmul(*args, dtype="f4"))
 
   def test_kernel_too_large_for_the_real_gpu_is_interpreted(self):
-    fn, args = kernels.matmul(256, stages=None)  # One stage on AMD, three here.
+    fn, args = programs.matmul(256, stages=None)  # AMD has 1 stage, this 3.
     with jsu.simulate_device("MI355X"):
       np.testing.assert_array_equal(fn(*args), np.matmul(*args, dtype="f4"))
 
   def test_explicit_interpreting_is_left_alone(self):
-    fn, args = kernels.matmul(256, interpret=True)
+    fn, args = programs.matmul(256, interpret=True)
     with jsu.simulate_device("L4"):
       np.testing.assert_array_equal(fn(*args), np.matmul(*args, dtype="f4"))
 

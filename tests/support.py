@@ -11,6 +11,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from unittest import mock
 
 from absl.testing import parameterized
 import jax
@@ -27,6 +28,16 @@ ASSEMBLES_MOSAIC = jax.__version_info__ >= (0, 10) and not plugins.why_missing(
 # It has 99 KiB, and runs Mosaic GPU with every JAX.
 SMALL = "RTX PRO 6000"
 SMALL_KIND = "NVIDIA RTX PRO 6000 Blackwell"
+MEASURE = """
+import programs, jax_smem_util as jsu
+fn, args = programs.matmul(64)
+print(jsu.measure(fn, *args, device="{}").bytes)
+"""
+
+
+def measure(program, device="L4"):
+  fn, args = program
+  return jsu.measure(fn, *args, device=device)
 
 
 class TestCase(parameterized.TestCase):
@@ -123,3 +134,14 @@ class TestCase(parameterized.TestCase):
     self.write("hidden/jax_plugins/__init__.py", "")
     return os.pathsep.join([str(self.folder / "hidden"), *sys.path,
                             str(pathlib.Path(jsu.__file__).parent.parent)])
+
+
+class TritonTestCase(TestCase):
+  """Has Pallas-Triton, its compiler for NVIDIA, and an empty cache."""
+
+  def setUp(self):
+    super().setUp()
+    self.require_triton()
+    self.cache = self.folder / "cache"
+    self.enter_context(
+        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.cache)))

@@ -7,10 +7,12 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
-import kernels
+import programs
 import support
 
+from jax_smem_util._src.cli import main
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.toolchain import xla
 
 MATMUL = "fit matmul block_m=128 block_n=128 block_k=128 dtype=float16".split()
@@ -71,8 +73,8 @@ class CommandTest(support.TestCase):
     self.require_triton()
     need = lambda *words: json.loads(
         self.cli("fit", *words, "--device=H100", "--json")[0])[0]["need"]
-    self.assertEqual(need("kernels:transpose", "f64[128,128]"), 131072)
-    self.assertEqual(need("kernels:transpose", "f32[128,128]"), 65536)
+    self.assertEqual(need("programs:transpose", "f64[128,128]"), 131072)
+    self.assertEqual(need("programs:transpose", "f32[128,128]"), 65536)
     dot = "dot m=64 n=64 k=64".split()
     if jax.__version_info__ >= (0, 10):  # Triton had no such dot before.
       self.assertGreater(need(*dot, "dtype=float64"), need(*dot, "dtype=f32"))
@@ -109,12 +111,19 @@ class CommandTest(support.TestCase):
     self.assertIn(message, error)
     self.assertNotIn("Traceback", error)
 
+  def test_our_own_fault_is_not_taken_for_bad_input(self):
+    for error in (TypeError, ValueError):
+      with mock.patch.object(launches, "judge", side_effect=error("ours")):
+        self.assertRaisesRegex(
+            error, "^ours", main.main,
+            ["fit", "programs:pipelined", "f32[64,128]", "--device=H100"])
+
   def test_fit_a_users_function(self):
     self.require_triton()
     self.write("mine.py", """
-        import kernels
+        import programs
         def matmul(x, y, block_k):
-          return kernels.matmul(block_k)[0](x, y)
+          return programs.matmul(block_k)[0](x, y)
         """)
     out = self.python(
         "-m", "jax_smem_util", "fit", "mine:matmul", "f16[128,1024]",
@@ -125,14 +134,14 @@ class CommandTest(support.TestCase):
 
   def test_fit_varies_a_size_that_a_shape_names(self):
     rows = json.loads(self.cli(
-        "fit", "kernels:doubled_in_smem", "f32[seq,128]", "seq=1000",
+        "fit", "programs:doubled_in_smem", "f32[seq,128]", "seq=1000",
         "--vary=seq", "--device=H100", "--device=RTX PRO 6000", "--json")[0])
     # A row takes 512 B, and Mosaic GPU cannot have the very last byte.
     self.assertEqual([row["largest_blocks"] for row in rows],
                      [{"seq": 452}, {"seq": 196}])
 
   def test_each_default_gpu_gets_a_row_for_a_mosaic_kernel(self):
-    out = self.cli("fit", "kernels:pipelined", "f32[512,128]", "stages=4")[0]
+    out = self.cli("fit", "programs:pipelined", "f32[512,128]", "stages=4")[0]
     self.assertRegex(out, r"H100 +131104 .* yes +exact +block_rows=32")
     self.assertRegex(out, r"MI250 +- +65536 +- +error +.*(NVIDIA|AMD)")
     self.assertRegex(out, r"the \d that can run it +NO +exact +block_rows=16")
@@ -142,12 +151,12 @@ class CommandTest(support.TestCase):
   def test_search_ends_at_an_instruction_that_the_gpu_lacks(self):
     def product(block_k):
       seen.append(block_k)
-      fn, args = kernels.mosaic_wgmma(block_k)
+      fn, args = programs.mosaic_wgmma(block_k)
       return fn(*args)
 
     seen = []
-    with mock.patch.object(kernels, "product", product, create=True):
-      out = self.cli("fit", "kernels:product", "block_k=512", "--device=L4",
+    with mock.patch.object(programs, "product", product, create=True):
+      out = self.cli("fit", "programs:product", "block_k=512", "--device=L4",
                      status=2)[0]
     self.assertRegex(out, "L4 +- .* error .*wgmma")
     self.assertEqual(seen, [512])
@@ -155,13 +164,13 @@ class CommandTest(support.TestCase):
   def test_fit_reaches_into_a_config(self):
     self.write("mine.py", """
         from __future__ import annotations
-        import dataclasses, kernels
+        import dataclasses, programs
         @dataclasses.dataclass(frozen=True)
         class Config:
           block_rows: int
           stages: int = 2
         def add(x, config: Config | None = None):
-          return kernels.pipelined(x, config.stages, config.block_rows)
+          return programs.pipelined(x, config.stages, config.block_rows)
         """)
     [row] = json.loads(self.python(
         "-m", "jax_smem_util", "fit", "mine:add", "f32[512,128]", "--json",

@@ -9,8 +9,8 @@ import support
 from jax_smem_util._src.cli import run
 
 MODEL = """
-import sys, kernels, numpy as np
-fn, args = kernels.staged(int(sys.argv[1]))
+import sys, programs, numpy as np
+fn, args = programs.staged(int(sys.argv[1]))
 out = fn(*args)
 print("before", file=sys.stderr)
 np.save("out", out)

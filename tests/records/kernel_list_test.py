@@ -11,11 +11,11 @@ from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import results
 
 SUITE = """
-import os, kernels
+import os, programs
 from absl.testing import absltest
 
 def run(kib):
-  fn, args = kernels.staged(kib)
+  fn, args = programs.staged(kib)
   fn(*args)
 
 run(16 << int(os.environ.get("TEST_SHARD_INDEX", 0)))

@@ -25,16 +25,16 @@ if __name__ == "__main__":
 
 UNAWARE = """
 from absl.testing import absltest
-import jax, kernels
+import jax, programs
 
 class Unaware(absltest.TestCase):
 
   def test_fits(self):
-    fn, args = kernels.matmul(64)
+    fn, args = programs.matmul(64)
     self.assertEqual(fn(*args).shape, (128, 128))
 
   def test_skips_by_hand(self):
-    fn, args = kernels.matmul(128)
+    fn, args = programs.matmul(128)
     try:
       fn(*args)
     except jax.errors.JaxRuntimeError:

@@ -11,13 +11,13 @@ import support
 SUITE = """
 import unittest
 from absl.testing import absltest
-import jax, jax.numpy as jnp, numpy as np, kernels
+import jax, jax.numpy as jnp, numpy as np, programs
 from jax._src import test_util as jtu
 from numpy.testing import assert_allclose
 import jax_smem_util as jsu
 
 def run(kib=64):
-  fn, args = kernels.staged(kib)
+  fn, args = programs.staged(kib)
   return fn(*args)
 
 ONES = np.ones((128, 128), np.float32)
@@ -33,7 +33,7 @@ class Suite(jtu.JaxTestCase):
   def test_checked_shared_b(self): SHARED()
   @jsu.simulate_device("H100")
   def test_checked_mosaic(self):
-    fn, args = kernels.mosaic_low_level(8)
+    fn, args = programs.mosaic_low_level(8)
     assert_allclose(fn(*args), 1)
   def test_checked_large_reference(self):
     x = jax.random.normal(jax.random.key(0), (2**16, 2**16))
@@ -66,7 +66,7 @@ class Suite(jtu.JaxTestCase):
     assert jnp.allclose(out, ONES) and np.array_equal(out, ONES)
     run(256)
   def test_failed_kernel(self):
-    fn, args = kernels.staged(2, num_threads=9, thread_name="group")
+    fn, args = programs.staged(2, num_threads=9, thread_name="group")
     fn(*args)
   def test_failed_before_any_kernel(self): assert_allclose(jnp.ones(2), 2)
   def test_failed_on_real_values(self): run(), assert_allclose(jnp.ones(2), 2)
@@ -105,7 +105,7 @@ class CheckOnlyTest(support.TestCase):
         " handled), 1 other refusal.\n24 tests: 21 with a kernel, 3 without; 0"
         " could not be run, 4 stopped early, 0 with something not", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
-                     r" staged_kernel \(kernels.py:\d+\) in .*later_overflow")
+                     r" staged_kernel \(programs.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
     self.assertRegex(text, r"Stopped early.*\n.*bare_assertions: Assert.*\n"
                      ".*division: ZeroDivisionError")
@@ -156,11 +156,11 @@ class CheckOnlyTest(support.TestCase):
 
   def test_shared_fixture_counts_for_every_test_that_uses_it(self):
     self.write("fixture_test.py", """
-        import numpy as np, pytest, kernels
+        import numpy as np, pytest, programs
 
         @pytest.fixture(scope="module")
         def out():
-          fn, args = kernels.staged(64)
+          fn, args = programs.staged(64)
           return np.asarray(fn(*args))
 
         def test_a(out): assert out.shape == (128, 128)
@@ -188,11 +188,11 @@ class CheckOnlyTest(support.TestCase):
 
   def test_shards_and_devices_share_a_list_and_a_rerun_replaces_its_lines(self):
     file = self.write("two_test.py", """
-        import os, kernels
+        import os, programs
         from absl.testing import absltest
         class Two(absltest.TestCase):
           def test_a(self):
-            fn, args = kernels.staged(int(os.environ.get("BLOCK", 64)))
+            fn, args = programs.staged(int(os.environ.get("BLOCK", 64)))
             fn(*args)
           test_b = test_a
         absltest.main()
@@ -217,10 +217,10 @@ class CheckOnlyTest(support.TestCase):
 
   def test_variable_alone_gives_a_summary_and_bazels_list(self):
     out = self.script("""
-        import unittest, kernels, jax_smem_util
+        import unittest, programs, jax_smem_util
         class Case(unittest.TestCase):
           def test(self):
-            fn, args = kernels.mosaic_low_level(8)
+            fn, args = programs.mosaic_low_level(8)
             fn(*args)
         unittest.main()
         """, JAX_SMEM_DEVICE="H100",

@@ -9,11 +9,11 @@ import support
 HELPERS = """
 import contextlib, multiprocessing, os, platform, subprocess, sys, unittest
 from unittest import mock
-import jax, jax.numpy as jnp, numpy as np, pytest, kernels
+import jax, jax.numpy as jnp, numpy as np, pytest, programs
 import jax_smem_util as jsu
 
 def run(kib=64, **options):
-  fn, args = kernels.staged(kib, **options)
+  fn, args = programs.staged(kib, **options)
   return fn(*args)
 """
 # Each test's name starts with how it must end.
@@ -50,7 +50,7 @@ def test_skipped_larger_than_memory():
   assert jnp.ones((2**20, 2**20)).shape == (2**20, 2**20)
 
 def test_skipped_under_a_transfer_guard():
-  fn, args = kernels.staged(64)
+  fn, args = programs.staged(64)
   args = jax.device_put(args)
   with jax.transfer_guard("disallow"):
     fn(*args)
@@ -114,7 +114,7 @@ def test_callback():
   jax.pure_callback(np.asarray, jax.ShapeDtypeStruct(out.shape, "f4"), out)
 
 def test_interpreted():
-  fn, args = kernels.staged(99, interpret=True)
+  fn, args = programs.staged(99, interpret=True)
   fn(*args)
 
 def test_swallowed_timeout():
@@ -243,7 +243,7 @@ def sharded(fn, x):
 
 def test_shards():
   assert [d.device_kind[:19] for d in jax.devices()] == [KIND] * 2
-  out = sharded(lambda x: jax.lax.psum(kernels.doubled_in_smem(x), "x"),
+  out = sharded(lambda x: jax.lax.psum(programs.doubled_in_smem(x), "x"),
                 jnp.ones((64, 128)))
   assert [each.data.shape for each in out.addressable_shards] == [(32, 128)] * 2
   assert out.sharding.spec == P("x")

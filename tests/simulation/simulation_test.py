@@ -11,8 +11,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 import jax.numpy as jnp
-import kernels
 import numpy as np
+import programs
 import support
 
 import jax_smem_util as jsu
@@ -41,19 +41,19 @@ class SimulationTest(support.TestCase):
     self.require_compiler(device)
     with jsu.simulate_device(device):
       with self.overflows(limit):
-        check(*kernels.matmul(128))
-      check(*kernels.matmul(64))
+        check(*programs.matmul(128))
+      check(*programs.matmul(64))
 
   def test_mosaic_overflows(self):
-    fn, args = kernels.mosaic_scratch(256)
+    fn, args = programs.mosaic_scratch(256)
     with jsu.simulate_device("RTX PRO 6000"), self.assertRaisesRegex(
         ValueError, "^Mosaic GPU kernel exceeds available shared memory:"
         " smem_bytes=131072 > max_smem_bytes=101376$"):
       fn(*args)
 
   @parameterized.parameters(
-      (lambda: kernels.mosaic_scratch(256), (0, 10, 1)),
-      (kernels.mosaic_in_place, (0, 11, 2)))
+      (lambda: programs.mosaic_scratch(256), (0, 10, 1)),
+      (programs.mosaic_in_place, (0, 11, 2)))
   def test_mosaic_gives_right_values_or_says_why_not(self, program, since):
     fn, [x] = program()
     with jsu.simulate_device("H100"):
@@ -64,7 +64,7 @@ class SimulationTest(support.TestCase):
 
   @absltest.skipUnless(ON_CPU, "a GPU would run the kernel")
   def test_uninterpretable_kernel_is_checked_then_skipped(self):
-    fn, args = kernels.mosaic_copy(256)
+    fn, args = programs.mosaic_copy(256)
     with jsu.simulate_device("H100"), self.assertRaisesRegex(
         unittest.SkipTest, "copy_kernel fits NVIDIA H100, but cannot be"):
       fn(*args)
@@ -72,10 +72,10 @@ class SimulationTest(support.TestCase):
       fn(*args)
 
   def test_broken_kernel_fails_and_is_not_skipped(self):
-    fn, args = kernels.mapped(jnp.exp, (100,))
+    fn, args = programs.mapped(jnp.exp, (100,))
     with jsu.simulate_device("L4"), jsu.skip_if_smem_exceeded():
       self.assertRaisesRegex(ValueError, "power of 2", fn, *args)
-    fn, args = kernels.mosaic_wgmma(64)
+    fn, args = programs.mosaic_wgmma(64)
     with jsu.simulate_device("B200"), jsu.skip_if_smem_exceeded():
       self.assertRaisesRegex(jax.errors.JaxRuntimeError, "wgmma", fn, *args)
 
@@ -84,20 +84,20 @@ class SimulationTest(support.TestCase):
     def kernel(x_ref, out_ref):
       out_ref[pl.ds(pl.program_id(0) * 128, 128)] = x_ref[...]
 
-    fn = kernels.triton_call(kernel, kernels.Array((64,), jnp.float32), grid=1)
+    fn = programs.triton_call(kernel, programs.Array((64,), "f4"), grid=1)
     with jsu.simulate_device("L4"), self.assertRaises(Exception) as caught:
       fn(np.ones(128, np.float32))
     self.assertNotIsInstance(caught.exception, unittest.SkipTest)
 
   def test_kernel_that_asks_to_be_interpreted_need_not_compile(self):
-    fn, [x] = kernels.mapped(jnp.exp, (100,), interpret=True)
+    fn, [x] = programs.mapped(jnp.exp, (100,), interpret=True)
     with jsu.simulate_device("L4"):
       np.testing.assert_allclose(fn(x), np.exp(x), rtol=1e-6)
 
   def test_jaxs_cap_is_honoured_and_named(self):
     if not hasattr(mgpu.core, "artificial_shared_memory_limit"):
       self.skipTest("this JAX has no cap")
-    fn, args = kernels.mosaic_scratch(256)
+    fn, args = programs.mosaic_scratch(256)
     jsu.measure(fn, *args, device="H100")  # Its figure is now in the cache.
     with (self.assertRaisesRegex(
               unittest.SkipTest, "needs 131072 B of shared memory; a limit of"
@@ -116,12 +116,12 @@ class SimulationTest(support.TestCase):
         out_ref[warp] = warp
 
     with jsu.simulate_device("H100"), params.force_gpu_interpret_mode():
-      fn = kernels.mosaic_call(kernel, kernels.Array((4,), jnp.int32))
+      fn = programs.mosaic_call(kernel, programs.Array((4,), jnp.int32))
       np.testing.assert_array_equal(fn(), np.arange(4))
       self.assertLen(jsu.measure(fn).kernels, 1)
 
   def test_mosaics_lower_level_api(self):
-    fn, args = kernels.mosaic_low_level(256)
+    fn, args = programs.mosaic_low_level(256)
     with jsu.simulate_device("RTX PRO 6000"), self.assertRaisesRegex(
         ValueError, "smem_bytes=131072 > max_smem_bytes=101376"):
       fn(*args)
@@ -143,7 +143,7 @@ class SimulationTest(support.TestCase):
         mgpu.profiler.Cupti().measure(jnp.sin)(q)
 
   def test_export_is_for_the_gpu(self):
-    fn, args = kernels.matmul(128)
+    fn, args = programs.matmul(128)
     check = jax.export.DisabledSafetyCheck.custom_call("__gpu$xla.gpu.triton")
     with jsu.simulate_device("H100"):
       plain = jax.export.export(jax.jit(jnp.negative))(1.0)
@@ -153,7 +153,7 @@ class SimulationTest(support.TestCase):
       exported.call(*args)
 
   def test_lowered_text_is_the_gpus(self):
-    fn, args = kernels.matmul(64)
+    fn, args = programs.matmul(64)
     with jsu.simulate_device("L4"):
       lowered = jax.jit(fn).lower(*args)
       self.assertIn("xla.gpu.triton", lowered.as_text())
@@ -163,13 +163,13 @@ class SimulationTest(support.TestCase):
     @jsu.simulate_device("L4")
     @jsu.adjust_blocks_for_smem("block_k")
     def test(block_k):
-      check(*kernels.matmul(block_k))
+      check(*programs.matmul(block_k))
       return block_k
 
     self.assertEqual(test(256), 64)
 
   def test_jit_cache_neither_hides_nor_leaks(self):
-    fn, args = kernels.matmul(128, interpret=ON_CPU)
+    fn, args = programs.matmul(128, interpret=ON_CPU)
     fn = jax.jit(jax.checkpoint(fn))
     for _ in range(2):
       check(fn, args)
@@ -179,7 +179,7 @@ class SimulationTest(support.TestCase):
           check(fn, args)
 
   def test_under_shard_map_and_measure(self):
-    fn, args = kernels.matmul(128)
+    fn, args = programs.matmul(128)
     whole = jax.sharding.PartitionSpec()
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("i",))
     fn = jax.jit(jax.shard_map(
@@ -191,7 +191,7 @@ class SimulationTest(support.TestCase):
       self.assertEqual(jsu.measure(fn, *args, device="H100").bytes, 196608)
 
   def test_threads_keep_their_own_devices(self):
-    fn, args = kernels.matmul(128)
+    fn, args = programs.matmul(128)
     fn, together = jax.jit(fn), threading.Barrier(4)
 
     def fits(device):
@@ -209,8 +209,8 @@ class SimulationTest(support.TestCase):
 
   def test_variable_reaches_every_thread_past_the_persistent_cache(self):
     script = """
-        import concurrent.futures, kernels, jax_smem_util
-        fn, args = kernels.matmul(128, interpret=True)
+        import concurrent.futures, programs, jax_smem_util
+        fn, args = programs.matmul(128, interpret=True)
         concurrent.futures.ThreadPoolExecutor().submit(fn, *args).result()
         """
     cache = {"JAX_COMPILATION_CACHE_DIR": str(self.folder / "xla"),
@@ -241,9 +241,9 @@ class IdleTest(support.TestCase):
     file = self.write("wide_test.py", """
         import os
         os.environ["JAX_ENABLE_X64"] = "1"
-        import kernels, numpy as np
+        import programs, numpy as np
         def test():
-          kernels.transpose(np.ones((128, 128)))
+          programs.transpose(np.ones((128, 128)))
         __name__ == "__main__" and test()
         """)
     run = self.python(
@@ -264,8 +264,8 @@ class IdleTest(support.TestCase):
   def test_without_a_compiler_the_user_is_told_once(self):
     self.require_triton()
     result = self.script("""
-        import kernels, jax_smem_util as jsu
-        fn, args = kernels.matmul(128)
+        import programs, jax_smem_util as jsu
+        fn, args = programs.matmul(128)
         for device in ("L4", "A10"):
           with jsu.simulate_device(device):
             assert jsu.estimate.dot(m=128, n=128, k=128, dtype="f16") == 65536

@@ -11,13 +11,13 @@ import support
 ATTENTION = """
 from absl.testing import absltest, parameterized
 from jax._src import test_util as jtu
-import jax, kernels
+import jax, programs
 
 class Attention(parameterized.TestCase):
 
   @parameterized.product(block_sizes=[(("block_q", 16), ("block_k", 256))])
   def test_forward(self, block_sizes):
-    fn, args = kernels.matmul(dict(block_sizes)["block_k"])
+    fn, args = programs.matmul(dict(block_sizes)["block_k"])
     try:
       # This comment stays.
       fn(*args)

@@ -20,9 +20,9 @@ from jaxlib.mlir import ir
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import poses
-from jax_smem_util._src.jax_bridge import posing
 
 Mesh: TypeAlias = jax.sharding.Mesh | jax.sharding.AbstractMesh
 Rule = Callable[..., Any]
@@ -62,7 +62,7 @@ def lower(
     rules.append((primitive, functools.partial(_passing_tokens, jaxs_rule)))
   options = public_mlir.LoweringParameters(override_lowering_rules=tuple(rules))
 
-  with posing.pose(device, poses.Purpose.LOWER) as gpu, _as_on_a_gpu():
+  with disguise.pose(device, poses.Purpose.LOWER) as gpu, _as_on_a_gpu():
     assert gpu
     with _in_mesh(mesh, gpu), jax.disable_jit(False):
       traced = _trace(primitive, avals, params, mesh)
@@ -134,7 +134,7 @@ def _as_outside(mesh: Mesh) -> Mesh:
 @contextlib.contextmanager
 def _in_mesh(mesh: Mesh, gpu: poses.Pose) -> Iterator[None]:
   if mesh.empty:
-    abstract = posing.abstract_mesh(gpu)
+    abstract = disguise.abstract_mesh(gpu)
   else:
     abstract = _as_outside(mesh).abstract_mesh
   # A mesh cannot replace one of another size, except by way of no mesh.

@@ -9,13 +9,13 @@ from jax._src import lib
 from jaxlib.mlir import ir
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 
 
 def cap() -> int | None:
   """Returns the lower limit that JAX's tests may set for Mosaic GPU."""
-  core = sys.modules.get(names.MOSAIC_CORE)
+  core = sys.modules.get(internals.MOSAIC_CORE)
   if core is None or not hasattr(core, "artificial_shared_memory_limit"):
     return None
   try:
@@ -48,7 +48,7 @@ def patches(
     start_profiler: Callable[..., Any],
 ) -> Iterator[patching.Patch]:
   """Wraps the building of a lower-level kernel, and the start of CUPTI."""
-  names.check_module(names.MOSAIC_CORE)
+  internals.check_module(internals.MOSAIC_CORE)
   yield patching.wrap(core, "_kernel_to_module", build)
   # Only the CUDA plugin brings these.
   extension = getattr(getattr(lib, "mosaic_gpu", None), "_mosaic_gpu_ext", None)

@@ -10,7 +10,7 @@ from jax.extend import core
 import jax.numpy as jnp
 
 from jax_smem_util._src.jax_bridge import jaxprs
-from jax_smem_util._src.jax_bridge import naming
+from jax_smem_util._src.jax_bridge import users_names
 from jax_smem_util._src.records import parts
 
 # What Pallas calls a pipeline's buffers, whose first axis is of stages.
@@ -63,7 +63,7 @@ def _buffer(name: str, var: core.Var, aval: Any) -> parts.Buffer:
     shown = " or ".join(" + ".join(map(_type, group)) for group in groups)
     return parts.Buffer(
         name, shown, max(sum(map(_bytes, group)) for group in groups))
-  users_name, slot = naming.in_its_pipeline(var), _PIPELINED.search(name)
+  users_name, slot = users_names.in_its_pipeline(var), _PIPELINED.search(name)
   if slot:
     name = f"pipeline {slot[1]}put {slot[2]}"
   stages = aval.shape[0] if users_name or slot else None

@@ -10,10 +10,10 @@ import numpy as np
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
-from jax_smem_util._src.jax_bridge import posing
 from jax_smem_util._src.kernels import kinds
 from jax_smem_util._src.kernels.kinds import base
 
@@ -53,7 +53,7 @@ def in_function(
 
   mesh = jax.sharding.get_abstract_mesh()
   if mesh.empty:
-    mesh = posing.abstract_mesh(gpu)
+    mesh = disguise.abstract_mesh(gpu)
   with devices.assume(gpu.device), jax.sharding.use_abstract_mesh(mesh):
     jaxpr = jaxprs.of_traced(jax.jit(call).trace(arrays))
   return list(in_jaxpr(jaxpr, gpu.device.platform))

@@ -8,7 +8,7 @@ from typing import Any
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import parts
 from jax_smem_util._src.toolchain import plugins
@@ -104,21 +104,21 @@ def measure(
   """
   if not callable(fn):
     raise TypeError(f"measure needs a function to trace, got {fn!r}.")
-  names.check()
+  internals.check()
   # Late, as these import JAX.
+  from jax_smem_util._src.jax_bridge import disguise
   from jax_smem_util._src.jax_bridge import poses
-  from jax_smem_util._src.jax_bridge import posing
   from jax_smem_util._src.kernels import discovery
   from jax_smem_util._src.kernels import findings
   from jax_smem_util._src.kernels import sizing
 
   if device is None:
-    with posing.pose(None, poses.Purpose.TRACE):  # So that JAX starts quietly.
+    with disguise.pose(None, poses.Purpose.TRACE):  # JAX then starts quietly.
       device = devices.get_device()
   target = devices.get_device(device)
   target.known_limit()
   plugins.check_known(target)
-  with posing.pose(target, poses.Purpose.TRACE) as gpu:
+  with disguise.pose(target, poses.Purpose.TRACE) as gpu:
     assert gpu
     calls = discovery.in_function(fn, args, kwargs, gpu)
 

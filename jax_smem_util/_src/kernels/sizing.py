@@ -9,9 +9,9 @@ import jaxlib.version
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import custom_calls
@@ -44,7 +44,7 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Choices]:
     KernelError: If JAX refuses to lower it, with JAX's own error as the cause,
       or if a compiler gives no verdict.
   """
-  names.check()
+  internals.check()
   plugins.check_known(device)
   try:
     settled = call.settled()

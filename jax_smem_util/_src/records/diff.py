@@ -28,7 +28,7 @@ class _Place(NamedTuple):
   kernel: str
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
   kind: str
   device: str
   test: str
@@ -51,7 +51,9 @@ class Change(NamedTuple):
     return size
 
 
-def compare(old: list[reading.Entry], new: list[reading.Entry]) -> list[Change]:
+def compare(
+    old: list[reading.Entry], new: list[reading.Entry]
+) -> list[Difference]:
   """Lists what changed: by device, then worst first."""
   shared_ids = _ids_of_several_files(old, new)
   before, after = _sizes(old, shared_ids), _sizes(new, shared_ids)
@@ -59,7 +61,7 @@ def compare(old: list[reading.Entry], new: list[reading.Entry]) -> list[Change]:
   for place in before.keys() | after.keys():
     for old_size, new_size in _pairs(before[place], after[place]):
       if kind := _kind(old_size, new_size):
-        changes.append(Change(kind, *place, old_size, new_size))
+        changes.append(Difference(kind, *place, old_size, new_size))
   return sorted(changes, key=lambda c: (
       c.device, KINDS.index(c.kind), -c.latest.bytes / c.latest.limit,
       c.test, c.kernel, c.latest))
@@ -133,10 +135,11 @@ def _kind(old: _Size | None, new: _Size | None) -> str | None:
 
 
 def describe(
-    changes: list[Change], devices: Iterable[str], as_markdown: bool
+    changes: list[Difference], devices: Iterable[str], as_markdown: bool
 ) -> str:
   """Gives each device a title, and a table of its changes."""
-  by_device: dict[str, list[Change]] = {name: [] for name in sorted(devices)}
+  by_device: dict[str, list[Difference]] = {
+      name: [] for name in sorted(devices)}
   for change in changes:
     by_device[change.device].append(change)
   parts = []
@@ -158,7 +161,7 @@ def describe(
   return "\n\n".join(parts)
 
 
-def _row(change: Change) -> tuple[str, ...]:
+def _row(change: Difference) -> tuple[str, ...]:
   old, new = change.old, change.new
   growth = f"{change.growth:+.1f}%" if old and new and old.bytes else "-"
   if new and change.kind == "lost a configuration":

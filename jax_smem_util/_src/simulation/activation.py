@@ -10,7 +10,7 @@ import types
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import imports
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.simulation import runs
 
 
@@ -19,16 +19,16 @@ def simulating(
     device: devices.Device, all_threads: bool = False
 ) -> Iterator[None]:
   """Has JAX pose as `device`, and holds each kernel against it."""
-  names.check()
+  internals.check()
   # Late, as these import JAX.
+  from jax_smem_util._src.jax_bridge import disguise
   from jax_smem_util._src.jax_bridge import poses
-  from jax_smem_util._src.jax_bridge import posing
   from jax_smem_util._src.simulation import interception
 
   purpose = poses.Purpose.SIMULATE
   if runs.current().check_only:
     purpose = poses.Purpose.CHECK_ONLY
-  with interception.patches, posing.pose(device, purpose, all_threads):
+  with interception.patches, disguise.pose(device, purpose, all_threads):
     yield
 
 

@@ -10,9 +10,9 @@ from jax.extend import core
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import poses
-from jax_smem_util._src.jax_bridge import posing
 from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels import findings
@@ -34,7 +34,7 @@ _findings: weakref.WeakKeyDictionary[
 
 
 def on_cpu() -> bool:
-  return not posing.real_device().is_gpu
+  return not disguise.real_device().is_gpu
 
 
 def calls_in(

@@ -16,7 +16,7 @@ import unittest
 
 import numpy as np
 
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.simulation import assertions
@@ -31,7 +31,7 @@ _UNITTEST = ("Equal", "NotEqual", "AlmostEqual", "NotAlmostEqual", "True",
              "False", "Less", "LessEqual", "Greater", "GreaterEqual",
              "SequenceEqual", "ListEqual", "CountEqual")
 # These read arrays only to hand them to NumPy's assertions.
-_BUILT_ON_NUMPY = names.COMPARISONS | {
+_BUILT_ON_NUMPY = internals.COMPARISONS | {
     "chex": ("assert_trees_all_close", "assert_trees_all_equal")}
 # These choose no kernel, so whoever calls them answers for what they ask.
 _HELPERS = re.compile(
@@ -170,7 +170,7 @@ def _patch_on_import(
     module_name: str, functions: tuple[str, ...], wrapper: Function
 ) -> None:
   def make(module: types.ModuleType) -> Iterator[patching.Patch]:
-    names.check_module(module_name)
+    internals.check_module(module_name)
     for function in functions:
       *parents, name = function.split(".")
       owner = functools.reduce(getattr, parents, module)

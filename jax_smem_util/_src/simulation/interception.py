@@ -17,13 +17,13 @@ from jax.extend import core
 
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import arrays
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import hooks
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import mosaic
-from jax_smem_util._src.jax_bridge import names
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
-from jax_smem_util._src.jax_bridge import posing
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import checking
@@ -111,7 +111,7 @@ def _lower(
     return real(traced, **options)
   platforms = options.get("lowering_platforms")
   if _is_for_another_device(platforms, gpu):
-    with posing.as_itself():
+    with disguise.as_itself():
       return real(traced, **options)
   jaxpr = jaxprs.of_traced(traced)
   calls = _check(jaxpr, gpu)
@@ -124,7 +124,7 @@ def _lower(
   @functools.cache
   def for_the_gpu() -> jax.stages.Lowered:
     with contextlib.ExitStack() as stack:
-      stack.enter_context(posing.pose(gpu.device, poses.Purpose.LOWER))
+      stack.enter_context(disguise.pose(gpu.device, poses.Purpose.LOWER))
       for call in calls:
         stack.enter_context(call.lowering_context(gpu.device))
       return real(
@@ -216,7 +216,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   if runs.current().check_only:
     yield from arrays.patches(
         placeholders.note_read, comparisons.note_choice, patches.undo)
-  patches.on_import(names.MOSAIC_CORE, _mosaic_patches)
+  patches.on_import(internals.MOSAIC_CORE, _mosaic_patches)
 
 
 patches = patching.Patches(_make_patches)

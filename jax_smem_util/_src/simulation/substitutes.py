@@ -17,10 +17,10 @@ import jax.numpy as jnp
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
-from jax_smem_util._src.jax_bridge import posing
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
@@ -98,7 +98,7 @@ def _kernel_rule(
     call: base.Call, equation: hooks.Equation, gpu: poses.Pose
 ) -> lowering.Rule | None:
   __tracebackhide__ = True
-  real = posing.real_device()
+  real = disguise.real_device()
   if equation.platforms != (real.platform,) or call.is_for_tpu:
     return None
   if _thread.stage is _Stage.UNSEEN:
@@ -150,7 +150,7 @@ def _can_run(
 
 
 def _as_itself(rule: lowering.Rule, /, *args: Any, **params: Any) -> Any:
-  with posing.as_itself():
+  with disguise.as_itself():
     return rule(*args, **params)
 
 

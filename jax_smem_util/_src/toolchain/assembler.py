@@ -13,7 +13,7 @@ import tempfile
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 
 # Complaints about what is installed, and not about a kernel.
 _ABOUT_THE_TOOLCHAIN = re.compile(
@@ -93,7 +93,7 @@ def _run(
 
 def find() -> Assembler | None:
   """Returns a ptxas. pip's comes before PATH's, since a project can pin it."""
-  names.check()
+  internals.check()
   from jax_smem_util._src.jax_bridge import machine  # Late: it imports JAX.
 
   flags = shlex.split(os.environ.get("XLA_FLAGS", ""))

@@ -20,7 +20,7 @@ _PACKAGES = {"cuda": "JAX's cuda12 or cuda13 plugin", "rocm": "jax-rocm7-pjrt"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Plugin:
+class XlaPlugin:
   platform: str
   path: pathlib.Path
   identity: str  # Tells it from any other build.
@@ -33,7 +33,7 @@ def check_known(device: devices.Device) -> None:
         " architecture and limit. Name one, as in 'L4' or 'sm_89'.")
 
 
-def get(device: devices.Device) -> Plugin:
+def get(device: devices.Device) -> XlaPlugin:
   """Returns the plugin for `device`, or raises MissingPluginError."""
   import jaxlib.version  # Late: importing this package must start nothing.
 
@@ -71,7 +71,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 @functools.cache
-def _find(platform: str, wanted: str) -> Plugin | str:
+def _find(platform: str, wanted: str) -> XlaPlugin | str:
   """Returns the plugin, or why there is none."""
   oldest = _RELEASES[platform][0]
   if _release(wanted) < _release(oldest):
@@ -88,7 +88,7 @@ def _find(platform: str, wanted: str) -> Plugin | str:
       version = runpy.run_path(f"{path.parent}/version.py")["__version__"]
       name = f"{path.parent.name} {version}"
       if _release(version) == _release(wanted):
-        return Plugin(platform, path, f"{name} {path.stat().st_size}")
+        return XlaPlugin(platform, path, f"{name} {path.stat().st_size}")
       found.append(name)
   others = f" (found only {', '.join(found)})" if found else ""
   return (f"XLA's {platform} compiler for jaxlib {wanted} is not installed"

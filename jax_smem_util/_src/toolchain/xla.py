@@ -100,7 +100,7 @@ def target_config(arch: str, spec: gpus.Spec) -> str:
     }}"""
 
 
-def _settings(plugin: plugins.Plugin) -> dict[str, str]:
+def _settings(plugin: plugins.XlaPlugin) -> dict[str, str]:
   """Returns the variables that a worker must be started anew to see."""
   ptxas = assembler.find() if plugin.platform == "cuda" else None
   return dict(variables()) | (ptxas.variables() if ptxas else {})
@@ -109,7 +109,7 @@ def _settings(plugin: plugins.Plugin) -> dict[str, str]:
 class _Worker:
   """A running worker.py."""
 
-  def __init__(self, plugin: plugins.Plugin):
+  def __init__(self, plugin: plugins.XlaPlugin):
     self.settings, self.is_ready = _settings(plugin), False
     environment = {name: value for name, value in os.environ.items()
                    if not name.startswith(_WITHHELD)}
@@ -163,7 +163,7 @@ class _Worker:
 class Compiler:
   """One plugin. Thread-safe; its worker starts on first use."""
 
-  def __init__(self, plugin: plugins.Plugin):
+  def __init__(self, plugin: plugins.XlaPlugin):
     self._plugin = plugin
     self._lock = threading.RLock()
     self._worker: _Worker | None = None

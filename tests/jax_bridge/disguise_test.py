@@ -64,7 +64,7 @@ def answers():
   return {name: ask(question) for name, (question, _) in QUESTIONS.items()}
 
 
-class PosingTest(support.TestCase):
+class DisguiseTest(support.TestCase):
 
   @parameterized.named_parameters((k, *v) for k, v in QUESTIONS.items())
   def test_answer(self, question, answer):

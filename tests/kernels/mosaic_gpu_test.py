@@ -10,14 +10,14 @@ import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 import jax.numpy as jnp
-import kernels
+import programs
 import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.records import parts
 
-ROW = kernels.Array((128,), jnp.float32)
-ROWS = kernels.Array((2, 128), jnp.float32)
+ROW = programs.Array((128,), jnp.float32)
+ROWS = programs.Array((2, 128), jnp.float32)
 
 
 def only_kernel(fn, *args):
@@ -38,7 +38,7 @@ def kernel(x_ref, out_ref, tile):
 
 
 def launch(body):
-  return kernels.mosaic_call(body, ROW, [rows(2)])
+  return programs.mosaic_call(body, ROW, [rows(2)])
 
 
 def copy_rows(x):
@@ -82,14 +82,14 @@ class NamesTest(parameterized.TestCase):
     from jax.experimental.pallas.ops.gpu import attention_mgpu
     from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
 
-    x = kernels.Array((1024, 1024), jnp.float16)
+    x = programs.Array((1024, 1024), jnp.float16)
     added = [None] * ("c" in inspect.signature(hopper.matmul).parameters)
     matmul = only_kernel(
         hopper.matmul, x, x, *added, hopper.TuningConfig(128, 128, 64, 2))
     self.assertEqual(matmul.name, "matmul")
     self.assertIn(("a_smem", 32768, 2), [
         (each.name, each.bytes, each.stages) for each in matmul.buffers])
-    q = kernels.Array((1, 256, 1, 64), jnp.float16)
+    q = programs.Array((1, 256, 1, 64), jnp.float16)
     attention = only_kernel(attention_mgpu.attention, q, q, q,
                             attention_mgpu.TuningConfig(64, 64, 2))
     self.assertEqual(attention.name, "_attention_forward")
@@ -102,7 +102,7 @@ class NamesTest(parameterized.TestCase):
 class BuffersTest(parameterized.TestCase):
 
   def test_pipeline(self):
-    found = only_kernel(kernels.pipelined, kernels.Array((512, 128), "f4"), 3)
+    found = only_kernel(programs.pipelined, programs.Array((512, 128), "f4"), 3)
     self.assertEqual(parts.lines(found.buffers, found.bytes), [
         "49152 B  x_smem: float32[3,32,128], 3 stages of a pipeline",
         "49152 B  out_smem: float32[3,32,128], 3 stages of a pipeline",
@@ -119,7 +119,7 @@ class BuffersTest(parameterized.TestCase):
 
       out_ref[...] = x_ref[...]
 
-    fn = kernels.mosaic_call(scoped_kernel, ROW, [rows(2), plgpu.Barrier()])
+    fn = programs.mosaic_call(scoped_kernel, ROW, [rows(2), plgpu.Barrier()])
     found = only_kernel(*((jax.vmap(fn), ROWS) if is_batched else (fn, ROW)))
     self.assertEqual(found.buffers, (
         parts.Buffer("outer", "float32[2,128]", 1024),
@@ -130,12 +130,12 @@ class BuffersTest(parameterized.TestCase):
   def test_union_counts_its_largest_member(self):
     home = pl if hasattr(pl, "RefUnion") else plgpu
     union = home.RefUnion([rows(2), rows(4)], rows(8, jnp.float16))
-    found = only_kernel(kernels.mosaic_call(negate_kernel, ROW, [union]), ROW)
+    found = only_kernel(programs.mosaic_call(negate_kernel, ROW, [union]), ROW)
     self.assertEqual((found.bytes, parts.total(found.buffers)), (3072, 3072))
 
   @absltest.skipIf(jax.__version_info__ < (0, 10), "it keeps only tiled shapes")
   def test_shape_is_as_it_was_written(self):
-    fn, args = kernels.mosaic_wgmma(128)
+    fn, args = programs.mosaic_wgmma(128)
     self.assertEqual([each.type for each in only_kernel(fn, *args).buffers],
                      ["float16[64,128]", "float16[128,64]"])
 
@@ -157,8 +157,8 @@ class NoPluginTest(support.TestCase):
 
   def test_figure_is_exact_and_instructions_are_unchecked(self):
     self.write("a_test.py", """
-        import kernels
-        def test(): kernels.pipelined(kernels.np.ones((512, 128), "f4"))
+        import programs
+        def test(): programs.pipelined(programs.np.ones((512, 128), "f4"))
         """)
     out = self.pytest(*self.flags, **self.hidden).stdout
     self.assertIn("65552 of 101376 B", out)
@@ -168,9 +168,9 @@ class NoPluginTest(support.TestCase):
   def test_kernel_that_needs_the_plugin_has_no_verdict_even_if_caught(self):
     self.require_triton()
     self.write("a_test.py", """
-        import contextlib, kernels
+        import contextlib, programs
         def test():
-          for fn, args in (kernels.staged(2), kernels.matmul(16)):
+          for fn, args in (programs.staged(2), programs.matmul(16)):
             with contextlib.suppress(Exception):
               fn(*args)
         __name__ == "__main__" and test()
@@ -183,8 +183,8 @@ class NoPluginTest(support.TestCase):
 
   def test_check_says_where_the_bytes_go(self):
     self.write("a_test.py", """
-        import kernels
-        def test(): kernels.pipelined(kernels.np.ones((512, 128), "f4"), 4)
+        import programs
+        def test(): programs.pipelined(programs.np.ones((512, 128), "f4"), 4)
         """)
     out = self.python("-m", "jax_smem_util", "check", "--device", support.SMALL,
                       status=1, **self.hidden).stdout

@@ -26,11 +26,11 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.jax_bridge import drivers
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import machine
-from jax_smem_util._src.jax_bridge import names
-from jax_smem_util._src.jax_bridge import naming
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import users_names
 
 _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
 # Mosaic GPU gives up at the limit that it is told. To be sized, a kernel must
@@ -144,7 +144,7 @@ def _attribute(
 
 
 def _limit(gpu: poses.Pose, device: jax.Device) -> int | None:
-  if _asker() == names.MOSAIC_CORE:
+  if _asker() == internals.MOSAIC_CORE:
     return _MOSAIC_LIMITS.get(gpu.purpose, gpu.device.smem_limit)
   return gpu.device.smem_limit
 
@@ -249,9 +249,9 @@ def _make_patches() -> Iterator[patching.Patch]:
   filters = [*xla_bridge.logger.filters, machine.is_news]
   yield patching.Patch(xla_bridge.logger, "filters", filters)
   yield from drivers.patches()
-  for module_name in names.PLGPU:
-    _patches.on_import(module_name, naming.patches)
-  for module_name in names.ASK_FOR_CUDAS_VERSION:
+  for module_name in internals.PLGPU:
+    _patches.on_import(module_name, users_names.patches)
+  for module_name in internals.ASK_FOR_CUDAS_VERSION:
     _patches.on_import(module_name, drivers.without_the_plugin)
 
 

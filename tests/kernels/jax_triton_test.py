@@ -26,27 +26,27 @@ class JaxTritonTest(support.TestCase):
   def setUp(self):
     super().setUp()
     self.require_jax_triton()
-    self.kernels = importlib.import_module("triton_kernels")
+    self.triton = importlib.import_module("triton_programs")
     self.enter_context(
         mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
 
   @parameterized.parameters(("L4", 65536), ("H100", 98304), ("MI300X", 65536))
   def test_need(self, device, size):
     self.require_compiler(device)
-    fn, args = self.kernels.matmul(BLOCK_K=64)
+    fn, args = self.triton.matmul(BLOCK_K=64)
     [kernel] = jsu.measure(fn, *args, device=device).kernels
     self.assertEqual(kernel, jsu.Kernel("product_kernel", size))
-    self.assertRegex(kernel.source, r"triton_kernels.py:\d+$")
+    self.assertRegex(kernel.source, r"triton_programs.py:\d+$")
 
   def test_gluon(self):
-    self.assertEqual(need(self.kernels.staging(2048), "H100"), 8192)
+    self.assertEqual(need(self.triton.staging(2048), "H100"), 8192)
 
   def test_autotuner_needs_its_largest_configuration_that_fits(self):
-    self.assertEqual(need(self.kernels.autotuned(32, 64, 128), "H100"), 196608)
-    self.assertEqual(need(self.kernels.autotuned(256, 128)), 131072)
+    self.assertEqual(need(self.triton.autotuned(32, 64, 128), "H100"), 196608)
+    self.assertEqual(need(self.triton.autotuned(256, 128)), 131072)
 
   def test_lost_configurations(self):
-    fn, args = self.kernels.autotuned(32, 64, 128)
+    fn, args = self.triton.autotuned(32, 64, 128)
     [kernel] = jsu.measure(fn, *args, device="L4").kernels
     self.assertEqual((kernel.bytes, kernel.configurations), (65536, 3))
     [lost] = kernel.lost_configurations
@@ -59,22 +59,22 @@ class JaxTritonTest(support.TestCase):
       ({"num_ctas": 16}, "num_ctas=16 makes a cluster of 16"))
   def test_launch_limit(self, options, refusal):
     with self.assertRaisesRegex(jsu.KernelError, refusal):
-      need(self.kernels.matmul(BLOCK_K=32, **options), "H100")
+      need(self.triton.matmul(BLOCK_K=32, **options), "H100")
 
   def test_assemblers_refusal(self):
     with self.assertRaisesRegex(jsu.KernelError, "(?s)assembly_kernel.*tnah"):
-      need(self.kernels.assembly("tnah.approx.f32 $0, $1;"))
+      need(self.triton.assembly("tnah.approx.f32 $0, $1;"))
 
   def test_registers_must_go_round(self):
     with self.assertRaisesRegex(
         jsu.KernelError, r"1024 threads of \d+ registers each.* 65536"):
-      need(self.kernels.register_hungry(128), "H100")
-    fn, args = self.kernels.register_hungry(64)
+      need(self.triton.register_hungry(128), "H100")
+    fn, args = self.triton.register_hungry(64)
     self.assertGreater(jsu.measure(fn, *args, device="H100").spilled_bytes, 0)
 
   def test_block_must_be_what_the_code_requires(self):
     with self.assertRaisesRegex(jsu.KernelError, "needs 256 .* launches 128"):
-      need(self.kernels.specialized(), "H100")
+      need(self.triton.specialized(), "H100")
 
   @parameterized.parameters(
       ("tanh.approx.f32 $0, $1;", "=r,r", "invalid instruction\ntanh"),
@@ -83,33 +83,33 @@ class JaxTritonTest(support.TestCase):
   def test_amds_refusal(self, instruction, constraints, words):
     self.require_compiler("MI300X")
     with self.assertRaisesRegex(jsu.KernelError, words):
-      need(self.kernels.assembly(instruction, constraints), "MI300X")
+      need(self.triton.assembly(instruction, constraints), "MI300X")
 
   @parameterized.parameters("MI300X", "RX 7900")
   def test_amds_notes(self, device):
     self.require_compiler(device)
-    fn, args = self.kernels.assembly("v_mov_b32 $0, $1", "=v,v")
+    fn, args = self.triton.assembly("v_mov_b32 $0, $1", "=v,v")
     result = jsu.measure(fn, *args, device=device)
     notes = " ".join(result.notes)
     self.assertEqual(result.spilled_bytes, 0)
     self.assertNotIn("unchecked", notes)
     self.assertEqual("64 threads a warp" in notes, device == "RX 7900")
-    if self.kernels.triton.__version__.startswith("3.9"):
+    if self.triton.triton.__version__.startswith("3.9"):
       self.assertRegex(notes, "jax-triton 0.4.1 cannot itself .* Triton 3.9")
 
   def test_reason_of_an_error_in_a_function_that_the_kernel_calls(self):
     with self.assertRaisesRegex(jsu.KernelError, "power of 2$"):
-      need(self.kernels.broken_inside_a_call())
+      need(self.triton.broken_inside_a_call())
 
   @parameterized.parameters("L4", "MI300X")
   def test_what_a_real_gpu_allows(self, device):
     self.require_compiler(device)
     self.write("allowed_test.py", """
-        import jax, triton_kernels
+        import jax, triton_programs
         from jax._src.lib import gpu_triton
 
         def test_lowered_text():
-          fn, args = triton_kernels.matmul(BLOCK_K=32)
+          fn, args = triton_programs.matmul(BLOCK_K=32)
           assert "triton_kernel_call" in jax.jit(fn).lower(*args).as_text()
 
         def test_asking_the_driver():
@@ -117,7 +117,7 @@ class JaxTritonTest(support.TestCase):
 
         def test_heuristic_runs_once():
           calls = []
-          fn, args = triton_kernels.with_heuristic(
+          fn, args = triton_programs.with_heuristic(
               lambda args: calls.append(args) or 16)
           fn(*args)
           assert len(calls) == 1
@@ -126,7 +126,7 @@ class JaxTritonTest(support.TestCase):
     self.assertIn("0 stopped early", out)
 
   def test_another_librarys_primitive_of_the_same_name(self):
-    fn, args = self.kernels.matmul(BLOCK_K=64)
+    fn, args = self.triton.matmul(BLOCK_K=64)
     copy = jax.extend.core.Primitive("triton_kernel_call")
     copy.def_abstract_eval(lambda x, y: jax.core.ShapedArray((128, 128), "f4"))
     rule = mlir.lower_fun(fn, multiple_results=False)
@@ -134,17 +134,17 @@ class JaxTritonTest(support.TestCase):
     self.assertEqual(need((copy.bind, args)), 65536)
 
   def test_cache_goes_by_what_a_heuristic_decides(self):
-    chosen = lambda block: self.kernels.with_heuristic(lambda args: block)
+    chosen = lambda block: self.triton.with_heuristic(lambda args: block)
     self.assertEqual((need(chosen(64)), need(chosen(128))), (65536, 131072))
     with mock.patch.object(lowering, "lower", side_effect=LookupError):
-      self.assertEqual(need(self.kernels.with_heuristic(
+      self.assertEqual(need(self.triton.with_heuristic(
           lambda args: args["x"].shape[0] // 2)), 65536)
 
   def test_overflow_has_the_real_wording(self):
     for (fn, args), message in (
-        (self.kernels.matmul(BLOCK_K=128), r"^INVALID_ARGUMENT: Shared memory"
+        (self.triton.matmul(BLOCK_K=128), r"^INVALID_ARGUMENT: Shared memory"
          r" requested \(131072 b\) exceeds device resources \(101376 b\)"),
-        (self.kernels.autotuned(256, 128), "No launchable configs")):
+        (self.triton.autotuned(256, 128), "No launchable configs")):
       with jsu.simulate_device("L4"):
         self.assertRaisesRegex(jax.errors.JaxRuntimeError, message, fn, *args)
         with self.assertRaises(unittest.SkipTest), jsu.skip_if_smem_exceeded():
@@ -152,21 +152,21 @@ class JaxTritonTest(support.TestCase):
 
   @absltest.skipUnless(jax.default_backend() == "cpu", "a GPU would run it")
   def test_kernel_that_fits_is_checked_then_skipped(self):
-    fn, args = self.kernels.matmul(BLOCK_K=64)
+    fn, args = self.triton.matmul(BLOCK_K=64)
     with jsu.simulate_device("L4"), self.assertRaisesRegex(
         unittest.SkipTest, "product_kernel fits NVIDIA L4, but cannot be"):
       fn(*args)
 
   def test_kernel_that_cannot_run_is_named(self):
     with self.assertRaisesRegex(jsu.KernelError, "product_kernel.*for sm_90"):
-      need(self.kernels.matmul(BLOCK_K=32, compute_capability=90))
+      need(self.triton.matmul(BLOCK_K=32, compute_capability=90))
     with self.assertRaisesRegex(jsu.KernelError, "the kernel product_kernel"):
-      need(self.kernels.matmul(BLOCK_K=48))
+      need(self.triton.matmul(BLOCK_K=48))
 
   def test_it_is_not_imported_for_those_who_do_not_use_it(self):
     self.script("""
-        import sys, kernels, jax_smem_util as jsu
-        fn, args = kernels.matmul(64)
+        import sys, programs, jax_smem_util as jsu
+        fn, args = programs.matmul(64)
         jsu.measure(fn, *args)
         fn(*args)
         assert not {"triton", "jax_triton"} & sys.modules.keys()

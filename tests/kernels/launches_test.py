@@ -10,9 +10,10 @@ from absl.testing import parameterized
 import jax
 import jax.extend
 from jax.interpreters import mlir
-import kernels
-import limit_kernels
+import limit_programs
+import programs
 import support
+from support import measure
 
 import jax_smem_util as jsu
 from jax_smem_util._src.core import gpus
@@ -23,11 +24,6 @@ from jax_smem_util._src.toolchain import xla
 
 MISSPELT = "tnah.approx.f32 $0, $1;"
 ASSEMBLES_MOSAIC = jax.__version_info__ >= (0, 10)
-
-
-def measure(program, device):
-  fn, args = program
-  return jsu.measure(fn, *args, device=device)
 
 
 class JudgeTest(parameterized.TestCase):
@@ -93,15 +89,9 @@ class JudgeTest(parameterized.TestCase):
       self.assertIs(launches.deciding(choices, gpus.SPECS["sm_89"]), deciding)
 
 
-class RefusalsTest(support.TestCase):
+class RefusalsTest(support.TritonTestCase):
 
-  def setUp(self):
-    super().setUp()
-    self.require_triton()
-    self.enter_context(
-        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
-
-  @parameterized.named_parameters(limit_kernels.ON_HOPPER)
+  @parameterized.named_parameters(limit_programs.ON_HOPPER)
   def test_hopper(self, program, refusal):
     if refusal is None:
       result = measure(program(), "H100")
@@ -112,7 +102,7 @@ class RefusalsTest(support.TestCase):
       self.assertIn("Instructions went unchecked", note)
     else:
       with self.assertRaisesRegex(
-          jsu.KernelError, rf"(?s)_kernel \(\S*kernels.py:\d+\).*{refusal}"):
+          jsu.KernelError, rf"(?s)_kernel \(\S*programs.py:\d+\).*{refusal}"):
         measure(program(), "H100")
 
   @absltest.skipUnless(ASSEMBLES_MOSAIC, "this JAX needs a GPU for that")
@@ -120,19 +110,19 @@ class RefusalsTest(support.TestCase):
     for columns, warpgroups in ((128, 6), (192, 5), (128, 7)):
       with self.assertRaisesRegex(
           jsu.KernelError, "failed[\n:].*Insufficient registers") as caught:
-        measure(limit_kernels.accumulating(columns, warpgroups), "H100")
+        measure(limit_programs.accumulating(columns, warpgroups), "H100")
       # A real GPU says it in the same words, which the block search must know.
       real = jax.errors.JaxRuntimeError(str(caught.exception))
       self.assertTrue(refusals.is_refusal(real), real)
 
   def test_supposed_limit_is_a_note(self):
-    result = measure(limit_kernels.mosaic((2,), (4, 4)), "H20")
+    result = measure(limit_programs.mosaic((2,), (4, 4)), "H20")
     self.assertTrue(result.fits)
     self.assertRegex(result.notes[0], "cluster of 16 .* only suppose")
 
   def test_amd_names_an_instruction_that_it_lacks_every_time(self):
     self.require_compiler("MI300X")
-    program = limit_kernels.assembly("v_prng_b32 $0, $1", "=v,v")
+    program = limit_programs.assembly("v_prng_b32 $0, $1", "=v,v")
     self.assertEmpty(measure(program, "MI355X").notes)
     for folder in "ab":  # The compiler has a cache of its own, and no log then.
       with (mock.patch.dict(os.environ,
@@ -147,30 +137,30 @@ class RefusalsTest(support.TestCase):
     with self.assertRaisesRegex(jsu.KernelError, (
         r"^JAX itself fails .*: AssertionError\(.*\) in dtype_to_ir_type"
         r" \(jax/_src/interpreters/mlir.py:\d+\)$")):
-      measure((broken.bind, [kernels.Array((8,), "float32")]), "H100")
+      measure((broken.bind, [programs.Array((8,), "float32")]), "H100")
 
   def test_amd_has_wider_warps(self):
     self.require_compiler("MI300X")
-    self.assertEmpty(measure(limit_kernels.triton(warps=16), "MI300X").notes)
+    self.assertEmpty(measure(limit_programs.triton(warps=16), "MI300X").notes)
     with self.assertRaisesRegex(jsu.KernelError, "num_warps=32 makes 2048"):
-      measure(limit_kernels.triton(warps=32), "MI300X")
+      measure(limit_programs.triton(warps=32), "MI300X")
 
   @absltest.skipIf(jax.__version_info__ < (0, 11), "JAX has no such store")
   def test_instruction_of_one_blackwell(self):
-    self.assertTrue(measure(limit_kernels.scatter(), "B200").fits)
+    self.assertTrue(measure(limit_programs.scatter(), "B200").fits)
     with self.assertRaisesRegex(jsu.KernelError, "(?s)ptxas.*sm_120"):
-      measure(limit_kernels.scatter(), "RTX PRO 6000")
+      measure(limit_programs.scatter(), "RTX PRO 6000")
 
   @absltest.skipUnless(jax.__version__ == "0.11.2", "this JAX knows the name")
   def test_name_that_jax_does_not_know(self):
     with self.assertRaisesRegex(jsu.KernelError, "Orin cannot.* not know"):
-      measure(limit_kernels.triton(), "Orin")
-    self.assertTrue(measure(limit_kernels.triton(), "sm_87").fits)
+      measure(limit_programs.triton(), "Orin")
+    self.assertTrue(measure(limit_programs.triton(), "sm_87").fits)
 
   def test_verdict_is_cached_for_one_assembler(self):
     def refuse():
       with self.assertRaisesRegex(jsu.KernelError, "tnah"):
-        measure(limit_kernels.assembly(MISSPELT), "L4")
+        measure(limit_programs.assembly(MISSPELT), "L4")
 
     refuse()
     newer = dataclasses.replace(assembler.find(), version="99.0")
@@ -181,31 +171,31 @@ class RefusalsTest(support.TestCase):
 
   def test_with_no_assembler_the_result_says_so(self):
     with mock.patch.object(assembler, "find", return_value=None):
-      result = measure(limit_kernels.assembly(MISSPELT), "L4")
+      result = measure(limit_programs.assembly(MISSPELT), "L4")
       self.assertTrue(result.fits)
       self.assertRegex(result.notes[0], r"Instructions went unchecked.*\[cuda")
       with self.assertRaisesRegex(jsu.KernelError, "num_warps=64"):
-        measure(limit_kernels.triton(warps=64), "L4")
+        measure(limit_programs.triton(warps=64), "L4")
 
   def test_refusal_is_not_skipped_even_if_it_overflows_too(self):
-    for fn, args in (limit_kernels.assembly(MISSPELT),
-                     kernels.matmul(256, warps=64)):
+    for fn, args in (limit_programs.assembly(MISSPELT),
+                     programs.matmul(256, warps=64)):
       with self.assertRaisesRegex(Exception, "L4 cannot run the kernel"):
         with jsu.simulate_device("L4"), jsu.skip_if_smem_exceeded():
           fn(*args)
 
   def test_searches_pass_over_a_refused_candidate(self):
     def need(block, device):
-      return measure(limit_kernels.triton(warps=block), device)
+      return measure(limit_programs.triton(warps=block), device)
 
     with self.assertLogs(level="WARNING") as logs:
       self.assertEqual(jsu.fit_blocks({"block": 64}, need, device="L4"),
                        {"block": 32})
     self.assertIn("num_warps=64", logs.output[0])
     self.write("mine.py", """
-        import limit_kernels
+        import limit_programs
         def negate(x, block):
-          return limit_kernels.triton(warps=block)[0](x)
+          return limit_programs.triton(warps=block)[0](x)
         """)
     [row] = json.loads(self.python(
         "-m", "jax_smem_util", "fit", "mine:negate", "f32[4096]", "block=128",

@@ -9,15 +9,14 @@ from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
-import kernels
+import programs
 import support
 
 import jax_smem_util as jsu
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 
-NAMES = [(module, name)
-         for module, listed in (names.REQUIRED | names.IF_IMPORTED).items()
-         for name in listed]
+LISTED = internals.REQUIRED | internals.IF_IMPORTED
+NAMES = [(module, name) for module in LISTED for name in LISTED[module]]
 
 
 class Without:
@@ -54,11 +53,11 @@ def private_names(file):
       yield modules[owner.id], name
 
 
-class NamesTest(support.TestCase):
+class InternalsTest(support.TestCase):
 
   @parameterized.parameters(NAMES)
   def test_hidden_name_blames_jax_and_lets_nothing_pass(self, module, name):
-    fn, args = kernels.staged(256)
+    fn, args = programs.staged(256)
     changed = Without(importlib.import_module(module), name)
     is_refused = functools.partial(
         self.assertRaisesRegex, jsu.MissingCompilerError,
@@ -70,7 +69,7 @@ class NamesTest(support.TestCase):
         fn(*args)
 
   def test_every_private_name_in_use_is_listed(self):
-    files = pathlib.Path(names.__file__).parent.glob("*.py")
+    files = pathlib.Path(internals.__file__).parent.glob("*.py")
     used = {found for file in files for found in private_names(file)}
     self.assertIn(("jax._src.pjit", "_pjit_call_impl_python"), used)
     optional = {("jax._src.interpreters.mlir", "global_thread_pool")}

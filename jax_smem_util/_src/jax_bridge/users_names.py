@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from jax_smem_util._src.jax_bridge import names
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
@@ -26,8 +26,8 @@ def in_its_pipeline(buffer: core.Var) -> str | None:
 
 
 def patches(plgpu: types.ModuleType) -> Iterator[patching.Patch]:
-  names.check_module(names.PLGPU_CORE)
-  yield patching.wrap(sys.modules[names.PLGPU_CORE], "kernel", _kernel)
+  internals.check_module(internals.PLGPU_CORE)
+  yield patching.wrap(sys.modules[internals.PLGPU_CORE], "kernel", _kernel)
   for emitter in _EMITTERS:
     if hasattr(plgpu, emitter):
       yield patching.wrap(plgpu, emitter, _emit_pipeline)
@@ -37,11 +37,11 @@ def _kernel(real: Any, *args: Any, **kwargs: Any) -> Any:
   """Under vmap, JAX calls this again with a wrapper of the user's function."""
   if args and getattr(args[0], "__name__", "") == "batched_body":
     if body := inspect.getclosurevars(args[0]).nonlocals.get("body"):
-      _disguise(args[0], body)
+      _name_after(args[0], body)
   return real(*args, **kwargs)
 
 
-def _disguise(wrapper: Any, body: Any) -> None:
+def _name_after(wrapper: Any, body: Any) -> None:
   wrapper.__name__ = getattr(body, "__name__", "anonymous")  # As with no vmap.
   with contextlib.suppress(ValueError):  # Not all that is callable has one.
     wrapper.__signature__ = inspect.signature(body)

@@ -6,12 +6,12 @@ import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 import jax.numpy as jnp
-import kernels
 import numpy as np
+import programs
 
 
 def triton(**options):
-  return kernels.mapped(jnp.negative, (4096,), **options)
+  return programs.mapped(jnp.negative, (4096,), **options)
 
 
 def empty_batch(program):
@@ -21,16 +21,17 @@ def empty_batch(program):
 
 def assembly(instruction, constraints="=r,r"):
   def apply(x):
-    [out] = kernels.pltriton.elementwise_inline_asm(
+    [out] = programs.pltriton.elementwise_inline_asm(
         instruction, args=[x], constraints=constraints, pack=1,
-        result_shape_dtypes=[kernels.Array(x.shape, x.dtype)])
+        result_shape_dtypes=[programs.Array(x.shape, x.dtype)])
     return out
 
   def assembly_kernel(x_ref, out_ref):
     out_ref[...] = apply(x_ref[...])
 
   x = np.ones(128, np.float32)
-  return kernels.triton_call(assembly_kernel, kernels.Array((128,), "f4")), [x]
+  out = programs.Array((128,), "f4")
+  return programs.triton_call(assembly_kernel, out), [x]
 
 
 def mosaic(grid=(), cluster=(), warpgroups=None):
@@ -46,8 +47,8 @@ def mosaic(grid=(), cluster=(), warpgroups=None):
   if warpgroups:
     options |= {"num_threads": warpgroups, "thread_name": "group"}
   x = np.ones(128, np.float32)
-  out = kernels.Array(x.shape, x.dtype)
-  return kernels.mosaic_call(launch_kernel, out, **options), [x]
+  out = programs.Array(x.shape, x.dtype)
+  return programs.mosaic_call(launch_kernel, out, **options), [x]
 
 
 def accumulating(columns, warpgroups):
@@ -62,8 +63,8 @@ def accumulating(columns, warpgroups):
   tiled = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
   scratch = [plgpu.SMEM((64, 64), jnp.float16, transforms=tiled),
              plgpu.SMEM((64, columns), jnp.float16, transforms=tiled)]
-  fn = kernels.mosaic_call(
-      accumulate_kernel, kernels.Array((64, columns), jnp.float32), scratch,
+  fn = programs.mosaic_call(
+      accumulate_kernel, programs.Array((64, columns), jnp.float32), scratch,
       num_threads=warpgroups, thread_name="group")
   return fn, [np.ones(128, np.float32)]
 
@@ -78,7 +79,7 @@ def scatter():
 
   tiled = (plgpu.TilingTransform((8, 32)), plgpu.SwizzleTransform(128))
   lanes = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
-  fn = kernels.mosaic_call(
+  fn = programs.mosaic_call(
       scatter_kernel, jax.ShapeDtypeStruct((64, 64), jnp.float32),
       [plgpu.SMEM((64, 64), jnp.float32, transforms=tiled)],
       compiler_params=lanes)

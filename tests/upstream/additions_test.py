@@ -9,7 +9,7 @@ from absl.testing import parameterized
 import jax
 from jax._src import xla_bridge
 from jax.experimental.mosaic import gpu as mgpu
-import kernels
+import programs
 import support
 
 import jax_smem_util as jsu
@@ -75,7 +75,7 @@ class Shared:
           fail_with(KeyError(), RuntimeError(text))
 
   def test_real_overflows_skip_on_matching_devices(self):
-    for program in (kernels.matmul(128), kernels.mosaic_scratch(256)):
+    for program in (programs.matmul(128), programs.mosaic_scratch(256)):
       with jsu.simulate_device("RTX PRO 6000"):
         for gpus, is_skip in ((None, True), ("RTX", True), ("H100", False)):
           end = self.ends(self.api.skip_if_smem_exceeded(gpus), run, program)
@@ -149,7 +149,7 @@ class Shared:
   def test_real_kernel_shrinks(self):
     @self.api.adjust_blocks_for_smem("block_k")
     def test(block_k=256):
-      run(kernels.matmul(block_k))
+      run(programs.matmul(block_k))
       return block_k
 
     self.assertEqual((test(), test(32)), (64, 32))
@@ -168,9 +168,9 @@ class SeriesTest(Shared, support.TestCase):
     with (jsu.simulate_device(device),
           mgpu.core.artificial_shared_memory_limit(99 * 1024)):
       self.assertIs(self.ends(additions.skip_if_smem_exceeded(), run,
-                              kernels.mosaic_scratch(256)), ValueError)
+                              programs.mosaic_scratch(256)), ValueError)
       self.assertIs(self.ends(additions.skip_if_smem_exceeded(), run_wrapped,
-                              kernels.mosaic_scratch(256)), KeyError)
+                              programs.mosaic_scratch(256)), KeyError)
 
   @parameterized.parameters(
       "A100", "L4", "H100", "B200", "RTX PRO 6000", "MI250", "MI355X",

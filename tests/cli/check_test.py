@@ -222,9 +222,9 @@ class CheckTest(support.TestCase):
   def test_jax_triton_kernel_loses_a_configuration(self):
     self.require_jax_triton()
     self.write("suite_test.py", """
-        import triton_kernels
+        import triton_programs
         def test():
-          fn, args = triton_kernels.autotuned(16, 64)
+          fn, args = triton_programs.autotuned(16, 64)
           fn(*args)
         """)
     self.check("--device=L4", *BASELINE, "--update")

@@ -1,0 +1,77 @@
+"""Tests of what is cached, and under which key."""
+
+import os
+from unittest import mock
+
+from absl.testing import absltest
+from jax.experimental import pallas as pl
+import jax.numpy as jnp
+import programs
+import support
+from support import measure
+
+import jax_smem_util as jsu
+from jax_smem_util._src.jax_bridge import disguise
+from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.kernels import discovery
+from jax_smem_util._src.kernels import fingerprint
+from jax_smem_util._src.toolchain import xla
+
+
+class CacheTest(support.TritonTestCase):
+
+  def without_compiler(self):
+    return mock.patch.object(xla.Compiler, "start", side_effect=LookupError)
+
+  def test_new_process_fills_it_for_this_one(self):
+    self.assertEqual(self.script(support.MEASURE.format("L4")).stdout, "65536\n")
+    with self.without_compiler():
+      self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
+      self.assertRaises(LookupError, measure, programs.matmul(64), "H100")
+      self.assertRaises(LookupError, measure, programs.matmul(64, stages=2))
+
+  def test_mosaic_is_cached_too(self):
+    first = measure(programs.mosaic_copy(8), "H100")
+    with mock.patch.object(lowering, "lower", side_effect=LookupError):
+      self.assertEqual(measure(programs.mosaic_copy(8), "H100"), first)
+
+  def test_tritons_variables_are_in_the_key(self):
+    with mock.patch.dict(os.environ, DISABLE_MMA_V3="1"):
+      self.assertEqual(measure(programs.matmul(128), "H100").bytes, 131072)
+    self.assertEqual(measure(programs.matmul(128), "H100").bytes, 196608)
+
+  def test_key_tells_apart_what_printing_does_not(self):
+    def key(factor=1.0, step=1, warps=4, index=slice(0, 8)):
+      def kernel(x_ref, out_ref):
+        out_ref[index] = x_ref[index] * factor
+
+      spec = pl.BlockSpec((16,), lambda i: i * step)
+      x = programs.Array((64,), jnp.float32)
+      fn = programs.triton_call(
+          kernel, x, warps=warps, grid=2, in_specs=[spec], out_specs=spec)
+      with disguise.pose(jsu.get_device("L4"), poses.Purpose.TRACE) as gpu:
+        [call] = discovery.in_function(fn, (x,), {}, gpu)
+      return fingerprint.fingerprint(call.params)
+
+    self.assertEqual(key(), key())
+    self.assertLen({key(), key(factor=1.0000002), key(step=2), key(warps=8),
+                    key(index=slice(8, 16)), None}, 6)
+    self.assertIsNone(fingerprint.fingerprint({"callback": lambda: 0}))
+
+  def test_corrupt_entry_is_measured_again(self):
+    measure(programs.matmul(64))
+    [entry] = (self.cache / "kernels").iterdir()
+    good = entry.read_bytes()
+    for bad in (b"", b"\xff\xfe", good[:30], good.replace(b"65536", b"16384")):
+      entry.write_bytes(bad)
+      self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
+      self.assertEqual(entry.read_bytes(), good)
+
+  def test_unwritable_folder(self):
+    self.cache.write_text("a file where a folder should be")
+    self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
+
+
+if __name__ == "__main__":
+  absltest.main()
