@@ -11,6 +11,7 @@ import sys
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+import programs
 import support
 
 import jax_smem_util as jsu

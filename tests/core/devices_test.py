@@ -90,6 +90,24 @@ class NameTest(parameterized.TestCase):
   def test_cores(self, name, cores):
     self.assertEqual(jsu.get_device(name).core_count, cores)
 
+  @parameterized.parameters(
+      ("NVIDIA RTX 6000D", "sm_120"), ("NVIDIA T400E", "sm_75"),
+      ("NVIDIA RTX 5000 Ada Generation Embedded GPU", "sm_89"),
+      ("NVIDIA GeForce RTX 3050 A Laptop GPU", "sm_89"),
+      ("NVIDIA GeForce RTX 3050 OEM", "sm_86"), ("NVIDIA PG506-232", "sm_80"),
+      ("NVIDIA GeForce RTX 5090 D v2", "sm_120"),
+      ("AMD Radeon RX 7600M XT", "gfx1102"), ("AMD Radeon RX 7900M", "gfx1100"),
+      ("AMD Radeon RX 6800M", "gfx1031"), ("AMD Radeon RX 6800S", "gfx1032"))
+  def test_variant_keeps_its_name_and_has_guessed_cores(self, name, arch):
+    device = jsu.get_device(name)
+    self.assertEqual(
+        (device.kind, device.driver_kind, device.arch,
+         device.core_count_is_guess), (name, name, arch, True))
+
+  def test_short_name_has_its_drivers(self):
+    self.assertEqual(jsu.get_device("B300").driver_kind, "NVIDIA B300 SXM6 AC")
+    self.assertEqual(jsu.get_device("GH200").driver_kind, "NVIDIA GH200 480GB")
+
   def test_borrowed_cores_are_a_guess(self):
     self.assertTrue(jsu.get_device("RTX 4090 Ti").core_count_is_guess)
     self.assertFalse(jsu.get_device("RTX 4090").core_count_is_guess)

@@ -25,7 +25,8 @@ class CacheTest(support.TritonTestCase):
     return mock.patch.object(xla.Compiler, "start", side_effect=LookupError)
 
   def test_new_process_fills_it_for_this_one(self):
-    self.assertEqual(self.script(support.MEASURE.format("L4")).stdout, "65536\n")
+    result = self.script(support.MEASURE.format("L4"))
+    self.assertEqual(result.stdout, "65536\n")
     with self.without_compiler():
       self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
       self.assertRaises(LookupError, measure, programs.matmul(64), "H100")

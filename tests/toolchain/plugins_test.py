@@ -17,7 +17,8 @@ class MissingCompilerTest(support.TestCase):
   def test_names_the_extra(self, device, extra):
     self.require_triton()
     result = self.script(
-        support.MEASURE.format(device), status=1, PYTHONPATH=self.hide_compilers())
+        support.MEASURE.format(device), status=1,
+        PYTHONPATH=self.hide_compilers())
     self.assertIn(extra, result.stderr.splitlines()[-1])
 
   def test_versions_that_crash_or_differ_are_refused(self):
@@ -56,8 +57,8 @@ class MissingCompilerTest(support.TestCase):
     self.require_compiler("MI250")
     cache = self.folder / "cache"
     run = functools.partial(
-        self.script, support.MEASURE.format("MI250"), JAX_SMEM_CACHE_DIR=str(cache),
-        ROCM_PATH=str(self.folder / "rocm"))
+        self.script, support.MEASURE.format("MI250"),
+        JAX_SMEM_CACHE_DIR=str(cache), ROCM_PATH=str(self.folder / "rocm"))
     forget = lambda: [entry.unlink() for entry in cache.glob("kernels/*")]
     self.assertIn("needs a C compiler", run(status=1, CC="no-such-cc").stderr)
     run()

@@ -128,7 +128,8 @@ def _as_product(guess: Device, name: str, match: names.Match) -> Device:
     kind = driver_kind = f"{driver_kind} MIG {match.mig_slice}"
     cores = product.mig.get(match.mig_slice)
   # A driver's full name is kept, since a pattern may match its details.
-  if name.startswith((product.kind, product.driver_kind)):
+  is_other_radeon = name.startswith("AMD Radeon ") and not match.is_same_chip
+  if name.startswith((product.kind, product.driver_kind)) or is_other_radeon:
     kind = name
     driver_kind = name if match.says_more else driver_kind
   return dataclasses.replace(

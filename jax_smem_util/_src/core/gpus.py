@@ -133,6 +133,32 @@ _H200_MIG = {"1g.18gb": 16, "1g.35gb": 26, "2g.35gb": 32, "3g.71gb": 60,
 _B200_MIG = {"1g.23gb": 18, "1g.45gb": 30, "2g.45gb": 36, "3g.90gb": 70,
              "4g.90gb": 72, "7g.180gb": 148}
 
+# Models whose cores we do not know, and whose names lead to no other row of the
+# same architecture. Their chips are known from their PCI ids.
+_OTHERS = {
+    "sm_75": ("NVIDIA GeForce MX450", "NVIDIA GeForce MX550", "NVIDIA CMP 30HX",
+              "NVIDIA CMP 40HX", "NVIDIA CMP 50HX", "NVIDIA DGX Display",
+              "Matrox D-Series D2450", "Matrox D-Series D2480"),
+    "sm_80": ("NVIDIA AX800", "NVIDIA CMP 170HX", "NVIDIA PG506",
+              "NVIDIA PG509"),
+    "sm_86": ("NVIDIA GeForce MX570", "NVIDIA GeForce MX570 A",
+              "NVIDIA CMP 70HX", "NVIDIA CMP 90HX"),
+    "sm_89": ("NVIDIA GeForce RTX 3050 A Laptop GPU",),
+    "sm_100": ("NVIDIA DRIVE P2021",),
+    "sm_120": ("NVIDIA RTX 6000D",),
+    "gfx1011": ("AMD Radeon Pro 5600M", "AMD Radeon Pro V540"),
+    "gfx1012": ("AMD Radeon RX 5300",),
+    "gfx1031": ("AMD Radeon RX 6800M", "AMD Radeon RX 6850M"),
+    "gfx1032": ("AMD Radeon RX 6700S", "AMD Radeon RX 6800S"),
+    "gfx1034": ("AMD Radeon RX 6300", "AMD Radeon RX 6450M",
+                "AMD Radeon RX 6550M", "AMD Radeon RX 6550S",
+                "AMD Radeon PRO W6300", "AMD Radeon PRO W6500M"),
+    "gfx1102": ("AMD Radeon RX 7300", "AMD Radeon RX 7400",
+                "AMD Radeon RX 7650 GRE", "AMD Radeon RX 7700S",
+                "AMD Radeon PRO W7400"),
+    "gfx1151": ("AMD Radeon 8040S",),
+}
+
 # An architecture's first product stands for it, and a model's first row is
 # the one that its short name means. Radeon's cores are pairs of compute units.
 PRODUCTS: tuple[Product, ...] = (
@@ -285,11 +311,11 @@ PRODUCTS: tuple[Product, ...] = (
     Product("NVIDIA H20", "sm_90", cores=78),
     Product("NVIDIA H800", "sm_90", cores=132),
     Product("NVIDIA H800 PCIe", "sm_90", cores=114),
-    Product("NVIDIA GH200", "sm_90", cores=132),
+    Product("NVIDIA GH200", "sm_90", cores=132, driver="NVIDIA GH200 480GB"),
     Product("NVIDIA B200", "sm_100", cores=148, mig=_B200_MIG),
     Product("NVIDIA B100", "sm_100"),
     Product("NVIDIA GB200", "sm_100", cores=152),
-    Product("NVIDIA B300", "sm_103", cores=148),
+    Product("NVIDIA B300", "sm_103", cores=148, driver="NVIDIA B300 SXM6 AC"),
     Product("NVIDIA GB300", "sm_103", cores=152),
     Product("NVIDIA VR200", "sm_107", cores=212),
     Product("NVIDIA VR NVL72", "sm_107", cores=212),
@@ -423,6 +449,7 @@ PRODUCTS: tuple[Product, ...] = (
     Product("AMD Radeon RX 9070 XT", "gfx1201", cores=32),
     Product("AMD Radeon RX 9070 GRE", "gfx1201", cores=24),
     Product("AMD Radeon AI PRO R9700", "gfx1201", cores=32),
+    *(Product(kind, arch) for arch, kinds in _OTHERS.items() for kind in kinds),
 )
 
 # No back end of Pallas compiles for these.

@@ -13,12 +13,15 @@ _BRANDS = (r"^(?:nvidia|geforce|tesla|grid|jetson|[adhm]gx|amd|instinct|radeon"
            r"|\(tm\)|\(r\)|[\W_])+")
 _SLICE = r"\dg\.\d+gb"
 # Words that name another chip, with cores of its own.
-_CHIPS = r"ti|super(?!chip)|laptop|mobile|max.?q|xtx?|gre|nano|nx"
+# A letter that is joined to the model's number is one, as in "RX 7600M".
+_CHIPS = (r"ti|super(?!chip)|laptop|mobile|max.?q|xt[xb]?|gre|nano|nx|embedded"
+          r"|oem|le\b|v\d\b|^[bdehms]\b")
 # Words that do so only for some models.
 _BOARDS = r"pci-?e|nvl(?!ink|\d)"
 _DETAILS = (
     r"\d+ ?(?:gi?b?(?![a-z])|gb|[abcq]\b)|(?<![a-z\d])\d{2,3}\b|hbm\w*|pg\d+"
-    r"|dgxs|fhhl|oam|[vh]f|ls|3e|x\d\b|ac\b|server|workstation|active")
+    r"|dgxs|fhhl|oam|[vh]f|ls|3e|x\d\b|[al]c\b|lp\b|sff|server|workstation"
+    r"|active|mxgpu|dual slot|50th anniversary")
 _FILLERS = (
     r"sxm\d?|nvl(?:ink)?\d*|mig|mega|superchip|with|design|edition|gpu|graphics"
     r"|accelerator|tensor ?core|gen(?:eration)?|pascal|volta|turing|ampere"
