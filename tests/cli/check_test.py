@@ -15,7 +15,7 @@ from absl.testing import parameterized
 import support
 
 # Commit 74aec9b wrote it, for the two files below.
-FORMAT_1 = pathlib.Path(__file__).with_name("format_1.json")
+FORMAT_1 = support.ROOT / "tests/gate/format_1.json"
 LIBRARY = """
 import inspect
 import jax

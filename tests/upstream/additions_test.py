@@ -13,6 +13,7 @@ import programs
 import support
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import overflows
 
 try:
   from jax_smem_util._src.upstream import additions
@@ -65,11 +66,14 @@ class Shared:
           raise OSError(text)
 
   def test_every_compilers_overflow_skips(self):
-    for text in (
-        OVERFLOW, "Mosaic GPU kernel exceeds available shared memory",
+    texts = (
+        OVERFLOW, "No launchable configs.",
+        "Mosaic GPU kernel exceeds available shared memory",
         "Shared memory requested (3 b) exceeds device resources (2 b).",
         "out of resource: shared memory", "uses too much shared data",
-        "local memory (3) exceeds limit (2)"):
+        "local memory (3) exceeds limit (2)")
+    self.assertLen(texts, len(overflows._WORDINGS), "The two may have drifted.")
+    for text in texts:
       with self.assertRaises(unittest.SkipTest):
         with self.api.skip_if_smem_exceeded():
           fail_with(KeyError(), RuntimeError(text))

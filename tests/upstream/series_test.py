@@ -172,6 +172,8 @@ class SeriesTest(support.TestCase):
     self.assertIn("\n    # This comment stays.", read("pallas/gpu_ops_test.py"))
     self.assertNotRegex(
         read("pallas/ops_test.py"), "rocminfo|subprocess|listed")
+    self.assertIn("    if not jtu.is_device_rocm():\n      if n > 999:\n",
+                  read("pallas/ops_test.py"))
     self.assertEqual(read("BUILD").count("jax_py_test("), 1)
     self.assertIn("already has", self.make_series(status=2)[1])
 

@@ -14,7 +14,8 @@ _WORDINGS = re.compile(
 _ABOUT_THE_GPU = re.compile(
     r"which \w+ lacks|is only for|support AMD|has no clusters"
     r"|not supported on (?:\.target|sm_|this GPU)"
-    r"|requires \.target|only (?:\w+ ){1,3}(?:Ampere|Hopper|Blackwell)")
+    r"|requires \.target|Cannot select: intrinsic"
+    r"|only (?:\w+ ){1,3}(?:Ampere|Hopper|Blackwell)")
 
 
 class KernelError(RuntimeError):

@@ -94,6 +94,7 @@ class SkipIfSmemExceededTest(SkipTestCase):
       (OVERFLOW, unittest.SkipTest),
       ("Mosaic GPU kernel exceeds available shared memory", unittest.SkipTest),
       ("Shared memory requested exceeds device resources", unittest.SkipTest),
+      ("No launchable configs.", unittest.SkipTest),
       ("out of resource: shared memory", unittest.SkipTest),
       ("Entry function uses too much shared data", unittest.SkipTest),
       ("local memory (81920) exceeds limit (65536)", unittest.SkipTest),
@@ -102,6 +103,10 @@ class SkipIfSmemExceededTest(SkipTestCase):
   def test_only_an_overflow_skips(self, message, expected):
     self.assertEndsWith(
         expected, jtu.skip_if_smem_exceeded(), RuntimeError(message))
+
+  def test_limit_is_never_assumed(self):
+    with fake_device(), self.assertRaisesRegex(ValueError, "does not report"):
+      jtu.smem_limit()
 
   def test_only_on_matching_devices(self):
     with fake_device():

@@ -108,6 +108,7 @@ _SMEM_ERRORS = (
     "Shared memory size limit exceeded",
     "kernel exceeds available shared memory",
     "Shared memory requested .*exceeds device resources",
+    "No launchable configs",
     "out of resource: shared memory",
     "uses too much shared data",
     r"local memory \(\d+\) exceeds limit",
@@ -117,8 +118,10 @@ _SMEM_ERRORS = (
 def smem_limit() -> int:
   """Returns the bytes of shared memory that a block may use on this GPU."""
   device = xla_bridge.devices()[0]
-  # If a device does not say, assume the least that any supported GPU has.
-  return getattr(device, "shared_memory_per_block_optin", 0) or 64 * 1024
+  limit = getattr(device, "shared_memory_per_block_optin", None)
+  if not limit:
+    raise ValueError(f"{device.device_kind} does not report its shared memory.")
+  return limit
 
 
 def _exceeds_device_smem(text: str) -> bool:

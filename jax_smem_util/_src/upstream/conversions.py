@@ -170,10 +170,12 @@ def dot_guesses(source: sources.Source) -> None:
     if len(lists) != 1 or len(formulas) != 1 or not has_names:
       source.leave(test, f"the shared memory checks of {test.name} changed")
       continue
-    # The `elif` for very large tiles stays.
-    rest = formulas[0].orelse[0].lineno
-    source.replace(source.start_of(formulas[0]), rest,
-                   [source.line(rest).replace("elif", "if", 1)])
+    # The `elif` for very large tiles stays, and stays off ROCm.
+    last = sources.end_of(formulas[0])
+    head, *body = source.lines(formulas[0].orelse[0].lineno, last)
+    source.replace(source.start_of(formulas[0]), last, [
+        *sources.indented(formulas[0], "if not jtu.is_device_rocm():"),
+        *(f"  {line}" for line in (head.replace("elif", "if", 1), *body))])
     source.replace(lists[0].lineno, sources.end_of(lists[0]), sources.indented(
         lists[0],
         "smem_bytes = jtu.estimate_dot_smem(",

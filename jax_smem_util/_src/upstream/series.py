@@ -82,11 +82,7 @@ _STEPS = (
         """A test whose blocks do not fit a small GPU is skipped, although the
         kernel could be tested there with smaller ones. This decorator halves
         them after an overflow, and tries the largest first. Blocks that fit
-        stay as they are.
-
-        As an MI250, by its compiler and with no such GPU, three of the 20
-        sampled cases now shrink and are not skipped. One of them becomes a
-        case that is already listed, so two distinct cases are gained.""",
+        stay as they are.""",
         conversions.attention_blocks, ("pallas/gpu_ops_test.py",),
         helpers=("_halvings", "adjust_blocks_for_smem"),
         tests=("AdjustBlocksForSmemTest",)),
@@ -95,7 +91,8 @@ _STEPS = (
         """It bounds the shared memory of a Triton dot from the buffers that
         the compiler keeps, so that a test can skip a shape that cannot fit
         before compiling it. That takes the place of a formula for ROCm, and of
-        a list of shapes for GPUs with 99 KiB.""",
+        a list of shapes for GPUs with 99 KiB. The skip of very large tiles
+        stays as it was, and still does not apply on ROCm.""",
         conversions.dot_guesses, ("pallas/ops_test.py",),
         helpers=("estimate_dot_smem",), tests=("EstimateDotSmemTest",)),
     _Step(
