@@ -26,7 +26,7 @@ from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure
 from jax_smem_util._src.simulation import options as _options
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Device",

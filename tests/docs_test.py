@@ -15,6 +15,7 @@ import programs
 import support
 
 import jax_smem_util as jsu
+from jax_smem_util._src.toolchain import plugins
 
 PAGES = [support.ROOT / "README.md", *sorted(support.ROOT.glob("docs/*.md"))]
 FUNCTIONS = {
@@ -31,7 +32,6 @@ class DocsTest(support.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.require_compiler("L4")
     shutil.copytree(support.ROOT / "examples", self.folder / "examples",
                     ignore=shutil.ignore_patterns("bazel*", "__pycache__"))
 
@@ -46,16 +46,26 @@ class DocsTest(support.TestCase):
         PATH=f"{self.folder}/bin:{os.environ['PATH']}",
         JAX_CHECKOUT=str(pathlib.Path(jax.__file__).parent.parent)).stdout
 
+  def why_not_here(self, command):
+    """Names what this environment lacks for a command on Pallas-Triton."""
+    if "MI250" in command:
+      return plugins.why_missing(jsu.get_device("MI250"))
+    if "whole_sequence" in command:
+      return plugins.why_missing(jsu.get_device("L4"))
+    return None
+
   @parameterized.named_parameters((page.stem, page) for page in PAGES)
   def test_page(self, page):
     text, output = page.read_text(), ""
-    if "--device MI250" in text:
-      self.require_compiler("MI250")
-    if "--series" in text and jax.__version_info__ < (0, 10):
-      self.skipTest("too old for the series")
+    if jax.__version_info__ < (0, 10, 2):
+      self.skipTest("the manual is for a newer JAX")
     blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", text)
     for (language, code), (after, _) in zip(blocks, [*blocks[1:], ("", "")]):
-      if language == "python":
+      if language == "sh" and self.why_not_here(code):
+        output = None  # The other environments of CI run it.
+      elif language == "text" and output is None:
+        continue
+      elif language == "python":
         self.script(code, JAX_SMEM_DEVICE="L4")
       elif language == "text":
         self.assertRegex(
@@ -78,7 +88,7 @@ class DocsTest(support.TestCase):
 
   @parameterized.named_parameters(FUNCTIONS.items())
   def test_docstring(self, function):
-    names = vars(jsu) | {"jax": jax, "transpose": programs.transpose}
+    names = vars(jsu) | {"jax": jax, "double": programs.doubled_in_smem}
     example = doctest.DocTestParser().get_doctest(
         function.__doc__, names, function.__name__, None, None)
     self.assertNotEmpty(example.examples)

@@ -86,8 +86,8 @@ def measure(
 ) -> Measurement:
   """Compiles each kernel in `fn(*args, **kwargs)`. Nothing runs.
 
-  >>> x = jax.ShapeDtypeStruct((64, 64), "float32")
-  >>> measure(transpose, x, device="L4").bytes  # A function with a kernel.
+  >>> x = jax.ShapeDtypeStruct((32, 128), "float32")
+  >>> measure(double, x, device="H100").bytes  # A function with a kernel.
   16384
 
   Args:
