@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
   add("--smem-device-count", type=options.positive_count, metavar="N",
       help="Simulate this many of that GPU.")
   add("--smem-kernels", metavar="FILE",
-      help="List each test's kernels in this file, as JSON lines.")
+      help="List each test's kernels in this file. Frozen: prefer `check`.")
   add("--smem-report", metavar="FILE",
       help="Append each skip and shrink to this file, as JSON lines.")
   # How the `check` command hears from the runs that it starts.

@@ -1,4 +1,4 @@
-"""Compare two kernel lists, and fail on a new overflow."""
+"""Compare two kernel lists. It is frozen: prefer `check`."""
 
 import argparse
 import math

@@ -1,4 +1,4 @@
-"""Every private name of JAX's that we use. This file imports no JAX.
+"""What we need of JAX's private modules. This file imports no JAX.
 
 Whoever is about to use this folder calls `check` first. A JAX that has changed
 is then named as the cause, and is never mistaken for a fault in a kernel.

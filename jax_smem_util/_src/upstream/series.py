@@ -51,7 +51,7 @@ _STEPS = (
         conversions.skips_on_any_resource, ("pallas/gpu_ops_test.py",)),
     _Step(
         "Catch only AssertionError around checks of generated code",
-        """These checks are excused on some GPUs if they fail. A bare `except:`
+        """On some GPUs, these checks skip if they fail. A bare `except:`
         also turned any other error there, even an interrupt, into a skip. The
         assertions still run on every GPU.""",
         conversions.bare_excepts, ("mosaic/gpu_test.py",)),
@@ -101,8 +101,8 @@ _STEPS = (
         device is not looked up until the test runs.
 
         Only its own tests call it so far. The checks in mosaic/gpu_test.py that
-        name devices are no callers: they run everywhere, and are excused only
-        if they fail.""",
+        name a GPU are left alone: each runs its assertion on every GPU, and
+        skips only after that has failed.""",
         helpers=("_SkipOnDevice", "skip_if_device_kind_matches"),
         tests=("SkipIfDeviceKindMatchesTest",)),
 )
