@@ -14,6 +14,7 @@ from absl.testing import absltest
 from absl.testing import parameterized
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import refusals
 
 GPU = jsu.Device("Small GPU", "cuda", "sm_89", 4096)
 OVERFLOW = "Shared memory size limit exceeded: requested {}, available: 4096"
@@ -138,6 +139,14 @@ class FitBlocksTest(parameterized.TestCase):
       self.assertEqual(fit({"a": 64}, need), {"a": 64})
     self.assertRegex(logs.output[0], "spills 512 B.*avoid_spills=True")
 
+  def test_crash_is_not_passed_over(self):
+    def need(a):
+      if a == 64:
+        raise refusals.NoVerdictError("the compiler crashed")
+      return 0
+
+    self.assertRaises(refusals.NoVerdictError, fit, {"a": 64}, need)
+
   def test_unknown_limit_is_not_guessed(self):
     with self.assertRaisesRegex(ValueError, "no known shared memory limit"):
       jsu.fit_blocks({"a": 1, "b": 1}, area,
@@ -230,6 +239,36 @@ class DecoratorTest(parameterized.TestCase):
       test(128)
     self.assertIs(caught.exception, error)
     self.assertEqual(tried, [128, 64])
+
+  @parameterized.named_parameters(
+      # Each has the error of each size, the sizes tried, and the test's end.
+      ("shrunk_is_passed_over", {64: "overflow", 32: "refusal"},
+       [64, 32, 16], None),
+      ("is_never_a_skip", {64: "overflow", 32: "refusal", 16: "overflow"},
+       [64, 32, 16], "refusal"),
+      ("as_written_fails", {64: "refusal"}, [64], "refusal"),
+      ("crash_fails", {64: "overflow", 32: "crash"}, [64, 32], "crash"),
+      ("lacked_instruction_ends_it", {64: "overflow", 32: "wgmma"},
+       [64, 32], "wgmma"))
+  def test_refusal(self, ends, expected, end):
+    errors = {
+        "overflow": RuntimeError(OVERFLOW.format(5000)),
+        "refusal": jsu.KernelError("a bad shape"),
+        "wgmma": jsu.KernelError("it uses wgmma, which sm_89 lacks"),
+        "crash": refusals.NoVerdictError("the compiler crashed")}
+    tried, raised = [], None
+
+    @jsu.adjust_blocks_for_smem("a")
+    def test(a):
+      tried.append(a)
+      if a in ends:
+        raise errors[ends[a]]
+
+    try:
+      test(64)
+    except Exception as error:  # A skip too.
+      raised = error
+    self.assertEqual((tried, raised), (expected, errors.get(end)))
 
   def test_choices(self):
     test = jsu.adjust_blocks_for_smem(

@@ -101,6 +101,12 @@ class BaselinesTest(support.TestCase):
   @parameterized.named_parameters(
       ("no_change", {}, None),
       ("corrected_name", {"batched": [staged(16)]}, None),
+      ("corrected_and_smaller", {"batched": [staged(8, "other")]}, None),
+      ("corrected_and_grown", {"batched": [staged(48)]}, "grew from 16384"),
+      ("corrected_file",
+       {"staged0": [dataclasses.replace(staged(30), source="a.py:1")]}, None),
+      ("other_kernel_in_its_place", {"staged0": [staged(8, "other")]},
+       "no longer checked at 32768"),
       ("spill", {"staged0": [staged(32, spilled_bytes=999)]}, None),
       ("new_kernel", {"new": [staged(90, "other")]}, None),
       ("smaller", {"staged1": [staged(48)]}, None),

@@ -35,6 +35,7 @@ class JudgeTest(parameterized.TestCase):
       ("sm_89", {"block": (1, 1, 65)}, "threads"),
       ("sm_89", {"grid": (2**31 - 1, 65535, 65535)}, None),
       ("sm_89", {"grid": (1, 1, 65536)}, "grid"),
+      ("sm_89", {"grid": (1, 0, 1)}, "grid"),
       ("sm_89", {"block": (1024, 1, 1), "registers": 64}, None),
       ("sm_89", {"block": (1024, 1, 1), "registers": 65}, "registers"),
       ("sm_89", {"block": (640, 1, 1), "registers": 100}, "registers"),
@@ -84,8 +85,11 @@ class JudgeTest(parameterized.TestCase):
     small = launches.Launch("kernel", 1, configuration="small")
     large = launches.Launch("kernel", 2**20, configuration="large")
     wide = dataclasses.replace(small, bytes=0, block=(2048, 1, 1))
-    for choices, deciding in (([large, small], small), ([small, wide], wide),
-                              ([large], large)):
+    larger = dataclasses.replace(large, bytes=2**21)
+    medium = dataclasses.replace(small, bytes=2)
+    for choices, deciding in (
+        ([large, small, medium], medium), ([small, wide], wide),
+        ([larger, large], large)):
       self.assertIs(launches.deciding(choices, gpus.SPECS["sm_89"]), deciding)
 
 

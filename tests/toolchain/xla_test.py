@@ -12,6 +12,7 @@ import support
 from support import measure
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.toolchain import xla
 
 # Leaves a thread waiting for a compile that takes minutes.
@@ -64,6 +65,11 @@ assert state() == before
       with self.assertRaisesRegex(jsu.KernelError, "crashed with status -9"):
         measure(programs.matmul(32))
     self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
+
+  def test_starved_compiler_is_no_verdict_on_the_kernel(self):
+    with mock.patch.object(xla._Worker, "ask", return_value="std::bad_alloc"):
+      with self.assertRaisesRegex(refusals.NoVerdictError, "out of memory"):
+        measure(programs.matmul(32))
 
   def test_interrupt_leaves_no_stale_answer(self):
     measure(programs.matmul(16))

@@ -1,0 +1,68 @@
+"""Tests of what a simulated GPU raises, and of what the running test hears."""
+
+import contextlib
+from unittest import mock
+
+from absl.testing import absltest
+import jax
+from jax.experimental.mosaic import gpu as mgpu
+import programs
+import support
+
+import jax_smem_util as jsu
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import sizing
+from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import usages
+
+
+def launch(*chosen):
+  return jax.jit(lambda: [fn(*args) for fn, args in chosen])()
+
+
+class CheckingTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.enter_context(jsu.simulate_device(support.SMALL))
+    self.result = self.enter_context(
+        runs.current().tracking(usages.Usage())).result
+
+  def test_overflow_never_hides_another_refusal(self):
+    wide = programs.staged(2, num_threads=9, thread_name="group")
+    for chosen in ((programs.staged(128), wide), (wide, programs.staged(128))):
+      with self.assertRaisesRegex(jax.errors.JaxRuntimeError, "1152 threads"):
+        launch(*chosen)
+    self.assertLen(self.result.findings, 2)
+
+  def test_interpreted_kernel_still_overflows(self):
+    if not checking.on_cpu():
+      self.skipTest("beside a real GPU it is left alone")
+    with self.assertRaisesRegex(ValueError, "smem_bytes=131072"):
+      launch(programs.staged(128, interpret=True))
+
+  def test_crash_is_no_verdict_even_if_it_is_caught(self):
+    crash = refusals.NoVerdictError("it crashed")
+    with mock.patch.object(sizing, "compile_call", side_effect=crash):
+      self.assertRaises(jsu.KernelError, launch, programs.staged(2))
+    self.assertEqual(self.result.no_verdict, "it crashed")
+    self.assertEmpty(self.result.findings)
+
+  def test_kernel_that_cannot_be_sized_is_listed(self):
+    x = jax.numpy.ones(8)
+    with contextlib.suppress(Exception):  # Nothing here can run it.
+      jax.ffi.ffi_call("cutlass_call", x)(x)
+    self.assertIn("launched through cutlass_call", self.result.unchecked[0])
+
+  def test_only_a_simulation_is_held_to_jaxs_cap(self):
+    if not hasattr(mgpu.core, "artificial_shared_memory_limit"):
+      self.skipTest("this JAX has no cap")
+    with mgpu.core.artificial_shared_memory_limit(32768):
+      self.assertTrue(support.measure(programs.staged(64), "H100").fits)
+      with self.assertRaisesRegex(ValueError, "65536 > max_smem_bytes=32768"):
+        launch(programs.staged(64))
+
+
+if __name__ == "__main__":
+  absltest.main()
