@@ -174,7 +174,8 @@ class CheckTest(support.TestCase):
 
   @parameterized.parameters(
       ("import os; os._exit(0)", "did not finish.* was running .*::test_end"),
-      ("pass", "no test reached a kernel"),
+      ("import pytest; pytest.skip('later')",
+       "(?s)no test reached a kernel.*1 skipped: later"),
       ("import os, library; os.environ.update(JAX_SMEM_COMPILE_TIMEOUT='1e-6',"
        " JAX_SMEM_CACHE_DIR='empty')\n  try: library.staged(3)\n"
        "  except Exception: pass", "compiler was stopped"))

@@ -65,7 +65,10 @@ def run(args: argparse.Namespace) -> int:
   is_empty = not any(job.trouble or _has_kernels(job) for job in jobs)
   if is_empty and not is_compared:
     for job in jobs:
-      job.suite, job.trouble = None, "no test reached a kernel, on any GPU"
+      assert job.suite
+      lines = ["no test reached a kernel, on any GPU",
+               *verdict.coverage(job.suite), *verdict.failures(job.suite)[:3]]
+      job.suite, job.trouble = None, "\n".join(lines)
   has_verdict = all(job.suite for job in jobs)
   is_updated = args.update and has_verdict
   if is_updated:

@@ -73,7 +73,7 @@ def of_job(
     _add_changes(verdict, job, old, max_growth, is_update)
   verdict.sections += _breakdowns(suite)
   if not is_update:
-    verdict.add(f"Failing on {gpu}", _failures(suite), fails=not has_baseline)
+    verdict.add(f"Failing on {gpu}", failures(suite), fails=not has_baseline)
     for how in ("skipped", "shrunk"):
       verdict.add(f"{how.title()} for shared memory on {gpu}",
                   suite.that_gave_up(how))
@@ -168,7 +168,7 @@ def _breakdowns(suite: results.Suite) -> list[Section]:
           for label, each in list(worst.items())[:_SHOWN]]
 
 
-def _failures(suite: results.Suite) -> list[str]:
+def failures(suite: results.Suite) -> list[str]:
   return [f"{test}: {result.failure_in_full}"
           for test, result in sorted(suite.tests.items()) if result.failure]
 
