@@ -13,3 +13,4 @@ source "$VENV/bin/activate"
 echo "Installing $JAX and .[$EXTRAS] into $VENV" >&2
 pip install --quiet --disable-pip-version-check --editable ".[$EXTRAS]" "$JAX"
 export EXTRAS  # The tests fail if a compiler that it names is missing.
+unset PYTHONDONTWRITEBYTECODE  # The tests start hundreds of processes.
