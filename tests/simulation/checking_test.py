@@ -1,11 +1,13 @@
 """Tests of what a simulated GPU raises, and of what the running test hears."""
 
 import contextlib
+import inspect
 from unittest import mock
 
 from absl.testing import absltest
 import jax
 from jax.experimental.mosaic import gpu as mgpu
+from jax.experimental.pallas import mosaic_gpu as plgpu
 import programs
 import support
 
@@ -39,6 +41,8 @@ class CheckingTest(support.TestCase):
   def test_interpreted_kernel_still_overflows(self):
     if not checking.on_cpu():
       self.skipTest("beside a real GPU it is left alone")
+    if "interpret" not in inspect.signature(plgpu.kernel).parameters:
+      self.skipTest("this JAX cannot interpret Mosaic GPU")
     with self.assertRaisesRegex(ValueError, "smem_bytes=131072"):
       launch(programs.staged(128, interpret=True))
 
