@@ -46,8 +46,16 @@ setuptools.setup(
         ]),
         # Only for our own tests of it. Users bring theirs.
         "triton": ["jax-triton>=0.4.1; python_version >= '3.12'"],
-        "test": ["hypothesis", "pytest>=8", "pytest-rerunfailures",
-                 "pytest-timeout", "pytest-xdist"],
+        "test": [
+            "hypothesis",
+            "pytest>=8",
+            "pytest-rerunfailures",
+            "pytest-timeout",
+            "pytest-xdist",
+            # With the NumPy that Python 3.11 gets, 0.7 takes a second to
+            # import, and the tests start hundreds of processes.
+            "ml_dtypes<0.7; python_version < '3.12'",
+        ],
     },
     # Named as its module, so that `pytest -p` does not load it twice.
     entry_points={"pytest11": [f"{PLUGIN} = {PLUGIN}"]},
