@@ -34,6 +34,8 @@ class DocsTest(support.TestCase):
     super().setUp()
     shutil.copytree(support.ROOT / "examples", self.folder / "examples",
                     ignore=shutil.ignore_patterns("bazel*", "__pycache__"))
+    # A clone's settings turn warnings into errors.
+    shutil.copy(support.ROOT / "pyproject.toml", self.folder)
 
   def shell(self, code, status=0):
     """Runs commands, with this environment's Python and pytest."""
@@ -74,6 +76,8 @@ class DocsTest(support.TestCase):
         self.assertIn(code, "".join(
             file.read_text() for file in support.ROOT.glob("examples/*/*")
             if file.is_file() and file.parent.name != "__pycache__"))
+      elif code == "pip install . pytest\n":
+        continue  # .ci/first_check runs it.
       elif re.match("bazel|pip|python bench", code):
         # These are too large for a test, so CI must run them, word for word.
         self.assertIn(code.strip(), (support.ROOT / ".ci/run").read_text())

@@ -53,6 +53,12 @@ def can_make(aval: jax.core.AbstractValue) -> bool:
       isinstance(aval.dtype, np.dtype) or _is_key(aval))
 
 
+def on_one_device(device: jax.Device) -> jax.sharding.Sharding:
+  if hasattr(jax.sharding, "make_single_device_sharding"):
+    return jax.sharding.make_single_device_sharding(device)
+  return jax.sharding.SingleDeviceSharding(device)
+
+
 def placeholder(
     aval: jax.core.ShapedArray, sharding: jax.sharding.Sharding
 ) -> jax.Array | np.ndarray:

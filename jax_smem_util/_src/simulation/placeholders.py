@@ -86,7 +86,7 @@ def plain_shardings(
   shardings: list[jax.sharding.Sharding] = []
   for aval in jaxpr.out_avals:
     if mesh is None:
-      shardings.append(jax.sharding.SingleDeviceSharding(device))
+      shardings.append(arrays.on_one_device(device))
     else:
       shardings.append(jax.sharding.NamedSharding(mesh, aval.sharding.spec))
   return shardings
