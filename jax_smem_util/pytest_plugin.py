@@ -18,7 +18,11 @@ from jax_smem_util._src.simulation import runs
 _IS_STARTED = pytest.StashKey[bool]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(
+    parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager
+) -> None:
+  if not pluginmanager.has_plugin("cacheprovider"):
+    parser.addini("cache_dir", "Unused. The `check` command always sets it.")
   add = parser.getgroup("jax_smem_util", "GPU shared memory").addoption
   add("--smem-device", metavar="GPU",
       help="Run as this GPU would, such as L4, MI250 or sm_89.")

@@ -87,11 +87,10 @@ def _start_pytest(
   environment.pop(devices.DEVICE_VARIABLE, None)
   # Our flags come last, so that none of the user's can cut the run short.
   end = arguments.index("--") if "--" in arguments else len(arguments)
-  # pytest knows `cache_dir` only with its plugin, which a suite may turn off.
-  own_cache = ["-p", "cacheprovider", "-o", f"cache_dir={folder / 'cache'}"]
   command = [
       sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
-      *arguments[:end], *flags, "--maxfail=0", *own_cache, *arguments[end:]]
+      *arguments[:end], *flags, "--maxfail=0", "-o",
+      f"cache_dir={folder / 'cache'}", *arguments[end:]]
   with (folder / "log").open("wb") as log:
     return subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
