@@ -110,8 +110,8 @@ def pipelined(x, stages=2, block_rows=32):
 
 def doubled_in_smem(x):
   def double_kernel(x_ref, out_ref, smem):
-    smem[0] = x_ref[0]
-    out_ref[0] = 2 * smem[0]
+    smem[:1] = x_ref[:1]
+    out_ref[:1] = 2 * smem[:1]
 
   scratch = [plgpu.SMEM(x.shape, x.dtype)]
   return mosaic_call(double_kernel, Array(x.shape, x.dtype), scratch)(x)

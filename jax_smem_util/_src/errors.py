@@ -25,7 +25,7 @@ class MissingPluginError(MissingCompilerError):
   """A kernel cannot be sized without XLA's plugin, and there is none."""
 
 
-class UnsizableError(MissingCompilerError):
+class UnsizableError(Exception):
   """No compiler of ours can size a kernel, which may well run."""
 
 

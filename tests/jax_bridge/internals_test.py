@@ -72,7 +72,8 @@ class InternalsTest(support.TestCase):
     files = pathlib.Path(internals.__file__).parent.glob("*.py")
     used = {found for file in files for found in private_names(file)}
     self.assertIn(("jax._src.pjit", "_pjit_call_impl_python"), used)
-    optional = {("jax._src.interpreters.mlir", "global_thread_pool")}
+    optional = {("jax._src.interpreters.mlir", "global_thread_pool"),
+                ("jax._src.interpreters.partial_eval", "lower_jaxpr2")}
     self.assertEqual(used - set(NAMES), optional)
 
 

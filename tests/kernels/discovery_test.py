@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import importlib
 from unittest import mock
 
 from absl.testing import absltest
@@ -20,6 +21,8 @@ import jax_smem_util as jsu
 from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
+
+SQUARE = programs.Array((8, 8), jnp.float32)
 
 
 class DiscoveryTest(support.TritonTestCase):
@@ -62,8 +65,8 @@ class DiscoveryTest(support.TritonTestCase):
       result = pool.submit(measure, exported(*programs.mosaic_copy(8)), "H100")
     self.assertEqual(
         result.result().kernels, (jsu.Kernel("copy_kernel", 4104),))
-    with self.assertRaisesRegex(jsu.MissingCompilerError, "Export it for one"):
-      measure(exported(*programs.matmul(64), ["cuda", "rocm"]))
+    both = measure(exported(*programs.matmul(64), ["cuda", "rocm"]))
+    self.assertIn("Export it for one", both.not_checked[0])
 
   def test_kernel_behind_another_librarys_primitive(self):
     fn, args = programs.matmul(64)
@@ -72,18 +75,11 @@ class DiscoveryTest(support.TritonTestCase):
     mlir.register_lowering(hidden, mlir.lower_fun(fn, multiple_results=False))
     self.assertEqual(measure((hidden.bind, args)).bytes, 65536)
 
-  def test_kernel_that_cannot_be_sized_is_named(self):
-    x = np.ones(8, np.float32)
-    fn = jax.ffi.ffi_call("CuteDSLRT_NvJaxCutlassCall", x)
-    with self.assertRaisesRegex(jsu.MissingCompilerError, "CuteDSLRT"):
-      measure((fn, [x]))
-
-  def test_renamed_kernel_primitive_is_refused(self):
-    fn, args = programs.matmul(64)
+  def test_renamed_kernel_primitive_is_still_sized(self):
+    fn, args = programs.matmul(128)
     with mock.patch.object(pallas_call.pallas_call_p, "name", "launch"):
-      with self.assertRaisesRegex(jsu.MissingCompilerError, "primitive launch"):
-        measure((fn, args))
-      with self.assertRaisesRegex(jsu.MissingCompilerError, "primitive launch"):
+      self.assertEqual(measure((fn, args)).bytes, 131072)
+      with self.assertRaisesRegex(Exception, "requested 131072"):
         with jsu.simulate_device("L4"):
           fn(*args)
 
@@ -107,19 +103,78 @@ class DiscoveryTest(support.TritonTestCase):
     self.assertEqual(result.bytes, 65536)
 
 
-class TargetsTest(parameterized.TestCase):
+def named(fn, *args):
+  """Returns the needs of `fn` and a small kernel, and what is not checked."""
+  small, [row] = programs.mosaic_scratch(2)
+  result = jsu.measure(
+      lambda row, *args: (small(row), fn(*args)), row, *args, device="H100")
+  assert result.exact == (not result.not_checked)
+  assert set(result.not_checked) <= set(result.notes)
+  return [each.bytes for each in result.kernels], " ".join(result.not_checked)
+
+
+class NotUnderstoodTest(parameterized.TestCase):
 
   @parameterized.parameters(
-      ("mosaic_gpu_v2", True), ("CuteDSLRT_NvJaxCutlassCall", True),
-      ("CuTeDSL_call", True), ("myTritonCall", True), ("pallas.next", True),
-      ("plan_execute", False), ("cutensor_contract", False))
-  def test_target(self, target, is_a_kernel):
-    self.assertEqual(backends.launches_a_kernel(target), is_a_kernel)
+      "cutile_launch", "flash_mha_fwd", "CuteDSLRT_NvJaxCutlassCall",
+      "triton_kernel_call")
+  def test_ffi_target_is_named_and_other_kernels_are_sized(self, target):
+    sizes, words = named(jax.ffi.ffi_call(target, SQUARE), SQUARE)
+    self.assertEqual(sizes, [1024])
+    self.assertRegex(words, f"discovery_test.py.*{target}")
 
-  def test_other_ffi_call_is_no_kernel_and_no_error(self):
-    x = np.ones(8, np.float32)
-    fn = jax.ffi.ffi_call("plan_execute", x)
-    self.assertEmpty(measure((fn, [x])).kernels)
+  def test_exported_function_with_both(self):
+    fn, [row] = programs.mosaic_scratch(4)
+    allowed = map(jax.export.DisabledSafetyCheck.custom_call,
+                  ("acme_gemm", "mosaic_gpu_v2"))
+    with jsu.simulate_device("H100"):
+      exported = jax.export.export(
+          jax.jit(lambda x: fn(jax.ffi.ffi_call("acme_gemm", row)(x))),
+          disabled_checks=list(allowed))(row)
+    sizes, words = named(exported.call, row)
+    self.assertEqual(sizes, [1024, 2048])
+    self.assertIn("acme_gemm", words)
+
+  def test_callback(self):
+    _, words = named(lambda x: jax.pure_callback(np.sin, SQUARE, x), SQUARE)
+    self.assertIn("pure_callback", words)
+
+  def test_another_librarys_primitive_that_holds_a_jaxpr(self):
+    wrapper = core.Primitive("wrapper")
+    wrapper.def_abstract_eval(lambda x, body: x)
+    bind = functools.partial(wrapper.bind, body=jax.make_jaxpr(jnp.sin)(SQUARE))
+    self.assertIn("in wrapper", named(bind, SQUARE)[1])
+    mlir.register_lowering(wrapper, mlir.lower_fun(
+        lambda x, body: jax.ffi.ffi_call("acme_gemm", SQUARE)(x), False))
+    self.assertIn("acme_gemm", named(lambda x: bind(x + 1), SQUARE)[1])
+
+  def test_executor(self):
+    if not importlib.util.find_spec("jax.executor"):
+      self.skipTest("this JAX has no jax.executor")
+    executor = importlib.import_module("jax.executor")
+    large, [row] = programs.mosaic_scratch(1000)
+
+    @executor.jit
+    def program(ref):
+      executor.copy(executor.call_jax(lambda r: large(r[...]), ref), ref)
+
+    self.assertIn("thunky", named(lambda x: program(jax.new_ref(x)), row)[1])
+
+  def test_jaxs_own_operations_are_silent(self):
+    def linear_algebra(x):
+      return jnp.linalg.qr(x), jnp.fft.fft(x), jnp.sort(x), jax.lax.top_k(x, 2)
+
+    def everyday(x):
+      jax.debug.print("{}", x)
+      relu = jax.checkpoint(lambda x: jax.nn.relu(x).sum())
+      solved = jax.lax.custom_linear_solve(
+          jnp.negative, x, lambda _, b: jnp.ldexp(b, 1))
+      return (linear_algebra(x), jax.grad(relu)(x), x.at[0].apply(jnp.sin),
+              jax.random.gamma(jax.random.key(0), x), solved)
+
+    exported = jax.export.export(jax.jit(linear_algebra), platforms=["cuda"])
+    self.assertEqual(named(everyday, SQUARE), ([1024], ""))
+    self.assertEqual(named(exported(SQUARE).call, SQUARE), ([1024], ""))
 
   def test_new_back_end_takes_one_class_and_one_entry(self):
     class New(base.Backend):

@@ -18,7 +18,6 @@ from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import patching
 
 Answer = tuple[Any, ...]  # Outputs, and what JAX keeps for its fast path.
-_UNOPTIMIZED = (("xla_backend_optimization_level", 0),)
 _PLACING = ("shard_map", "sharding_constraint", "device_put")
 
 
@@ -48,7 +47,7 @@ class Dispatch:
     __tracebackhide__ = True
     params = dict(self.params)
     if not optimize:
-      params["compiler_options_kvs"] += _UNOPTIMIZED
+      params["compiler_options_kvs"] += tuple(lowering.UNOPTIMIZED.items())
     outputs, executable, *rest = self.real(*self.args, **params)
     return outputs, None if watch else executable, *rest
 
@@ -76,15 +75,18 @@ class Dispatch:
     used = {eqn.primitive.name for eqn in jaxprs.equations(self.params)}
     return not self.params["ctx_mesh"].empty or not used.isdisjoint(_PLACING)
 
-  def output_shardings(self) -> list[jax.sharding.Sharding]:
-    """Has XLA work out where its results go, which takes a compile."""
-    __tracebackhide__ = True
+  def trace(self) -> jax.stages.Traced:
+    """Returns the same computation, to be compiled ahead of time."""
     params = self.params | {"compiler_options_kvs": ()}
     function = jax.jit(
         lambda *args: primitives.jit_p.bind(*args, **params), keep_unused=True,
         out_shardings=self.shardings_asked)
-    compiled = function.lower(*self.args).compile(dict(_UNOPTIMIZED))
-    return compiled.output_shardings
+    return function.trace(*self.args)
+
+  def output_shardings(self) -> list[jax.sharding.Sharding]:
+    """Has XLA work out where its results go, which takes a compile."""
+    __tracebackhide__ = True
+    return self.trace().lower().compile(lowering.UNOPTIMIZED).output_shardings
 
 
 def _names_devices(thing: Any) -> bool:

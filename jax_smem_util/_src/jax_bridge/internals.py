@@ -14,12 +14,15 @@ REQUIRED: dict[str, tuple[str, ...]] = {
     "jax._src.array": (
         "ArrayImpl", "ArrayImpl._value", "ArrayImpl._check_if_deleted"),
     "jax._src.callback": ("io_callback_p", "pure_callback_p"),
-    "jax._src.config": ("pallas_tpu_interpret_mode_context_manager",),
+    "jax._src.config": (
+        "enable_compilation_cache",
+        "pallas_tpu_interpret_mode_context_manager"),
     "jax._src.core": ("DebugInfo", "jaxprs_in_params", "physical_aval"),
-    "jax._src.debugging": ("debug_callback_p",),
+    "jax._src.debugging": ("debug_callback_p", "inspect_sharding_p"),
     "jax._src.dispatch": ("_batched_device_put_impl",),
     "jax._src.effects": ("JaxprInputEffect",),
-    "jax._src.export._export": ("default_export_platform",),
+    "jax._src.export._export": (
+        "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", "default_export_platform"),
     "jax._src.hardware_utils": ("has_visible_nvidia_gpu",),
     "jax._src.interpreters.mlir": (
         "_lowerings", "_platform_specific_lowerings", "_uncached_lowering",

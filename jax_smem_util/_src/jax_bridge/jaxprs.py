@@ -1,22 +1,22 @@
 """Reads jaxprs, whose form differs from one release of JAX to the next."""
 
 from collections.abc import Iterator, Mapping, Sequence
+import contextlib
 import re
 import types
 from typing import Any
 
 import jax
-from jax._src import callback
 from jax._src import core
 from jax._src import effects
 from jax._src import source_info_util
+from jax._src.interpreters import partial_eval as private_partial_eval
 from jax.extend import core as extend_core
 from jax.extend import source_info_util as public_source_info
 from jax.interpreters import partial_eval
 
 DebugInfo = core.DebugInfo
 Traceback = Any  # jaxlib's, which has no public name.
-CALLBACKS = (callback.pure_callback_p, callback.io_callback_p)
 
 
 def within(params: Mapping[str, Any]) -> list[extend_core.Jaxpr]:
@@ -37,6 +37,14 @@ def of_traced(traced: jax.stages.Traced) -> extend_core.ClosedJaxpr:
   if getattr(traced.jaxpr, "is_high", False):
     return traced.lojax.jaxpr
   return traced.jaxpr
+
+
+def expanded(jaxpr: extend_core.Jaxpr) -> extend_core.Jaxpr:
+  """The same for an inner jaxpr, such as a linear solve's, if JAX can."""
+  if getattr(jaxpr, "is_high", False):
+    with contextlib.suppress(Exception):  # They are then named as not checked.
+      return private_partial_eval.lower_jaxpr2(jaxpr)
+  return jaxpr
 
 
 def live_part(closed: extend_core.ClosedJaxpr) -> extend_core.Jaxpr:

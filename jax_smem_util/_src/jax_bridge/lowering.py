@@ -12,7 +12,6 @@ import warnings
 
 import jax
 from jax._src import config
-from jax._src import debugging
 from jax._src.interpreters import mlir
 from jax.extend import core
 from jax.interpreters import mlir as public_mlir
@@ -23,10 +22,12 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import primitives
 
 Mesh: TypeAlias = jax.sharding.Mesh | jax.sharding.AbstractMesh
 Rule = Callable[..., Any]
 NO_MESH = jax.sharding.AbstractMesh((), ())
+UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 # Errors that nobody raises in order to tell a user what is wrong.
 _SLIPS = (AssertionError, AttributeError, LookupError, NameError)
 
@@ -44,6 +45,10 @@ def has_rule(primitive: core.Primitive, platform: str) -> bool:
           or primitive in mlir._platform_specific_lowerings[platform])
 
 
+def default_rule(primitive: core.Primitive) -> Rule:
+  return mlir._lowerings[primitive].rule
+
+
 def lower(
     primitive: core.Primitive, avals: Sequence[jax.core.AbstractValue],
     params: Mapping[str, Any], mesh: Mesh, device: devices.Device,
@@ -53,12 +58,11 @@ def lower(
   if "_private_parameters" not in inspect.signature(
       jax.stages.Traced.lower).parameters:
     raise errors.unsupported_jax("its lower() has no _private_parameters")
-  # A call back to Python holds no kernel, and needs the GPU's own back end.
+  # To lower a call back to Python needs the GPU's own back end.
   rules: list[tuple[core.Primitive, Rule]] = [
-      (callback, zeros)
-      for callback in (debugging.debug_callback_p, *jaxprs.CALLBACKS)]
+      (callback, zeros) for callback in primitives.CALLBACKS]
   if has_interpreters_effects and primitive in mlir._lowerings:
-    jaxs_rule = mlir._lowerings[primitive].rule
+    jaxs_rule = default_rule(primitive)
     rules.append((primitive, functools.partial(_passing_tokens, jaxs_rule)))
   options = public_mlir.LoweringParameters(override_lowering_rules=tuple(rules))
 
@@ -74,6 +78,17 @@ def lower(
       except Exception as error:
         raise _explained(error) from error
       return lowered.compiler_ir("stablehlo")
+
+
+def compile_with(
+    traced: jax.stages.Traced, rules: Mapping[core.Primitive, Rule]
+) -> None:
+  """Compiles for this machine, with some primitives' rules replaced."""
+  options = public_mlir.LoweringParameters(
+      override_lowering_rules=tuple(rules.items()))
+  # A compile that JAX has stored would call none of the user's functions.
+  with config.enable_compilation_cache(False):
+    traced.lower(_private_parameters=options).compile(UNOPTIMIZED)
 
 
 def _explained(error: BaseException) -> LoweringError:

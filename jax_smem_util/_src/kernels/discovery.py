@@ -8,7 +8,6 @@ import jax
 from jax.extend import core
 import numpy as np
 
-from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs
@@ -16,6 +15,7 @@ from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import kinds
 from jax_smem_util._src.kernels.kinds import base
+from jax_smem_util._src.kernels.kinds import partitioned
 
 _ARRAYS = (jax.Array, jax.ShapeDtypeStruct, np.ndarray)
 
@@ -46,36 +46,62 @@ def in_function(
       logger.warning("Measuring a %s array as %s, which is how JAX runs it"
                      " while jax_enable_x64 is off.", array.dtype, narrow)
 
-  def call(tracers: dict[int, jax.Array]) -> None:
+  def call(tracers: dict[int, jax.Array]) -> list[jax.Array]:
     args, kwargs = tree.unflatten(
         tracers.get(i, leaf) for i, leaf in enumerate(leaves))
-    fn(*args, **kwargs)
+    # To find a partitioned call's shares, XLA must take its result to be used.
+    return list(filter(_is_traced_array, jax.tree.leaves(fn(*args, **kwargs))))
 
   mesh = jax.sharding.get_abstract_mesh()
   if mesh.empty:
     mesh = disguise.abstract_mesh(gpu)
   with devices.assume(gpu.device), jax.sharding.use_abstract_mesh(mesh):
-    jaxpr = jaxprs.of_traced(jax.jit(call).trace(arrays))
-  return list(in_jaxpr(jaxpr, gpu.device.platform))
+    traced = jax.jit(call).trace(arrays)
+  calls = list(in_jaxpr(jaxprs.of_traced(traced), gpu.device.platform))
+  return with_shares(calls, lambda: traced, gpu.device)
+
+
+def _is_traced_array(value: object) -> bool:
+  return isinstance(value, jax.core.Tracer) and isinstance(
+      value.aval, jax.core.ShapedArray)
 
 
 def in_jaxpr(
     jaxpr: core.Jaxpr, platform: str, mesh: lowering.Mesh = lowering.NO_MESH,
     outer: tuple[jaxprs.Traceback, ...] = (),
 ) -> Iterator[base.Call]:
-  for eqn in jaxpr.eqns:
+  """Yields all that is no plain operation, at any depth."""
+  for eqn in jaxprs.expanded(jaxpr).eqns:
     tracebacks = (eqn.source_info.traceback, *outer)
     if kind := kind_of(eqn.primitive, eqn.params):
       avals = [var.aval for var in eqn.invars]
-      yield kind(eqn.primitive, avals, eqn.params, mesh, tracebacks)
-      continue
+      call = kind(eqn.primitive, avals, eqn.params, mesh, tracebacks)
+      if not isinstance(call, partitioned.PartitionedCall) or call.may_be_split:
+        yield call
+        continue
     is_mapped = eqn.primitive.name == "shard_map"
     its_mesh = eqn.params["mesh"] if is_mapped else mesh
     for inner in _taken_on(platform, eqn):
-      if _is_kernel_body(inner, eqn):
-        raise errors.unsupported_jax(
-            f"its primitive {eqn.primitive} is a kernel of an unknown kind")
       yield from in_jaxpr(inner, platform, its_mesh, tracebacks)
+
+
+def with_shares(
+    calls: list[base.Call], trace: Callable[[], jax.stages.Traced],
+    device: devices.Device,
+) -> list[base.Call]:
+  """Replaces each call that is split among GPUs with what one of them runs."""
+  if not any(isinstance(call, partitioned.PartitionedCall) for call in calls):
+    return calls
+  shares = partitioned.find_shares(trace(), device)
+  found: list[base.Call] = []
+  for call in calls:
+    is_split = isinstance(call, partitioned.PartitionedCall)
+    if not is_split or call.params["call"] not in shares:
+      found.append(call)
+      continue
+    for jaxpr, mesh in shares[call.params["call"]]:
+      found += in_jaxpr(jaxpr, device.platform, mesh, call.tracebacks)
+  return found
 
 
 def _taken_on(platform: str, eqn: core.JaxprEqn) -> list[core.Jaxpr]:
@@ -87,15 +113,3 @@ def _taken_on(platform: str, eqn: core.JaxprEqn) -> list[core.Jaxpr]:
     if platforms is None or platform in platforms:
       return [branch]
   return []
-
-
-def _is_kernel_body(jaxpr: core.Jaxpr, eqn: core.JaxprEqn) -> bool:
-  """A kernel is given arrays, and its body sees them as references."""
-  if "compiler_params" in eqn.params:
-    return True
-  gains_refs = _count_refs(jaxpr.invars) > _count_refs(eqn.invars)
-  return gains_refs and eqn.primitive.name != "run_state"
-
-
-def _count_refs(variables: Sequence[core.Var]) -> int:
-  return sum(jaxprs.is_ref(var.aval) for var in variables)

@@ -25,6 +25,11 @@ def of_kernel(
   """With `capped`, a lower limit that its back end was given counts too."""
   spec = launches.spec_of(device)
   launch = launches.deciding(choices, spec)
+  if launch.unsized:
+    known = of_call(call, device)
+    return dataclasses.replace(known, unsized=(
+        f"jax_smem_util cannot measure the kernel {known.label}."
+        f" {launch.unsized}"))
   limit = _limit(launch, spec.smem) if capped else spec.smem
   if (launch.bytes or 0) > limit:
     spec = dataclasses.replace(spec, smem=limit)

@@ -51,6 +51,7 @@ class Launch:
     notes: What else its user should know, in sentences.
     complaint: What the compiler or the assembler has against it.
     unassembled: Why no assembler has judged its instructions, if none has.
+    unsized: Why nothing at all is known of it, if nothing is.
     configuration: An autotuner's name for it.
     overflow_words: The compiler's words for an overflow, if it has its own.
   """
@@ -75,6 +76,7 @@ class Launch:
   notes: tuple[str, ...] = ()
   complaint: str = ""
   unassembled: str = ""
+  unsized: str = ""
   configuration: str = ""
   overflow_words: str = ""
 

@@ -50,15 +50,18 @@ class Measurement:
   Attributes:
     kernels: In program order.
     device: The device they were compiled for.
-    exact: Whether the figures are the device's own. They may not be if the
-      function read a count of cores that had to be guessed.
-    notes: What went unchecked, was guessed, was lost or spills, in sentences.
+    exact: Whether the figures are the device's own, and all that there are. It
+      is false if anything is `not_checked`, or if the function read a count of
+      cores that had to be guessed.
+    notes: What was not checked, was guessed, was lost or spills, in sentences.
+    not_checked: Those of the notes that name code which could not be sized.
   """
 
   kernels: tuple[Kernel, ...]
   device: devices.Device
   exact: bool
   notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+  not_checked: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
   @property
   def bytes(self) -> int:
@@ -98,8 +101,8 @@ def measure(
     **kwargs: Like `args`.
 
   Raises:
-    MissingCompilerError: If a kernel needs a compiler that is not installed, or
-      is of a kind that cannot be sized. Mosaic GPU kernels need none.
+    MissingCompilerError: If a kernel needs a compiler that is not installed.
+      Mosaic GPU kernels need none.
     KernelError: If the device cannot run a kernel, whatever its shared memory.
   """
   if not callable(fn):
@@ -123,12 +126,16 @@ def measure(
     calls = discovery.in_function(fn, args, kwargs, gpu)
 
   kernels: list[Kernel] = []
+  unsized: list[str] = []
   notes: list[str] = []
   for call in calls:
     for choices in sizing.compile_call(call, target):
       found = findings.of_kernel(call, choices, target)
       if found.is_refused:
         raise refusals.KernelError(found.reason)
+      if found.unsized:
+        unsized.append(found.unsized)
+        continue
       assert found.bytes is not None
       kernels.append(Kernel(
           found.kernel, found.bytes, found.source, found.configurations,
@@ -139,6 +146,7 @@ def measure(
       if found.lost:
         notes.append(caveats.lost(
             found.kernel, target.kind, found.lost, found.configurations))
+  notes += unsized
   if gpu.has_read_a_guess:
     notes.append(caveats.guessed_cores(target.kind, gpu.core_count))
   for note in notes:
@@ -146,8 +154,9 @@ def measure(
   # These are not logged, since a search meets many that it passes over.
   notes += [caveats.spill(kernel.name, target.kind, kernel.spilled_bytes)
             for kernel in kernels if outcomes.is_heavy(kernel.spilled_bytes)]
-  if not kernels:
+  if not kernels and not unsized:
     logger.warning("%s has no kernel on %s, so nothing was measured.",
                    getattr(fn, "__name__", "The function"), target.kind)
-  return Measurement(tuple(kernels), target, not gpu.has_read_a_guess,
-                     tuple(dict.fromkeys(notes)))
+  is_exact = not (gpu.has_read_a_guess or unsized)
+  return Measurement(tuple(kernels), target, is_exact,
+                     tuple(dict.fromkeys(notes)), tuple(dict.fromkeys(unsized)))

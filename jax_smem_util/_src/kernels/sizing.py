@@ -24,7 +24,7 @@ from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
-_CACHE_FORMAT = 6  # Raise it when a change here could change a stored launch.
+_CACHE_FORMAT = 7  # Raise it when a change here could change a stored launch.
 # Settings that change how a traced kernel is lowered.
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
              "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")
@@ -54,9 +54,7 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Choices]:
     key = _key(device, identity)
     return _cached(key, lambda: _compile(settled, device, key is not None))
   except errors.UnsizableError as error:
-    raise errors.UnsizableError(
-        f"jax_smem_util cannot measure {_label(call, call.name)}. {error}"
-    ) from error.__cause__
+    return [[launches.Launch(call.name, None, unsized=str(error))]]
   except refusals.NoVerdictError as error:
     raise refusals.NoVerdictError(
         f"{device.kind} has no figure for {_label(call, call.name)}: {error}"
@@ -113,14 +111,14 @@ def _compile(
     module = call.lower(device)
   except lowering.LoweringError as error:
     return [[_from_error(error, call, device)]]
-  lowered = custom_calls.within(module) if module else []
+  lowered = custom_calls.within(module)
   found = []
   for custom_call in lowered:
     if custom_call.target in backends.BACKENDS:
       found += _read(custom_call, device, is_cached)
     elif backends.launches_a_kernel(custom_call.target):
-      raise errors.UnsizableError(
-          f"It is launched through {custom_call.target}.")
+      why = f"It is launched through {custom_call.target}."
+      found.append([launches.Launch(call.name, None, unsized=why)])
   if call.is_kernel and not found:
     if lowered:
       raise errors.unsupported_jax(f"it launches {call.name} in an unknown way")

@@ -48,6 +48,7 @@ class Finding:
     spilled_bytes: What each thread spills, if that is known.
     notes: What keeps it from being sure that it launches.
     unassembled: If it fits, why no assembler has judged it, if none has.
+    unsized: A sentence that names it, if nothing is known of it.
     buffers: What it keeps in shared memory, as far as that is known.
     target: The key of its back end.
   """
@@ -67,6 +68,7 @@ class Finding:
   spilled_bytes: int | None = None
   notes: tuple[str, ...] = ()
   unassembled: str = ""
+  unsized: str = ""
   buffers: tuple[parts.Buffer, ...] = dataclasses.field(
       default=(), compare=False)
   target: str = dataclasses.field(default="", compare=False)

@@ -46,7 +46,8 @@ def calls_in(
     calls = list(discovery.in_jaxpr(jaxpr, device.platform))
     if calls:
       calls = list(discovery.in_jaxpr(jaxprs.live_part(jaxpr), device.platform))
-    known[device.platform] = [call for call in calls if not call.is_for_tpu]
+    known[device.platform] = [
+        call for call in calls if not (call.is_for_tpu or call.is_callback)]
   return known[device.platform]
 
 
@@ -62,10 +63,9 @@ def findings_of(
 
 def has_a_compiler(call: base.Call, device: devices.Device) -> bool:
   try:
-    findings_of(call, device)
+    return not any(each.unsized for each in findings_of(call, device))
   except errors.MissingCompilerError:
     return False
-  return True
 
 
 def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
@@ -86,9 +86,6 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
         raise
       caveats.warn_once(caveats.unchecked(str(error)))
       continue
-    except errors.UnsizableError as error:
-      usage.note_unchecked(str(error), _label(call))
-      has_kernels, its_failures = True, {}
     except Exception as error:  # Whoever catches it, this run must know.
       usage.note_unchecked(f"{call.name}: {error}", _label(call))
       if isinstance(error, _COMPILER_TROUBLES):
@@ -125,6 +122,10 @@ def _check_call(
     failures = {error.__cause__ or error: found[0]}
 
   for each in found:
+    if each.unsized:
+      usage.note_unchecked(each.unsized, each.label)
+      _warn_if_no_summary(each.unsized)
+      continue
     if call.asks_to_be_interpreted and each.is_refused:
       # The real GPU would interpret it too, and so the test would pass.
       usage.note_unchecked(f"it is interpreted, but {each.reason}", each.label)

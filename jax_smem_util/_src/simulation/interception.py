@@ -24,6 +24,7 @@ from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import mosaic
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import checking
@@ -37,9 +38,9 @@ _shardings: weakref.WeakKeyDictionary[
     core.ClosedJaxpr, dict[object, Shardings]] = weakref.WeakKeyDictionary()
 
 
-def _check(jaxpr: core.ClosedJaxpr, gpu: poses.Pose) -> list[base.Call]:
+def _check(calls: list[base.Call], gpu: poses.Pose) -> list[base.Call]:
   __tracebackhide__ = True
-  launched = checking.check(checking.calls_in(jaxpr, gpu.device), gpu)
+  launched = checking.check(calls, gpu)
   for call in launched:
     if what := call.what_needs_a_gpu():
       _skip_with_no_gpu(what, gpu)
@@ -63,6 +64,10 @@ def _go_on(gpu: poses.Pose, step: Callable[[], Any]) -> Any:
     if handler and checking.on_cpu():
       _skip_with_no_gpu(
           f"the FFI target {handler[1]}, which the CPU lacks,", gpu)
+    # XLA passes on as text what is raised in a partitioned function.
+    skip = re.search("(?s)custom_partitioner: .*Skipped: (.*)", str(error))
+    if skip:
+      runs.cannot_run(gpu.device, skip[1].strip())
     raise
 
 
@@ -71,10 +76,10 @@ def _dispatch(dispatch: hooks.Dispatch) -> hooks.Answer:
   gpu, jaxpr = poses.simulated(), dispatch.jaxpr
   if not gpu:
     return dispatch.run()
-  calls = _check(jaxpr, gpu)
+  found = checking.calls_in(jaxpr, gpu.device)
+  calls = _check(discovery.with_shares(found, dispatch.trace, gpu.device), gpu)
   if not gpu.is_check_only:
-    watch = bool(checking.calls_in(jaxpr, gpu.device))
-    return _go_on(gpu, lambda: dispatch.run(watch=watch))
+    return _go_on(gpu, lambda: dispatch.run(watch=bool(found)))
   if placeholders.stand_in_for(jaxpr, dispatch.args, calls):
     outputs = placeholders.make(jaxpr, _output_shardings(dispatch))
     arrays.donate(dispatch.args, dispatch.donated, outputs)
@@ -114,7 +119,9 @@ def _lower(
     with disguise.as_itself():
       return real(traced, **options)
   jaxpr = jaxprs.of_traced(traced)
-  calls = _check(jaxpr, gpu)
+  found = discovery.with_shares(
+      checking.calls_in(jaxpr, gpu.device), lambda: traced, gpu.device)
+  calls = _check(found, gpu)
   lowered = _go_on(gpu, lambda: real(traced, **options))
   if platforms or not (calls or gpu.is_check_only):
     return lowered
@@ -148,8 +155,8 @@ def _lower(
     def compile(self, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
       assert gpu
       compiled = super().compile(*args, **kwargs)
-      hooks.divert_calls(
-          compiled, functools.partial(_call_compiled, compiled, jaxpr, gpu))
+      hooks.divert_calls(compiled, functools.partial(
+          _call_compiled, compiled, jaxpr, found, gpu))
       return compiled
 
   lowered.__class__ = Lowered
@@ -166,12 +173,13 @@ def _is_for_another_device(
 
 
 def _call_compiled(
-    compiled: jax.stages.Compiled, jaxpr: core.ClosedJaxpr, gpu: poses.Pose,
-    run: Callable[..., Any], /, *args: Any, **kwargs: Any,
+    compiled: jax.stages.Compiled, jaxpr: core.ClosedJaxpr,
+    found: list[base.Call], gpu: poses.Pose, run: Callable[..., Any], /,
+    *args: Any, **kwargs: Any,
 ) -> Any:
   """Has each call of a compiled function count, as one of a jitted one does."""
   __tracebackhide__ = True
-  calls = _check(jaxpr, gpu)
+  calls = _check(found, gpu)
   leaves = jax.tree.leaves((args, kwargs))
   if gpu.is_check_only and placeholders.stand_in_for(jaxpr, leaves, calls):
     shardings = jax.tree.leaves(compiled.output_shardings)

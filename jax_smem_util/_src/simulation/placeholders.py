@@ -15,6 +15,7 @@ from jax.extend import core
 
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import primitives
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import paths
@@ -98,7 +99,7 @@ def _contents_of(jaxpr: core.ClosedJaxpr) -> _Contents:
     for eqn in jaxprs.equations({"jaxpr": jaxpr}):
       for var in (*eqn.invars, *eqn.outvars):
         largest = max(largest, math.prod(getattr(var.aval, "shape", ())))
-      if eqn.primitive in jaxprs.CALLBACKS:
+      if eqn.primitive in primitives.CALLBACKS:
         source = jaxprs.users_line([eqn.source_info.traceback])
         callbacks.append(paths.portable(source))
     _contents[jaxpr] = _Contents(largest > LARGE, callbacks)

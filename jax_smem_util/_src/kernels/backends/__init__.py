@@ -1,7 +1,6 @@
 """The back ends: one file for each, and its entry here."""
 
-import re
-
+from jax_smem_util._src.jax_bridge import primitives
 from jax_smem_util._src.kernels.backends import base
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.backends import pallas_triton
@@ -14,12 +13,8 @@ BACKENDS: dict[str, base.Backend] = {
     "triton_kernel_call": triton_call.TritonCall(),
     "triton_kernel_call_ffi": triton_call.TritonCall(),
 }
-# Another target with one of these words launches a kernel that we cannot size.
-_UNSIZABLE = {"cute", "cutedsl", "cutlass", "mosaic", "pallas", "triton"}
 
 
 def launches_a_kernel(target: str) -> bool:
-  """Whether a custom call launches a kernel of the user's, sizable or not."""
-  parted = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", target)
-  words = re.findall(r"[a-z]+", f"{target} {parted}".lower())
-  return target in BACKENDS or not _UNSIZABLE.isdisjoint(words)
+  """Whether a custom call may launch a kernel of the user's, sizable or not."""
+  return target in BACKENDS or not primitives.is_jaxs_target(target)

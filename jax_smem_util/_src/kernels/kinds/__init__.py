@@ -6,6 +6,7 @@ from jax_smem_util._src.kernels.kinds import foreign
 from jax_smem_util._src.kernels.kinds import jax_triton
 from jax_smem_util._src.kernels.kinds import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import pallas
+from jax_smem_util._src.kernels.kinds import partitioned
 
 # The first that claims a primitive has it.
 KINDS: tuple[type[base.Call], ...] = (
@@ -13,5 +14,6 @@ KINDS: tuple[type[base.Call], ...] = (
     mosaic_gpu.MosaicGpuCall,
     jax_triton.JaxTritonCall,
     exported.ExportedCall,
+    partitioned.PartitionedCall,
     foreign.ForeignCall,
 )

@@ -86,8 +86,8 @@ class Call(abc.ABC):
     """What must be in force for JAX to lower it with no GPU."""
     return contextlib.nullcontext()
 
-  def lower(self, device: devices.Device) -> ir.Module | None:
-    """Returns its code for `device`, or None if it has none for a GPU."""
+  def lower(self, device: devices.Device) -> ir.Module:
+    """Returns its code for `device`, or raises UnsizableError."""
     with self.lowering_context(device):
       return lowering.lower(
           self.primitive, self.avals, self.params, self.mesh, device)
@@ -96,6 +96,11 @@ class Call(abc.ABC):
 
   @property
   def is_for_tpu(self) -> bool:
+    return False
+
+  @property
+  def is_callback(self) -> bool:
+    """Whether it calls Python, where a simulation would meet any kernel."""
     return False
 
   @property
