@@ -37,7 +37,8 @@ SIZED = """call_exported core_map custom_partitioning mosaic_gpu_p mpmd_map
 # These carry code. What they lower to is sized if it can be, or else named.
 READ_OR_NAMED = """box_get box_set buffer_callback call_hi_primitive
     call_hi_primitive_linearized custom_fusion ffi_call fusible io_callback
-    new_box pure_callback thunky tpu_custom_call"""
+    log_extend log_read new_box new_log pure_callback thunky
+    tpu_custom_call"""
 # These are meant for kernels, and outside one they lower to plain operations.
 READ = """bitcast einshape_lo max_contiguous multiple_of reciprocal
     remove_memory_space repeat roll run_scoped with_memory_space_constraint"""

@@ -72,7 +72,7 @@ class PartitionedTest(support.TestCase):
     whole = programs.Array((64, 128), "float32")
     self.assertEqual(jsu.measure(fn, whole, device="H100").bytes, 32768)
 
-    mesh = jax.sharding.AbstractMesh((2,), ("x",))
+    mesh = jax.sharding.AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
     split = whole.update(sharding=jax.sharding.NamedSharding(mesh, P("x")))
     with jax.sharding.use_abstract_mesh(mesh):
       result = jsu.measure(fn, split, device="H100")
