@@ -99,6 +99,25 @@ class NamesTest(parameterized.TestCase):
       jsu.measure(launch(negate_kernel), ROW, device="MI300X")
 
 
+class MulticastTest(parameterized.TestCase):
+
+  @absltest.skipIf(jax.__version_info__ < (0, 10), "it needs NVSHMEM")
+  def test_only_with_nvswitch(self):
+    def broadcast_kernel(x_ref, out_ref):
+      layout = plgpu.Layout.WG_STRIDED((512,), vec_size=4)
+      plgpu.multimem_store(plgpu.layout_cast(x_ref[...], layout), out_ref, "x")
+
+    x = programs.Array((512,), jnp.float32)
+    whole = jax.sharding.PartitionSpec()
+    mesh = jax.sharding.AbstractMesh((2,), ("x",))
+    fn = jax.shard_map(programs.mosaic_call(broadcast_kernel, x), mesh=mesh,
+                       in_specs=whole, out_specs=whole, check_vma=False)
+    with jax.sharding.use_abstract_mesh(mesh):
+      self.assertLen(jsu.measure(fn, x, device="H100").kernels, 1)
+      with self.assertRaisesRegex(jsu.KernelError, "multimem.*NVSwitch"):
+        jsu.measure(fn, x, device="RTX 5090")
+
+
 class BuffersTest(parameterized.TestCase):
 
   def test_pipeline(self):

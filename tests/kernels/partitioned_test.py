@@ -51,6 +51,7 @@ def test_measure():
 
 class PartitionedTest(support.TestCase):
 
+  @absltest.skipIf(jax.__version_info__ < (0, 9), "it names some as unchecked")
   def test_on_two_gpus(self):
     self.write("a_test.py", ON_TWO_GPUS)
     out = self.pytest(
@@ -72,7 +73,8 @@ class PartitionedTest(support.TestCase):
     whole = programs.Array((64, 128), "float32")
     self.assertEqual(jsu.measure(fn, whole, device="H100").bytes, 32768)
 
-    mesh = jax.sharding.AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
+    mesh = jax.sharding.AbstractMesh(
+        (2,), ("x",), (jax.sharding.AxisType.Auto,))
     split = whole.update(sharding=jax.sharding.NamedSharding(mesh, P("x")))
     with jax.sharding.use_abstract_mesh(mesh):
       result = jsu.measure(fn, split, device="H100")

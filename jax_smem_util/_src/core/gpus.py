@@ -25,6 +25,7 @@ class Spec:
     known_cluster: As much of `large_cluster` as is known, and not supposed.
     known_grid_side: The same of `grid`, along its y and z axes.
     arch: Whose limits these are, once they are taken for a device.
+    has_multicast: Whether that device has it.
   """
 
   smem: int
@@ -39,6 +40,7 @@ class Spec:
   known_cluster: int = 8
   known_grid_side: int = 65535
   arch: str = ""
+  has_multicast: bool = False
 
 
 def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
@@ -94,6 +96,17 @@ SPECS: dict[str, Spec] = {
 # A cluster of over 8 needs enough cores side by side, so it is up to the
 # product. These are in NVIDIA's tuning guides or JAX's tests, or were tried.
 KNOWN_LARGE_CLUSTERS = re.compile(r"\b(H100|H200|B200|GB10)\b(?!.*MIG)")
+
+
+def capability(arch: str | None) -> int:
+  """Returns 89 for sm_89, and 0 for what is not NVIDIA's."""
+  return int(arch[3:]) if arch and arch.startswith("sm_") else 0
+
+
+def has_multicast(kind: str, arch: str | None) -> bool:
+  """That takes NVSwitch, which no plug-in card and no MIG slice has."""
+  is_on_its_own = re.search(r"(?i)PCI-?e|NVL$|MIG", kind)
+  return arch in ("sm_90", "sm_100", "sm_103", "sm_107") and not is_on_its_own
 
 
 @dataclasses.dataclass(frozen=True)

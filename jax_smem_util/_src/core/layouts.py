@@ -10,6 +10,8 @@ import dataclasses
 import enum
 from typing import Any
 
+from jax_smem_util._src.core import gpus
+
 _VECTOR = 16  # Bytes in a thread's widest load or store.
 _WORD = 4  # Bytes that ldmatrix or stmatrix moves for each thread.
 
@@ -134,7 +136,7 @@ class Dot:
     else:
       down, across = _split_warps(self.m // 16, self.n // 8, warps)
       warp_cols = _bits(8, across)
-    has_stmatrix = itemsize == 2 and int(self.arch[3:]) >= 90
+    has_stmatrix = itemsize == 2 and gpus.capability(self.arch) >= 90
     return out.scratch(
         _bits(1, 8) | _bits(16, down), _bits(2, 4) | warp_cols, 32 * warps,
         _WORD if has_stmatrix else _VECTOR)
@@ -174,7 +176,7 @@ class Dot:
 
 
 def _nvidia_unit(arch: str, m: int, k: int, itemsize: int, warps: int) -> Unit:
-  major = int(arch[3:-1])
+  major = gpus.capability(arch) // 10
   fills_a_warpgroup = warps >= 4 and m >= 64 and k * itemsize >= 32
   if major < 9 or major == 12 or itemsize > 4 or not fills_a_warpgroup:
     return Unit.MMA

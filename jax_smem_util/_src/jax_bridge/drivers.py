@@ -10,12 +10,12 @@ import jax
 from jax._src import lib
 from jax._src import xla_bridge
 
+from jax_smem_util._src.core import gpus
 from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
 CUDA = 13000  # The version that JAX poses with if it has no CUDA plugin.
-_WITH_NVSWITCH = ("sm_90", "sm_100", "sm_103", "sm_107")
 
 
 def host_memory_stats() -> dict[str, int]:
@@ -28,7 +28,11 @@ def host_memory_stats() -> dict[str, int]:
 
 
 def _capability(gpu: poses.Pose) -> int:
-  return poses.capability(gpu.device) if gpu.device.platform == "cuda" else 0
+  return gpus.capability(gpu.device.arch)
+
+
+def _has_multicast(gpu: poses.Pose) -> bool:
+  return gpus.has_multicast(gpu.device.kind, gpu.device.arch)
 
 
 def _answer(
@@ -73,7 +77,7 @@ def patches() -> Iterator[patching.Patch]:
   cuda: dict[str, Callable[[poses.Pose], object]] = {
       "cuda_compute_capability": _capability,
       "cuda_device_count": lambda gpu: jax.local_device_count(),
-      "cuda_supports_multicast": lambda gpu: gpu.device.arch in _WITH_NVSWITCH}
+      "cuda_supports_multicast": _has_multicast}
   # With no GPU, CUDA's libraries are taken to be those that JAX was built for.
   if not machine.has_nvidia_gpu():
     for name in dir(lib.cuda_versions):

@@ -34,6 +34,10 @@ def parse(data: bytes, context: ir.Context) -> ir.Module:
     return ir.Module.parse(data.replace(b"#gpu<dim ", b"#gpu.dim<"), context)
 
 
+def uses_multicast(module: ir.Module) -> bool:
+  return "mosaic_gpu.multimem_used" in module.operation.attributes
+
+
 def kernel_name(module: ir.Module) -> str:
   for op in module.body:
     if "sym_name" in op.attributes:

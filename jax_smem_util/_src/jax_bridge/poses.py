@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import re
 
 import jax
 
@@ -70,17 +69,13 @@ class Pose:
   @property
   def compute_capability(self) -> str:
     """Is "8.9" for sm_89. AMD's architectures keep their names."""
-    return re.sub(r"sm_(\d+)(\d)", r"\1.\2", str(self.device.arch))
+    major, minor = divmod(gpus.capability(self.device.arch), 10)
+    return f"{major}.{minor}" if major else str(self.device.arch)
 
   def read_core_count(self) -> int | None:
     if self.guess:
       self.guess.was_read = True
     return self.core_count
-
-
-def capability(device: devices.Device) -> int:
-  """Returns 89 for sm_89."""
-  return int(str(device.arch).removeprefix("sm_"))
 
 
 def kind_to_lower_for(device: devices.Device) -> str:
@@ -89,7 +84,8 @@ def kind_to_lower_for(device: devices.Device) -> str:
   match = names.find_product(device.kind)
   if match and match.product.arch == device.arch and device.driver_kind:
     return device.driver_kind
-  older = [number for number in _KNOWN_TO_JAX if number <= capability(device)]
+  capability = gpus.capability(device.arch)
+  older = [number for number in _KNOWN_TO_JAX if number <= capability]
   return _KNOWN_TO_JAX[max(older, default=75)]
 
 

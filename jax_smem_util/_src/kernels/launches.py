@@ -47,6 +47,9 @@ class Launch:
     cluster_option: The option that sets `cluster`.
     spilled_bytes: The registers that each thread spills, if it was assembled.
     registers: Those that each thread has, if we ran the assembler ourselves.
+    requests: Those that each warpgroup's threads ask for, if any do.
+    requests_are_sure: False if `requests` are only what is likely.
+    uses_multicast: Whether it reaches all of a node's GPUs in one instruction.
     required_threads: The threads in a block that its code insists on, if any.
     notes: What else its user should know, in sentences.
     complaint: What the compiler or the assembler has against it.
@@ -72,6 +75,9 @@ class Launch:
   cluster_option: str = "num_ctas"
   spilled_bytes: int | None = None
   registers: int | None = None
+  requests: tuple[int, ...] = ()
+  requests_are_sure: bool = False
+  uses_multicast: bool = False
   required_threads: int | None = None
   notes: tuple[str, ...] = ()
   complaint: str = ""
@@ -85,6 +91,10 @@ class Launch:
     fields = {name: tuple(value) if isinstance(value, list) else value
               for name, value in fields.items()}
     return cls(**fields)
+
+  @property
+  def threads(self) -> int:
+    return math.prod(self.block)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +116,13 @@ def spec_of(device: devices.Device) -> gpus.Spec:
   if gpus.KNOWN_LARGE_CLUSTERS.search(device.kind):
     spec = dataclasses.replace(spec, known_cluster=spec.large_cluster)
   return dataclasses.replace(
-      spec, smem=device.known_limit(), arch=str(device.arch))
+      spec, smem=device.known_limit(), arch=str(device.arch),
+      has_multicast=gpus.has_multicast(device.kind, device.arch))
+
+
+def registers_at_start(warpgroups: int) -> int:
+  """Returns what ptxas gives each thread of a kernel that has requests."""
+  return min(256, 512 // warpgroups // 8 * 8)
 
 
 def telling_instructions(code: str) -> tuple[str, ...]:
@@ -124,7 +140,8 @@ def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
       "architecture": _wrong_architecture(launch, spec),
       "warps": _odd_warps(launch),
       "threads": _too_many_threads(launch, spec) or _wrong_threads(launch),
-      "registers": _too_many_registers(launch, spec),
+      "registers": _too_many_registers(launch, spec) or _would_hang(launch),
+      "multicast": _lacked_multicast(launch, spec),
       "cluster": _too_large_a_cluster(launch, spec),
       "grid": _bad_grid(launch, spec),
       "compiler": launch.complaint or _lacked_instruction(launch, spec),
@@ -168,6 +185,8 @@ def doubts(launch: Launch, spec: gpus.Spec) -> list[str]:
     found.append(
         f"has {max(launch.grid[1:])} blocks along the grid's y or z axis. We"
         f" only suppose that this GPU allows more than {spec.known_grid_side}")
+  if shortfall := _shortfall(launch):
+    found.append(f"may hang the GPU: it does if {shortfall}")
   return found
 
 
@@ -177,17 +196,14 @@ def _setting(launch: Launch, option: str) -> str:
   return option
 
 
-def _capability(arch: str) -> int:
-  return int(arch.removeprefix("sm_")) if arch.startswith("sm_") else 0
-
-
 def _wrong_architecture(launch: Launch, spec: gpus.Spec) -> str:
-  has = _capability(spec.arch)
+  has = gpus.capability(spec.arch)
   for target in launch.built_for:
-    needs = _capability(target)
-    if target == ("cuda" if has else "rocm"):
+    needs = gpus.capability(target)
+    if target in (spec.arch, "cuda" if has else "rocm"):
       return ""
-    if 0 < needs <= has and needs // 10 == has // 10:
+    # From sm_90 on, jaxlib assembles code for that very architecture.
+    if 0 < needs <= has < 90 and needs // 10 == has // 10:
       return ""
   if not launch.built_for:
     return ""
@@ -198,7 +214,7 @@ def _wrong_architecture(launch: Launch, spec: gpus.Spec) -> str:
 def _lacked_instruction(launch: Launch, spec: gpus.Spec) -> str:
   for instruction in launch.instructions:
     for pattern, capabilities in _CAPABILITIES.items():
-      is_lacked = _capability(spec.arch) not in capabilities
+      is_lacked = gpus.capability(spec.arch) not in capabilities
       if is_lacked and re.fullmatch(pattern, instruction):
         return f"it uses the instruction {instruction}, which {spec.arch} lacks"
   return ""
@@ -213,7 +229,7 @@ def _odd_warps(launch: Launch) -> str:
 
 def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
   option = _setting(launch, launch.block_option)
-  threads = math.prod(launch.block)
+  threads = launch.threads
   if threads > spec.threads:
     return (f"{option} makes {threads} threads in a block, and the limit is"
             f" {spec.threads}")
@@ -225,7 +241,7 @@ def _too_many_threads(launch: Launch, spec: gpus.Spec) -> str:
 
 
 def _wrong_threads(launch: Launch) -> str:
-  threads = math.prod(launch.block)
+  threads = launch.threads
   if launch.required_threads in (None, threads):
     return ""
   return (f"its code needs {launch.required_threads} threads in a block, and"
@@ -233,12 +249,36 @@ def _wrong_threads(launch: Launch) -> str:
 
 
 def _too_many_registers(launch: Launch, spec: gpus.Spec) -> str:
-  threads = math.prod(launch.block)
+  threads = launch.threads
   each = 8 * math.ceil((launch.registers or 0) / 8)  # They come in eights.
   if each * threads <= spec.registers:
     return ""
   return (f"{_setting(launch, launch.block_option)} makes {threads} threads of"
           f" {each} registers each, and a block has {spec.registers} in all")
+
+
+def _shortfall(launch: Launch) -> str:
+  """Warpgroups share what their block started with, and wait for the rest."""
+  if not launch.requests:
+    return ""
+  groups, total = len(launch.requests), sum(launch.requests)
+  pool = groups * registers_at_start(groups)
+  if total <= pool:
+    return ""
+  return (f"its warpgroups ask for {' + '.join(map(str, launch.requests))} ="
+          f" {total} registers a thread, and have {pool} among them")
+
+
+def _would_hang(launch: Launch) -> str:
+  if launch.requests_are_sure and (shortfall := _shortfall(launch)):
+    return f"{shortfall}, so it would hang. Ask set_max_registers for fewer"
+  return ""
+
+
+def _lacked_multicast(launch: Launch, spec: gpus.Spec) -> str:
+  if launch.uses_multicast and not spec.has_multicast:
+    return "it uses multimem, which is only for GPUs that NVSwitch joins"
+  return ""
 
 
 def _too_large_a_cluster(launch: Launch, spec: gpus.Spec) -> str:

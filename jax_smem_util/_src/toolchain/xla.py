@@ -78,7 +78,7 @@ def target_config(arch: str, spec: gpus.Spec) -> str:
     capability = f'rocm_compute_capability {{ gcn_arch_name: "{arch}" }}'
   else:
     platform = "CUDA"
-    major, minor = divmod(int(arch.removeprefix("sm_")), 10)
+    major, minor = divmod(gpus.capability(arch), 10)
     features = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
     capability = (f"cuda_compute_capability {{ major: {major} minor: {minor}"
                   f" {features} }}")

@@ -13,13 +13,13 @@ from jax_smem_util._src.jax_bridge import mosaic
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.kernels.backends import warpgroups
 from jax_smem_util._src.records import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
 NAME, BUILT_FOR = "Mosaic GPU", ("cuda",)
-_WARPGROUP = 128  # The GPU's threads in one of Pallas's.
 
 
 class MosaicGpu(base.Backend):
@@ -33,7 +33,9 @@ class MosaicGpu(base.Backend):
     spec = launches.spec_of(device)
     found = [_launch(op, mosaic.kernel_name(module))
              for op in ops if op.name.endswith("gpu.launch")]
-    launch = launches.deciding(found, spec)
+    launch = dataclasses.replace(
+        warpgroups.with_requests(launches.deciding(found, spec), ops),
+        uses_multicast=mosaic.uses_multicast(module))
     if call.is_dropped:  # It reaches no assembler, on the real GPU either.
       return [launch]
 
@@ -78,14 +80,15 @@ def _launch(op: ir.Operation, name: str) -> launches.Launch:
             f"The launch of {name} is known only when it runs.")
       sizes.append(ir.IntegerAttr(value.owner.attributes["value"]).value)
   grid_x, grid_y, grid_z, x, y, z, *cluster, size = sizes
-  is_pallas_like = y == z == 1 and x % _WARPGROUP == 0
+  groups, rest = divmod(x, warpgroups.THREADS)
+  is_pallas_like = y == z == 1 and not rest
   return launches.Launch(
       name, size, built_for=BUILT_FOR, built_by=NAME, static_bytes=1,
       block=(x, y, z), grid=(grid_x, grid_y, grid_z),
       cluster=math.prod(cluster),
       opts_in_to_large_clusters=True, cluster_option="cluster",
       block_option="num_threads" if is_pallas_like else "block",
-      options={"num_threads": x // _WARPGROUP} if is_pallas_like else {})
+      options={"num_threads": groups} if is_pallas_like else {})
 
 
 def _assembled(
