@@ -14,6 +14,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import measurement
+from jax_smem_util._src.kernels import rejections
 
 _SLOW = 3  # Seconds after which each compile is announced.
 
@@ -134,10 +135,12 @@ class Subject:
         self._fn(*args, **kwargs)
       except (errors.MissingCompilerError, refusals.KernelError):
         raise
-      except NotImplementedError as error:  # A library's "not on this GPU".
-        raise refusals.KernelError(
-            f"{gpu.kind} cannot run {self.name}: {error}") from None
       except Exception as error:
+        if rejections.find(error, gpu):
+          raise
+        if isinstance(error, NotImplementedError):  # "Not on this GPU."
+          raise refusals.KernelError(
+              f"{gpu.kind} cannot run {self.name}: {error}") from None
         raise FunctionError(
             f"{self.name} raised {type(error).__name__}: {error}") from None
 

@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 import dataclasses
-import inspect
 import itertools
-import re
 import types
 
 from jax.extend import core
 
 from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.records import results
-
-_PLUMBING = re.compile(r"/jax/_src/|/jax_smem_util/_src/|/contextlib\.py")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,13 +23,10 @@ class Body:
 def find(jaxpr: core.Jaxpr) -> Body:
   """`plgpu.kernel` hides the user's function in a wrapper, and then a scope."""
   scopes = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "run_scoped"]
-  if scopes and _PLUMBING.search(jaxpr.debug_info.func_src_info):
+  if scopes and rejections.PLUMBING.search(jaxpr.debug_info.func_src_info):
     jaxpr = scopes[0].params["jaxpr"]
   name, _, source = jaxpr.debug_info.func_src_info.partition(" at ")
-  functions = _behind_every_equation(jaxpr, source)
-  # A library may have a wrapper of its own, which passes its arguments on.
-  while functions[1:] and functions[0].co_flags & inspect.CO_VARKEYWORDS:
-    del functions[0]
+  functions = rejections.without_wrappers(_behind_every_equation(jaxpr, source))
   if not functions:
     return Body(source, [name])
   names = functions[0].co_qualname.split(".")[::-1]
@@ -61,7 +55,7 @@ def _behind_every_equation(
   stacks = []
   for eqn in jaxpr.eqns:
     stack = jaxprs.functions_in(eqn.source_info.traceback)[::-1]
-    stack = [each for each in stack if not _PLUMBING.search(each.co_filename)]
+    stack = rejections.users_functions(stack)
     sources = list(map(_source_of, stack))
     if source in sources:
       stacks.append(stack[sources.index(source):])

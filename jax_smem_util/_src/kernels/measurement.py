@@ -9,6 +9,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
+from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import parts
 from jax_smem_util._src.toolchain import plugins
@@ -123,7 +124,12 @@ def measure(
   plugins.check_known(target)
   with disguise.pose(target, poses.Purpose.TRACE) as gpu:
     assert gpu
-    calls = discovery.in_function(fn, args, kwargs, gpu)
+    try:
+      calls = discovery.in_function(fn, args, kwargs, gpu)
+    except Exception as error:
+      if rejection := rejections.find(error, target):
+        raise refusals.KernelError(rejection.reason) from error
+      raise
 
   kernels: list[Kernel] = []
   unsized: list[str] = []

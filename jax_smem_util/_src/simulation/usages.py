@@ -10,6 +10,9 @@
 import dataclasses
 import re
 
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
@@ -24,6 +27,14 @@ def _message(error: BaseException) -> str:
   # How pytest explains an `assert` depends on its flags, and on $CI.
   words = re.sub(r"(?ms)(^assert [^\n]*).*", r"\1", str(error))
   return f"{type(error).__name__}: {words}".removesuffix(": ")
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+  chain = []
+  while error is not None and error not in chain:
+    chain.append(error)
+    error = error.__cause__ or error.__context__
+  return chain
 
 
 class EndlessWait(BaseException):
@@ -93,6 +104,7 @@ class Usage:
 
   def note_end(self, error: BaseException | None) -> None:
     """Hears what the test was skipped by, or failed with."""
+    self._note_rejection(error)
     self.result.ended_at_refusal |= self._refusal_behind(error) is not None
 
   @property
@@ -162,16 +174,24 @@ class Usage:
       reason += f"; {text.count(self.passed_over, 'assertion')} passed over"
     return reason
 
+  def _note_rejection(self, error: BaseException | None) -> None:
+    gpu = devices.process_device()
+    if not (gpu and gpu.is_gpu):
+      return
+    for link in _chain(error):
+      # `measure` may have been asked about another GPU.
+      if link in self.refusals or isinstance(link, refusals.KernelError):
+        return
+      if finding := rejections.find(link, gpu):
+        self.note_finding(finding)
+        self.refusals[link] = finding
+
   def _refusal_behind(
       self, error: BaseException | None
   ) -> results.Finding | None:
-    seen = []
-    while error is not None and error not in seen:
-      for raised, finding in self.refusals.items():
-        if raised is error:
-          return finding
-      seen.append(error)
-      error = error.__cause__ or error.__context__
+    for link in _chain(error):
+      if link in self.refusals:
+        return self.refusals[link]
     return None
 
   def _may_be_from_zeros(self, error: BaseException) -> bool:

@@ -1,0 +1,61 @@
+"""Tells when JAX has rejected a kernel for a GPU before it was even traced.
+
+There is no call to ask then, so the kernel is found in the error's traceback.
+"""
+
+import inspect
+import itertools
+import re
+import traceback
+import types
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.records import results
+
+_PALLAS = re.compile(r"/jax/(_src/pallas|experimental/mosaic/gpu)/")
+_NAMES_A_GPU = re.compile(r"Ampere|Hopper|Blackwell|AMD|ROCm|\bsm_?\d\d")
+PLUMBING = re.compile(
+    r"/jax/_src/|/mosaic/gpu/\w+\.py|/jax_smem_util/_src/|/contextlib\.py")
+
+
+def find(
+    error: BaseException, device: devices.Device
+) -> results.Finding | None:
+  """Returns the refusal that `error` is, if it is one."""
+  stack = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+  if not stack or not _is_pallas(stack[-1]):
+    return None
+  start = next(i for i, function in enumerate(stack) if _is_pallas(function))
+  callers = users_functions(stack[:start])[::-1]
+  inside = users_functions(stack[start:])
+  is_lacking = isinstance(error, NotImplementedError) and inside
+  if not (is_lacking or _NAMES_A_GPU.search(str(error))):
+    return None
+  if not (functions := without_wrappers(inside) or callers):
+    return None
+
+  body = functions[0]
+  names = body.co_qualname.split(".")[::-1] + [
+      each.co_name for each in callers if each.co_filename == body.co_filename]
+  name = next(itertools.filterfalse(results.is_generic, names), body.co_name)
+  source = f"{body.co_filename}:{body.co_firstlineno}"
+  limit = device.known_limit()
+  return results.Finding(
+      device.kind, name, source, None, limit, limit, "compiler",
+      f"{device.kind} cannot run the kernel {results.label(name, source)}:"
+      f" {error}")
+
+
+def without_wrappers(functions: list[types.CodeType]) -> list[types.CodeType]:
+  """A library may have a wrapper of its own, which passes its arguments on."""
+  while functions[1:] and functions[0].co_flags & inspect.CO_VARKEYWORDS:
+    functions = functions[1:]
+  return functions
+
+
+def _is_pallas(function: types.CodeType) -> bool:
+  return _PALLAS.search(function.co_filename) is not None
+
+
+def users_functions(stack: list[types.CodeType]) -> list[types.CodeType]:
+  return [each for each in stack if not PLUMBING.search(each.co_filename)]
