@@ -7,6 +7,7 @@ from absl.testing import parameterized
 import jax
 from jax import default_backend
 from jax._src import test_util as jtu
+from jax._src.lib import cuda_versions
 from jax.extend import backend
 from jax.lax import platform_dependent
 import jax.numpy as jnp
@@ -142,6 +143,26 @@ class DisguiseTest(support.TestCase):
         jsu.simulate_device("L4").__enter__()
         """, status=1)
     self.assertRegex(result.stderr, "cannot measure with JAX .*local_devices")
+
+  @parameterized.parameters(
+      'os.environ["JAX_PLATFORMS"] = "cuda"',
+      'import jax; jax.config.update("jax_platforms", "gpu,cpu")',
+      'import jax; jax.config.update("jax_platform_name", "gpu")')
+  def test_suite_that_selects_the_gpu(self, selection):
+    result = self.script(f"""
+        import os
+        {selection}
+        import jax, jax_smem_util as jsu, programs
+        with jsu.simulate_device("H100"):
+          print(jax.numpy.ones(2).sum(), jax.devices(), jax.default_backend())
+        """)
+    self.assertEqual(result.stdout, "2.0 [CudaDevice(id=0)] gpu\n")
+
+  def test_cuda_has_versions_with_or_without_its_plugin(self):
+    with jsu.simulate_device("H100"):
+      self.assertBetween(cuda_versions.cuda_runtime_get_version(), 12000, 14000)
+      self.assertEqual(cuda_versions.cuda_compute_capability(0), 90)
+      self.assertEqual(jax._src.lib.cuda_versions.cuda_device_count(), 1)
 
 
 if __name__ == "__main__":

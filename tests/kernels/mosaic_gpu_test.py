@@ -174,6 +174,23 @@ class NoPluginTest(support.TestCase):
     self.hidden = {"PYTHONPATH": self.hide_compilers()}
     self.flags = (f"--smem-device={support.SMALL}", "--smem-check-only")
 
+  @absltest.skipIf(jax.__version_info__ < (0, 10), "it asks for no version")
+  def test_float8_cast_does_not_depend_on_paths_ptxas(self):
+    script = self.write("script.py", """
+        import jax.numpy as jnp, jax_smem_util as jsu, programs
+        def cast_kernel(x_ref, out_ref):
+          out_ref[...] = x_ref[...].astype(jnp.bfloat16)
+        x = programs.Array((128, 128), jnp.float8_e4m3fn)
+        fn = programs.mosaic_call(cast_kernel, x.update(dtype=jnp.bfloat16))
+        print(jsu.measure(fn, x, device="B200").fits)
+        """)
+    old = self.write("bin/ptxas", "#!/bin/sh\necho V12.0.1")
+    old.chmod(0o755)
+    for variables in ({}, self.hidden):
+      out = self.python(script, PATH=str(old.parent), **variables,
+                        JAX_SMEM_CACHE_DIR=str(self.folder / "cache")).stdout
+      self.assertEqual(out, "True\n")
+
   def test_figure_is_exact_and_instructions_are_unchecked(self):
     self.write("a_test.py", """
         import programs

@@ -39,8 +39,8 @@ class MissingCompilerTest(support.TestCase):
 
   @parameterized.parameters(
       ("cuda", "0.12.1", "Install the [cuda] extra"),
-      ("cuda", "0.12.2", "only for JAX 0.8.0 to 0.12.1"),
-      ("rocm", "0.12.1", "only for JAX 0.10.2 to 0.12.0"))
+      ("cuda", "0.12.2", "One for 0.12.2 is used too"),
+      ("rocm", "0.12.1", "tested those of JAX 0.10.2 to 0.12.0"))
   def test_advice_names_only_what_exists(self, platform, version, said):
     with mock.patch("os.uname", return_value=mock.Mock(machine="x86_64")):
       self.assertIn(said, plugins.advice(platform, version))

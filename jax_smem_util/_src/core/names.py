@@ -25,7 +25,7 @@ _DETAILS = (
 _FILLERS = (
     r"sxm\d?|nvl(?:ink)?\d*|mig|mega|superchip|with|design|edition|gpu|graphics"
     r"|accelerator|tensor ?core|gen(?:eration)?|pascal|volta|turing|ampere"
-    r"|hopper|blackwell|ultra\b|[\W_]")
+    r"|hopper|blackwell|nvgpu|ultra\b|[\W_]")
 # Any other word could be a second device, or show that the model is there by
 # accident, as in "a2-highgpu-1g".
 _WORD = f"({_SLICE}|{_CHIPS}|{_BOARDS}|{_DETAILS})|{_FILLERS}"

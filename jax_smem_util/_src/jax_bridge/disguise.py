@@ -14,7 +14,6 @@ import sys
 from typing import Any
 
 import jax
-from jax._src import lib
 from jax._src import xla_bridge
 from jax._src.export import _export
 from jax._src.lax.control_flow import conditionals
@@ -152,9 +151,7 @@ def _limit(gpu: poses.Pose, device: jax.Device) -> int | None:
 def _version(gpu: poses.Pose, client: object) -> str:
   if gpu.device.platform == "rocm":
     return "PJRT C API\nrocm 70000000"
-  if lib.cuda_versions:
-    return f"PJRT C API\ncuda {lib.cuda_versions.cuda_runtime_build_version()}"
-  return f"PJRT C API\ncuda {drivers.CUDA}"
+  return f"PJRT C API\ncuda {drivers.cuda_version()}"
 
 
 def _vendor(gpu: poses.Pose, device: jax.Device) -> str:
@@ -178,16 +175,32 @@ def _text(form: str, real: Callable[..., str], device: jax.Device) -> str:
   return real(device)
 
 
+def _backends(real: Callable[[], Any]) -> Any:
+  """Starts JAX on the CPU, if it was told to start on a GPU that is absent."""
+  if xla_bridge._default_backend or not poses.current():
+    return real()
+  asked = jax.config.jax_platforms
+  names_a_gpu = any(name in _GPU_PLATFORMS for name in str(asked).split(","))
+  if not names_a_gpu or machine.has_nvidia_gpu() or machine.has_amd_gpu():
+    return real()
+  jax.config.update("jax_platforms", "cpu")
+  try:
+    return real()
+  finally:
+    jax.config.update("jax_platforms", asked)  # A suite may read it back.
+
+
 def _real_backend(name: str | None) -> str | None:
   """Turns a request for the GPU's back end into one for the default."""
   gpu = poses.current()
   if not gpu:
     return name
-  asked = set(str(jax.config.jax_platforms).split(","))
-  if not xla_bridge._default_backend and asked <= set(_GPU_PLATFORMS):
-    if not (machine.has_nvidia_gpu() or machine.has_amd_gpu()):
-      jax.config.update("jax_platforms", "cpu")  # Or JAX could not start.
-  return None if name in ("gpu", gpu.device.platform) else name
+  is_selected = not name and xla_bridge._PLATFORM_NAME.value in _GPU_PLATFORMS
+  if not is_selected and name not in ("gpu", gpu.device.platform):
+    return name
+  backends = xla_bridge.backends()
+  return next(platform for platform, backend in backends.items()
+              if backend is xla_bridge._default_backend)
 
 
 def _get_backend(real: Any, platform: str | None = None) -> object:
@@ -240,6 +253,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield patching.wrap(
       device, "__repr__", functools.partial(_text, "{Name}Device(id={id})"))
   for module in (xla_bridge, jax.extend.backend):
+    yield patching.wrap(module, "backends", _backends)
     yield patching.wrap(module, "get_backend", _get_backend)
   for module in (xla_bridge, jax):
     yield patching.wrap(module, "local_devices", _local_devices)
@@ -251,8 +265,6 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield from drivers.patches()
   for module_name in internals.PLGPU:
     _patches.on_import(module_name, users_names.patches)
-  for module_name in internals.ASK_FOR_CUDAS_VERSION:
-    _patches.on_import(module_name, drivers.without_the_plugin)
 
 
 _patches = patching.Patches(_make_patches)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 import functools
 import os
+import sys
 import types
 from typing import Any
 
@@ -15,7 +16,10 @@ from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
-CUDA = 13000  # The version that JAX poses with if it has no CUDA plugin.
+# With no CUDA plugin, JAX poses with the libraries of CUDA 13.0.
+_VERSIONS = {"cuda_runtime": 13000, "cublas": 130000, "cudnn": 91200,
+             "cufft": 12000, "cupti": 130000, "cusolver": 12003,
+             "cusparse": 12602}
 
 
 def host_memory_stats() -> dict[str, int]:
@@ -59,15 +63,29 @@ def _patches_of(
       yield patching.wrap(module, name, functools.partial(_answer, answer))
 
 
-def _as_built(name: str, gpu: poses.Pose) -> int:
-  return getattr(lib.cuda_versions, name)()
+def cuda_version() -> int:
+  return _as_built("cuda_runtime")
 
 
-def without_the_plugin(module: types.ModuleType) -> Iterator[patching.Patch]:
-  """For a module of JAX's that insists on being told CUDA's version."""
-  if getattr(module, "cuda_versions", True) is None:
-    versions = types.SimpleNamespace(cuda_runtime_get_version=lambda: CUDA)
-    yield patching.Patch(module, "cuda_versions", versions)
+def _as_built(library: str, gpu: poses.Pose | None = None) -> int:
+  ask = getattr(lib.cuda_versions, f"{library}_build_version", None)
+  return ask() if ask else _VERSIONS[library]
+
+
+def _without_the_plugin(
+    answers: dict[str, Callable[[poses.Pose], object]]
+) -> Iterator[patching.Patch]:
+  """Gives a `cuda_versions` to each module that has imported None for it."""
+  def as_with_no_gpu(*args: Any) -> int:
+    return 0
+
+  stand_in = types.SimpleNamespace(**{
+      name: functools.partial(_answer, answer, as_with_no_gpu)
+      for name, answer in answers.items()})
+  for module in list(sys.modules.values()):
+    is_plain = type(module) is types.ModuleType  # A lazy one would be loaded.
+    if is_plain and vars(module).get("cuda_versions", True) is None:
+      yield patching.Patch(module, "cuda_versions", stand_in)
 
 
 def patches() -> Iterator[patching.Patch]:
@@ -79,10 +97,11 @@ def patches() -> Iterator[patching.Patch]:
       "cuda_device_count": lambda gpu: jax.local_device_count(),
       "cuda_supports_multicast": _has_multicast}
   # With no GPU, CUDA's libraries are taken to be those that JAX was built for.
-  if not machine.has_nvidia_gpu():
-    for name in dir(lib.cuda_versions):
-      if name.endswith("_build_version"):
-        cuda[name.replace("build", "get")] = functools.partial(_as_built, name)
-    cuda["cuda_driver_get_version"] = functools.partial(
-        _as_built, "cuda_runtime_build_version")
-  yield from _patches_of(lib.cuda_versions, cuda)
+  if lib.cuda_versions is None or not machine.has_nvidia_gpu():
+    for library in _VERSIONS:
+      cuda[f"{library}_get_version"] = functools.partial(_as_built, library)
+    cuda["cuda_driver_get_version"] = cuda["cuda_runtime_get_version"]
+  if lib.cuda_versions is None:
+    yield from _without_the_plugin(cuda)
+  else:
+    yield from _patches_of(lib.cuda_versions, cuda)

@@ -35,7 +35,8 @@ REQUIRED: dict[str, tuple[str, ...]] = {
     "jax._src.source_info_util": ("user_frames",),
     "jax._src.traceback_util": ("register_exclusion",),
     "jax._src.xla_bridge": (
-        "_default_backend", "get_backend", "local_devices", "logger"),
+        "_PLATFORM_NAME", "_default_backend", "backends", "get_backend",
+        "local_devices", "logger"),
     # These are public, but are patched or have parts that are not.
     "jax": ("Device.device_kind", "Device.platform", "make_user_context"),
     "jax.sharding": ("AbstractDevice",),
@@ -44,10 +45,9 @@ REQUIRED: dict[str, tuple[str, ...]] = {
 }
 
 MOSAIC_CORE = "jax.experimental.mosaic.gpu.core"
+MOSAIC_ARRAYS = "jax.experimental.mosaic.gpu.fragmented_array"
 PLGPU = ("jax.experimental.pallas.mosaic_gpu", "jax.pallas.mosaic_gpu")
 PLGPU_CORE = "jax._src.pallas.mosaic_gpu.core"
-ASK_FOR_CUDAS_VERSION = (
-    "jax._src.test_util", "jax.experimental.pallas.ops.gpu.attention_mgpu")
 # Functions that read arrays only to hand them to NumPy's assertions.
 COMPARISONS = {
     "jax._src.public_test_util": ("check_close",),

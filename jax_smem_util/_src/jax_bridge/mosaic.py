@@ -11,6 +11,7 @@ from jaxlib.mlir import ir
 from jax_smem_util._src import errors
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.jax_bridge import poses
 
 
 def cap() -> int | None:
@@ -45,6 +46,28 @@ def kernel_name(module: ir.Module) -> str:
       if symbol.endswith("_mosaic_gpu"):
         return symbol.removesuffix("_mosaic_gpu")
   return "kernel"
+
+
+def answering_ptx_version(version: Callable[[], int]) -> patching.Patches:
+  """Returns a context in which a posing JAX lowers for that version of PTX."""
+  def make(module: types.ModuleType) -> Iterator[patching.Patch]:
+    real = getattr(module, "mgpu_lib", None)
+
+    def answer() -> int:
+      if poses.current():
+        return version()
+      return real._mosaic_gpu_ext._get_ptxas_isa_version() if real else 0
+
+    extension = types.SimpleNamespace(_get_ptxas_isa_version=answer)
+    yield patching.Patch(
+        module, "mgpu_lib", types.SimpleNamespace(_mosaic_gpu_ext=extension))
+
+  def wait() -> list[patching.Patch]:
+    context.on_import(internals.MOSAIC_ARRAYS, make)
+    return []
+
+  context = patching.Patches(wait)
+  return context
 
 
 def patches(

@@ -17,6 +17,7 @@ from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import fingerprint
 from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import results
 from jax_smem_util._src.toolchain import assembler
@@ -108,7 +109,8 @@ def _compile(
   if launches.judge(unlowered, launches.spec_of(device)):
     return [[unlowered]]
   try:
-    module = call.lower(device)
+    with mosaic_gpu.our_ptxas:
+      module = call.lower(device)
   except lowering.LoweringError as error:
     return [[_from_error(error, call, device)]]
   lowered = custom_calls.within(module)
@@ -148,12 +150,6 @@ def _from_error(
     error: lowering.LoweringError, call: base.Call, device: devices.Device
 ) -> launches.Launch:
   """Returns the launch that a back end gave up on for its size, or raises."""
-  if "No PTX compilation provider" in str(error):
-    raise errors.MissingCompilerError(
-        f"This JAX's Mosaic GPU needs ptxas to lower {call.name}. Install the"
-        " [cuda] extra of jax_smem_util.") from None
-  if "newer CUDA (ptxas)" in str(error):
-    plugins.get(device)  # Without it, Mosaic GPU takes ptxas to be too old.
   used = {eqn.primitive.name for eqn in jaxprs.equations(call.params)}
   for target, backend in backends.BACKENDS.items():
     if launch := backend.read_error(error, used):

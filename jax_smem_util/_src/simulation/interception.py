@@ -25,6 +25,7 @@ from jax_smem_util._src.jax_bridge import mosaic
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
+from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import checking
@@ -224,6 +225,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   if runs.current().check_only:
     yield from arrays.patches(
         placeholders.note_read, comparisons.note_choice, patches.undo)
+  patches.undo.enter_context(mosaic_gpu.our_ptxas)
   patches.on_import(internals.MOSAIC_CORE, _mosaic_patches)
 
 

@@ -37,6 +37,13 @@ class Assembler:
   def archs(self) -> frozenset[str]:
     return frozenset(re.findall(r"'(sm_\d+)[af]?'", _ask(self.path, "--help")))
 
+  @functools.cached_property
+  def ptx_version(self) -> int:
+    """Is 92 for PTX 9.2. ptxas names its own when it meets a newer one."""
+    words = _run([self.path], ".version 99.9\n.target sm_90", 60).stderr
+    match = re.search(r"current version is '(\d+)\.(\d)'", words)
+    return int(match[1] + match[2]) if match else 0
+
   def variables(self) -> dict[str, str]:
     """Returns the environment in which XLA and Mosaic GPU use this ptxas."""
     folders = [str(self.path.parent), os.environ.get("PATH", os.defpath)]

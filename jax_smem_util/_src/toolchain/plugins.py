@@ -13,7 +13,7 @@ import sys
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 
-# The releases that have a plugin. Older ROCm plugins crash on an overflow.
+# The releases whose plugins were tested. Older ones for ROCm crash.
 _RELEASES = {"cuda": ("0.8.0", "0.12.1"), "rocm": ("0.10.2", "0.12.0")}
 _CRASHES = (0, 9, 2)  # And so does this release's CUDA plugin.
 _PACKAGES = {"cuda": "JAX's cuda12 or cuda13 plugin", "rocm": "jax-rocm7-pjrt"}
@@ -62,8 +62,11 @@ def advice(platform: str, version: str) -> str:
   extra = f"the [{platform}] extra of jax_smem_util"
   if _release(oldest) <= _release(version) <= _release(newest):
     return f"Install {extra}, or {_PACKAGES[platform]} at jaxlib's version."
-  return (f"We know of one only for JAX {oldest} to {newest}. To use it,"
-          f" install {extra} with one of those releases.")
+  tested = f"We have tested those of JAX {oldest} to {newest}"
+  if _release(version) < _release(oldest):
+    return f"{tested}. Install {extra} with one of those releases."
+  return (f"{tested}, which {extra} installs. One for {version} is used too,"
+          " if you install it.")
 
 
 def _release(version: str) -> tuple[int, ...]:

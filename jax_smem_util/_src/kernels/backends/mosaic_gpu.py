@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 import uuid
 
 from jaxlib.mlir import ir
@@ -10,6 +11,7 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import mosaic
+from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
@@ -68,6 +70,19 @@ class MosaicGpu(base.Backend):
 
   def cap(self) -> int | None:
     return mosaic.cap()
+
+
+def _ptx_version() -> int:
+  """It is that of the ptxas that will judge the kernel, or else any at all."""
+  gpu = poses.current()
+  if gpu and not plugins.why_missing(gpu.device):
+    if ptxas := assembler.find():
+      return ptxas.ptx_version
+  return sys.maxsize
+
+
+# JAX itself would ask the ptxas on PATH, and only if it has the CUDA plugin.
+our_ptxas = mosaic.answering_ptx_version(_ptx_version)
 
 
 def _launch(op: ir.Operation, name: str) -> launches.Launch:
