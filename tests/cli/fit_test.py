@@ -7,12 +7,9 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
-import programs
 import support
 
-from jax_smem_util._src.cli import main
 from jax_smem_util._src.core import refusals
-from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.toolchain import xla
 
 MATMUL = "fit matmul block_m=128 block_n=128 block_k=128 dtype=float16".split()
@@ -36,6 +33,7 @@ class CommandTest(support.TestCase):
     self.assertEqual(l4, {
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
         "exact": True, "fits": False, "error": None,
+        "not_checked": [],
         "passed_over": [], "notes": [], "spilled_bytes": None, "buffers": [],
         "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64},
         "recommended_blocks": {"block_m": 128, "block_n": 128, "block_k": 64}})
@@ -112,11 +110,38 @@ class CommandTest(support.TestCase):
     self.assertNotIn("Traceback", error)
 
   def test_our_own_fault_is_not_taken_for_bad_input(self):
-    for error in (TypeError, ValueError):
-      with mock.patch.object(launches, "judge", side_effect=error("ours")):
-        self.assertRaisesRegex(
-            error, "^ours", main.main,
-            ["fit", "programs:pipelined", "f32[64,128]", "--device=H100"])
+    self.write("mine.py", """
+        from programs import pipelined
+        from jax_smem_util._src.kernels import launches
+        launches.judge = lambda *args: int("ours")
+        """)
+    error = self.python("-m", "jax_smem_util", "fit", "mine:pipelined",
+                        "f32[64,128]", "--device=H100", status=1).stderr
+    self.assertRegex(error, "(?s)Traceback.*ValueError.*ours")
+
+  @parameterized.parameters(1, -1)
+  def test_answer_does_not_depend_on_the_order_of_gpus(self, step):
+    self.write("mine.py", """
+        import functools, jax, programs
+        is_large = functools.cache(
+            lambda: jax.devices()[0].compute_capability == "9.0")
+        def copy(x, block_rows=jax.devices()[0].core_count // 80 * 16):
+          return programs.pipelined(x, 4 if is_large() else 2, block_rows)
+        """)
+    rows = json.loads(self.python(
+        "-m", "jax_smem_util", "fit", "mine:copy", "f32[512,128]", "--json",
+        *["--device=H100", "--device=RTX 5090"][::step]).stdout)
+    self.assertEqual([row["need"] for row in rows][::step], [65568, 65552])
+
+  def test_what_cannot_be_sized_is_not_shown_to_fit(self):
+    self.write("mine.py", """
+        import jax, programs
+        def both(x):
+          return jax.ffi.ffi_call("cutile_launch", x)(programs.pipelined(x))
+        """)
+    out = self.python("-m", "jax_smem_util", "fit", "mine:both", "f32[64,128]",
+                      "--device=H100", "--check", status=1).stdout
+    self.assertRegex(out, r"(?s)cutile_launch.* 65552 .* \? +in part")
 
   def test_fit_a_users_function(self):
     self.require_triton()
@@ -149,17 +174,17 @@ class CommandTest(support.TestCase):
     self.assertRegex(out, "stages=3 +98328  fits")
 
   def test_search_ends_at_an_instruction_that_the_gpu_lacks(self):
-    def product(block_k):
-      seen.append(block_k)
-      fn, args = programs.mosaic_wgmma(block_k)
-      return fn(*args)
-
-    seen = []
-    with mock.patch.object(programs, "product", product, create=True):
-      out = self.cli("fit", "programs:product", "block_k=512", "--device=L4",
-                     status=2)[0]
-    self.assertRegex(out, "L4 +- .* error .*wgmma")
-    self.assertEqual(seen, [512])
+    self.write("mine.py", """
+        import programs
+        def product(block_k):
+          print("traced with", block_k)
+          fn, args = programs.mosaic_wgmma(block_k)
+          return fn(*args)
+        """)
+    result = self.python("-m", "jax_smem_util", "fit", "mine:product",
+                         "block_k=512", "--device=L4", status=2)
+    self.assertRegex(result.stdout, "L4 +- .* error .*wgmma")
+    self.assertEqual(result.stderr.count("traced with"), 1)
 
   def test_fit_reaches_into_a_config(self):
     self.write("mine.py", """

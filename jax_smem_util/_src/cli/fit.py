@@ -10,6 +10,7 @@ from unittest import mock
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_arguments
+from jax_smem_util._src.cli import fit_process
 from jax_smem_util._src.cli import fit_rows
 from jax_smem_util._src.cli import fit_subject
 from jax_smem_util._src.core import blocks
@@ -52,10 +53,10 @@ def run(args: argparse.Namespace) -> int:
     gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))
     for gpu in gpus:
       gpu.known_limit()
-  subject = fit_subject.Subject(args.kernel, args.arguments, args.estimate)
+  subject = fit_process.Sizer(args.kernel, args.arguments, args.estimate)
   search = fit_rows.Search(subject, args.vary)
   # What these would log is in the rows.
-  with (mock.patch.object(outcomes.logger, "disabled", True),
+  with (subject, mock.patch.object(outcomes.logger, "disabled", True),
         mock.patch.object(caveats.logger, "disabled", True)):
     rows = []
     for i, gpu in enumerate(gpus, 1):
@@ -68,11 +69,13 @@ def run(args: argparse.Namespace) -> int:
     else:
       common = _all_of_these(search, gpus, rows)
       notes = common.notes if common else []
-      table = _table(rows, common, bool(search.varied), bool(args.vary))
+      has_search = any(search.varied([gpu]) for gpu in gpus)
+      table = _table(rows, common, has_search, bool(args.vary))
       print(*_paragraphs(subject, gpus, rows), *notes, table, sep="\n\n")
   if search.has_crashed or all(_has_erred(row) for row in rows):
     return 2
-  return int(args.check and not all(row.fits for row in rows))
+  is_well = all(row.fits and not row.not_checked for row in rows)
+  return int(args.check and not is_well)
 
 
 def _raise_if_it_is_the_arguments(
@@ -94,7 +97,7 @@ def _has_erred(row: fit_rows.Row) -> bool:
 
 
 def _paragraphs(
-    subject: fit_subject.Subject, gpus: list[devices.Device],
+    subject: fit_process.Sizer, gpus: list[devices.Device],
     rows: list[fit_rows.Row],
 ) -> list[str]:
   distinct: dict[str, str] = {}
@@ -152,7 +155,7 @@ def _all_of_these(
   """Returns a last row, with the blocks that suit every GPU that can run it."""
   able = [(gpu, row) for gpu, row in zip(gpus, rows)
           if row.largest_blocks or row.device not in search.refusals]
-  if not search.varied or len(able) < 2:
+  if len(able) < 2 or not search.varied([gpu for gpu, _ in able]):
     return None
   title = "all of these"
   if len(able) < len(rows):
@@ -160,6 +163,7 @@ def _all_of_these(
   gpus, rows = [gpu for gpu, _ in able], [row for _, row in able]
   common = fit_rows.Row(title, None, 0)
   common.fits = all(row.fits for row in rows)
+  common.not_checked = [each for row in rows for each in row.not_checked]
   common.exact = all(row.exact or row.error for row in rows)
   if any(row.error and not row.largest_blocks for row in rows):
     common.error = "unknown, as a GPU above has no figure"
@@ -215,6 +219,8 @@ def _figures(row: fit_rows.Row) -> list[str]:
 
 
 def _verdict(row: fit_rows.Row) -> list[str]:
+  if row.not_checked:
+    return ["?" if row.fits else "NO", "in part"]
   return ["yes" if row.fits else "NO", "exact" if row.exact else "estimated"]
 
 

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from jax_smem_util._src import errors
+from jax_smem_util._src.cli import fit_process
 from jax_smem_util._src.cli import fit_subject
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import blocks
@@ -62,30 +63,36 @@ class Row:
   steps: list[Step] = dataclasses.field(default_factory=list)
   passed_over: list[Step] = dataclasses.field(default_factory=list)
   notes: list[str] = dataclasses.field(default_factory=list)
+  not_checked: list[str] = dataclasses.field(default_factory=list)
   buffers: list[parts.Buffer] = dataclasses.field(default_factory=list)
 
 
 class Search:
   """Varies a subject's blocks, or else the arguments that the user named."""
 
-  def __init__(self, subject: fit_subject.Subject, vary: list[str]):
-    self._subject, self._is_chosen = subject, bool(vary)
+  def __init__(self, subject: fit_process.Sizer, vary: list[str]):
+    self._subject, self._vary, self._is_chosen = subject, vary, bool(vary)
     self._tried: list[Step] = []
     self.has_crashed = False
     self.refusals: dict[str, refusals.KernelError] = {}  # By the GPU's kind.
-    for name in vary:
-      if name not in subject.numbers:
+
+  def varied(self, gpus: list[devices.Device]) -> dict[str, int]:
+    """Returns where the search starts. A default may depend on the GPU."""
+    each_gpus = [self._subject.numbers(gpu) for gpu in gpus]
+    numbers = {name: min(each.get(name, value) for each in each_gpus)
+               for name, value in each_gpus[0].items()}
+    for name in self._vary:
+      if name not in numbers:
         raise errors.InputError(
             f"--vary {name} needs a value to search down from, as in"
             f" {name}=4096. The integer arguments are:"
-            f" {', '.join(subject.numbers) or 'none'}.")
+            f" {', '.join(numbers) or 'none'}.")
     # A bare m, n or k of a user's is more likely the problem's size.
     named_as_blocks = [
-        name for name in subject.numbers
+        name for name in numbers
         if _BLOCK.search(arguments.leaf(name))
-        and (len(arguments.leaf(name)) > 1 or subject.is_known)]
-    self.varied = {name: subject.numbers[name]
-                   for name in vary or named_as_blocks}
+        and (len(arguments.leaf(name)) > 1 or self._subject.is_known)]
+    return {name: numbers[name] for name in self._vary or named_as_blocks}
 
   def row(self, gpu: devices.Device) -> Row:
     row = Row(gpu.kind, gpu.arch, gpu.known_limit())
@@ -99,6 +106,7 @@ class Search:
     return row
 
   def _fill(self, row: Row, gpu: devices.Device) -> None:
+    self.varied([gpu])  # Bad input is an error before anything is compiled.
     try:
       size = self._subject.size(gpu, {})
     except refusals.NoVerdictError:
@@ -106,6 +114,7 @@ class Search:
     except refusals.KernelError as error:
       row.error, self.refusals[gpu.kind] = str(error), error
     else:
+      row.not_checked = list(size.not_checked)
       row.buffers = list(largest(size).buffers)
       row.need, row.exact, row.notes = size.bytes, size.exact, list(size.notes)
       row.fits, row.spilled_bytes = size.bytes <= row.limit, size.spilled_bytes
@@ -142,30 +151,30 @@ class Search:
     """Returns the largest values that every one of `gpus` launches."""
     def need(device: devices.Device, **values: Any) -> measurement.Measurement:
       step = self._try(
-          device, {name: values[_flat(name)] for name in self.varied})
+          device, {name: values[_flat(name)] for name in varied})
       self._tried.append(step)
       if step.need is None:
         raise refusals.KernelError(step.error)
       return self._subject.size(device, step.changes)
 
-    self._tried = []
-    if not self.varied:
+    self._tried, varied = [], self.varied(gpus)
+    if not varied:
       return None
     options: dict[str, Any]
     if self._is_chosen:
       options = {"choices": {_flat(name): _ladder(value)
-                             for name, value in self.varied.items()}}
+                             for name, value in varied.items()}}
     else:
       options = dict(_RULES.get(self._subject.name, {}))
       if "valid" in options:
-        options["page_size"] = self._subject.numbers["page_size"]
-    start = {_flat(name): value for name, value in self.varied.items()}
+        options["page_size"] = self._subject.numbers(gpus[0])["page_size"]
+    start = {_flat(name): value for name, value in varied.items()}
     try:
       found = blocks.fit_blocks(
           start, need, device=gpus, avoid_spills=avoid_spills, **options)
     except blocks.NoFitError:
       return None
-    found = {name: found[_flat(name)] for name in self.varied}
+    found = {name: found[_flat(name)] for name in varied}
     if self._is_chosen and len(found) == 1:
       [(name, value)] = found.items()
       return {name: self._bisect(name, value, gpus, avoid_spills)}
@@ -178,7 +187,7 @@ class Search:
     def will_do(step: Step) -> bool:
       return step.fits and not (avoid_spills and step.spills_heavily)
 
-    too_large = min((value for value in _ladder(self.varied[name])
+    too_large = min((value for value in _ladder(self.varied(gpus)[name])
                      if value > good), default=good)
     while too_large - good > 1:
       middle = (good + too_large) // 2
@@ -189,7 +198,7 @@ class Search:
     return good
 
   def _steps_down(self, gpu: devices.Device) -> Iterator[dict[str, int]]:
-    kernel, numbers = self._subject.name, dict(self._subject.numbers)
+    kernel, numbers = self._subject.name, dict(self._subject.numbers(gpu))
     if kernel == "matmul":
       numbers.setdefault("num_stages", 1 if gpu.platform == "rocm" else 3)
     elif kernel == "attention_forward":
@@ -200,7 +209,7 @@ class Search:
         continue
       if _STAGES.search(name):
         yield {name: value - 1}
-      elif name in self.varied or _WARPS.search(name):
+      elif name in self.varied([gpu]) or _WARPS.search(name):
         yield {other: numbers[other] // 2 for other in numbers
                if name in (other, leaders.get(other))}
 

@@ -3,20 +3,16 @@
 from collections.abc import Callable
 import inspect
 import sys
-import time
 from typing import Any
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.cli import fit_arguments
 from jax_smem_util._src.cli import fit_configs
-from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.kernels import rejections
-
-_SLOW = 3  # Seconds after which each compile is announced.
 
 
 class NoKernelError(errors.InputError):
@@ -40,9 +36,8 @@ class Subject:
   def __init__(self, name: str, words: list[str], estimate_only: bool):
     self.name, self.is_known = name, name in fit_arguments.KNOWN
     self._args, self._kwargs = fit_arguments.parse(words)
-    self._estimate_only, self._start = estimate_only, time.monotonic()
+    self._estimate_only = estimate_only
     self._estimated: set[devices.Device] = set()
-    self._sizes: dict[object, measurement.Measurement | Exception] = {}
     self._fn: Callable[..., Any]
     if self.is_known:
       fit_arguments.check_known(name, self._args, self._kwargs)
@@ -86,23 +81,8 @@ class Subject:
       self, gpu: devices.Device, changes: dict[str, int]
   ) -> measurement.Measurement:
     """Raises KernelError if the GPU refuses it, or if it raises itself."""
-    changes = {name: value for name, value in changes.items()
-               if value != self.numbers.get(name)}
-    key = (gpu, *sorted(changes.items()))
-    if key not in self._sizes:
-      is_slow = time.monotonic() - self._start > _SLOW
-      if changes and is_slow and not self._estimate_only:
-        print(f"  trying {blocks.format_blocks(changes)} on {gpu.kind}",
-              file=sys.stderr, flush=True)
-      size = self._size_known if self.is_known else self._size_users
-      try:
-        self._sizes[key] = size(gpu, self._kwargs | changes)
-      except (refusals.KernelError, errors.InputError) as error:
-        self._sizes[key] = error
-    known = self._sizes[key]
-    if isinstance(known, Exception):
-      raise known
-    return known
+    size = self._size_known if self.is_known else self._size_users
+    return size(gpu, self._kwargs | changes)
 
   def _size_known(
       self, gpu: devices.Device, kwargs: dict[str, Any]
@@ -152,6 +132,8 @@ class Subject:
     keywords = fit_configs.whole(self._fn, keywords)
     with jax.enable_x64(jax.config.jax_enable_x64 or is_wide):
       result = measurement.measure(call, args, keywords, device=gpu)
+    if result.not_checked and not result.kernels:
+      raise errors.MissingCompilerError(" ".join(result.not_checked))
     if not result.kernels:
       raise NoKernelError("no kernel")
     return result

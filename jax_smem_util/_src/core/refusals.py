@@ -12,7 +12,7 @@ _WORDINGS = re.compile(
 
 # How we, JAX and the assemblers say that a GPU lacks what a kernel is built on.
 _ABOUT_THE_GPU = re.compile(
-    r"which \w+ lacks|is only for|support AMD|has no clusters"
+    r"which \w+ lacks|is only for|support AMD|has no clusters|pre-Hopper"
     r"|not supported on (?:\.target|sm_|this GPU)"
     r"|requires \.target|Cannot select: intrinsic"
     r"|only (?:\w+ ){1,3}(?:Ampere|Hopper|Blackwell)")

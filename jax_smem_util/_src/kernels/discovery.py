@@ -14,7 +14,6 @@ from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import kinds
-from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import partitioned
 
@@ -56,8 +55,7 @@ def in_function(
   mesh = jax.sharding.get_abstract_mesh()
   if mesh.empty:
     mesh = disguise.abstract_mesh(gpu)
-  with (devices.assume(gpu.device), jax.sharding.use_abstract_mesh(mesh),
-        mosaic_gpu.our_ptxas):
+  with jax.sharding.use_abstract_mesh(mesh):
     traced = jax.jit(call).trace(arrays)
   calls = list(in_jaxpr(jaxprs.of_traced(traced), gpu.device.platform))
   return with_shares(calls, lambda: traced, gpu.device)

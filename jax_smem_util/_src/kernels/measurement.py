@@ -1,9 +1,10 @@
 """The exact shared memory of any function's kernels, on any GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+import contextlib
 import dataclasses
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
@@ -13,6 +14,9 @@ from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import parts
 from jax_smem_util._src.toolchain import plugins
+
+if TYPE_CHECKING:
+  from jax_smem_util._src.jax_bridge import poses
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +85,21 @@ class Measurement:
     return self.bytes <= self.device.known_limit()
 
 
+@contextlib.contextmanager
+def posing(device: devices.Device) -> Iterator["poses.Pose"]:
+  """Has JAX and `get_device` answer as `device`, while code is traced."""
+  internals.check()
+  # Late, as these import JAX.
+  from jax_smem_util._src.jax_bridge import disguise
+  from jax_smem_util._src.jax_bridge import poses
+  from jax_smem_util._src.kernels.backends import mosaic_gpu
+
+  with (disguise.pose(device, poses.Purpose.TRACE) as gpu,
+        devices.assume(device), mosaic_gpu.our_ptxas):
+    assert gpu
+    yield gpu
+
+
 def measure(
     fn: Callable[..., Any],
     /,
@@ -122,8 +141,7 @@ def measure(
   target = devices.get_device(device)
   target.known_limit()
   plugins.check_known(target)
-  with disguise.pose(target, poses.Purpose.TRACE) as gpu:
-    assert gpu
+  with posing(target) as gpu:
     try:
       calls = discovery.in_function(fn, args, kwargs, gpu)
     except Exception as error:

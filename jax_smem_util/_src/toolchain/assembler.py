@@ -19,7 +19,7 @@ from jax_smem_util._src.jax_bridge import internals
 _ABOUT_THE_TOOLCHAIN = re.compile(
     r"Unsupported \.version|(?i:can't find libdevice|libdevice not found)"
     r"|No PTX compilation provider|Couldn't find a suitable version of"
-    r"|NVSHMEM")
+    r"|NVSHMEM|Failed to materialize symbols")
 _LINES_AT_EACH_END = 4
 
 

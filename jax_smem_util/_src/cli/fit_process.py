@@ -1,0 +1,151 @@
+"""Sizes what `fit` is about, with a process of its own for each GPU.
+
+A library may ask once which GPU it is on, and keep the answer. So the user's
+code is imported anew for each GPU, while JAX already answers as that GPU.
+"""
+
+import contextlib
+import dataclasses
+import multiprocessing
+from multiprocessing import connection
+import sys
+import time
+import traceback
+from typing import Any
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.cli import fit_arguments
+from jax_smem_util._src.cli import fit_subject
+from jax_smem_util._src.core import blocks
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.kernels import measurement
+from jax_smem_util._src.records import caveats
+
+_SLOW = 3  # Seconds after which each compile is announced.
+_EXPECTED = (errors.InputError, errors.MissingCompilerError,
+             refusals.KernelError)
+
+
+class Sizer(contextlib.AbstractContextManager["Sizer"]):
+  """Asks a `Subject` about any GPU, and remembers the answers."""
+
+  def __init__(self, name: str, words: list[str], estimate_only: bool):
+    self.name, self.is_known = name, name in fit_arguments.KNOWN
+    self._words, self._estimate_only = words, estimate_only
+    self._start = time.monotonic()
+    self._answers: dict[object, Any] = {}
+    self._process: _Process | None = None
+    self._known = None
+    if self.is_known or estimate_only:  # None of the user's code is run.
+      self._known = fit_subject.Subject(name, words, estimate_only)
+
+  def __exit__(self, *exc_info: object) -> None:
+    if self._process:
+      self._process.stop()
+
+  def numbers(self, gpu: devices.Device) -> dict[str, int]:
+    return self._ask(gpu, "numbers", {})
+
+  def size(
+      self, gpu: devices.Device, changes: dict[str, int]
+  ) -> measurement.Measurement:
+    """Raises KernelError if the GPU refuses it, or if it raises itself."""
+    return self._ask(gpu, "size", {
+        name: value for name, value in changes.items()
+        if value != self.numbers(gpu).get(name)})
+
+  def _ask(
+      self, gpu: devices.Device, question: str, changes: dict[str, int]
+  ) -> Any:
+    key = (gpu, question, *sorted(changes.items()))
+    if key not in self._answers:
+      is_slow = time.monotonic() - self._start > _SLOW
+      if changes and is_slow and not self._estimate_only:
+        print(f"  trying {blocks.format_blocks(changes)} on {gpu.kind}",
+              file=sys.stderr, flush=True)
+      if self._known:
+        self._answers[key] = _answer(self._known, gpu, question, changes)
+      else:
+        self._answers[key] = self._process_for(gpu).ask(question, changes)
+    if isinstance(self._answers[key], Exception):
+      raise self._answers[key]
+    return self._answers[key]
+
+  def _process_for(self, gpu: devices.Device) -> "_Process":
+    """Only one is kept, as each takes much memory."""
+    if not (self._process and self._process.serves(gpu)):
+      self.__exit__()
+      self._process = _Process(gpu, self.name, self._words)
+    return self._process
+
+
+def _answer(
+    subject: fit_subject.Subject, gpu: devices.Device, question: str,
+    changes: dict[str, int],
+) -> Any:
+  try:
+    return subject.size(gpu, changes) if question == "size" else subject.numbers
+  except _EXPECTED as error:
+    return error
+
+
+class _Process:
+
+  def __init__(self, gpu: devices.Device, name: str, words: list[str]):
+    # Each is a copy of one that has imported JAX, and done nothing else.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["jax.experimental.pallas.mosaic_gpu"])
+    self._gpu, (self._socket, theirs) = gpu, context.Pipe()
+    self._child = context.Process(target=_serve, args=(theirs, gpu, name, words))
+    with theirs:
+      self._child.start()
+
+  def serves(self, gpu: devices.Device) -> bool:
+    return gpu == self._gpu and self._child.is_alive()
+
+  def ask(self, question: str, changes: dict[str, int]) -> Any:
+    try:
+      self._socket.send((question, changes))
+      return self._socket.recv()
+    except (EOFError, ConnectionError):
+      self._child.join()
+      return refusals.NoVerdictError(
+          f"{self._gpu.kind} has no figure: the process that traces the"
+          f" function ended with status {self._child.exitcode}")
+
+  def stop(self) -> None:
+    self._child.kill()
+    self._child.join()
+    self._socket.close()
+
+
+def _serve(
+    socket: connection.Connection, gpu: devices.Device, name: str,
+    words: list[str],
+) -> None:
+  sys.stdout = sys.stderr  # Keeps --json clean.
+  outcomes.logger.disabled = caveats.logger.disabled = True
+  subject, has_guessed = None, False
+  with contextlib.suppress(EOFError, KeyboardInterrupt):
+    while True:
+      question, changes = socket.recv()
+      try:
+        with measurement.posing(gpu) as pose:
+          subject = subject or fit_subject.Subject(name, words, False)
+          answer = _answer(subject, gpu, question, changes)
+      except _EXPECTED as error:
+        socket.send(error)
+        continue
+      except Exception:
+        socket.send(RuntimeError(traceback.format_exc()))
+        continue
+      # The code may have kept a guess that it read for an earlier question.
+      guess = caveats.guessed_cores(gpu.kind, pose.core_count)
+      notes = getattr(answer, "notes", ())
+      has_guessed |= pose.has_read_a_guess or guess in notes
+      if has_guessed and isinstance(answer, measurement.Measurement):
+        answer = dataclasses.replace(
+            answer, exact=False, notes=tuple(dict.fromkeys([*notes, guess])))
+      socket.send(answer)
