@@ -98,7 +98,8 @@ class _Process:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["jax.experimental.pallas.mosaic_gpu"])
     self._gpu, (self._socket, theirs) = gpu, context.Pipe()
-    self._child = context.Process(target=_serve, args=(theirs, gpu, name, words))
+    self._child = context.Process(
+        target=_serve, args=(theirs, gpu, name, words))
     with theirs:
       self._child.start()
 
