@@ -58,6 +58,8 @@ class Suite(parameterized.TestCase):
 """
 OUTCOMES = """
 import functools, os, shutil
+from unittest import mock
+from absl.testing import parameterized
 import hypothesis, hypothesis.strategies as st, numpy as np, pytest
 import library
 
@@ -84,6 +86,11 @@ def test_timeout():
   float(library.staged(2)[0])
   os.kill(os.getpid(), 14)  # The alarm, with no wait for it.
 
+class Cases(parameterized.TestCase):
+  @parameterized.parameters(2, 4)
+  def test_f16(self, kib): library.staged(kib)
+
+def test_mock(): raise KeyError(mock.Mock())
 def test_path(tmp_path): raise OSError(tmp_path / "a", object())
 
 @pytest.mark.skipif(not shutil.which("no-smi"), reason="needs a driver")
@@ -137,7 +144,9 @@ class CheckTest(support.TestCase):
     self.edit("suite_test.py", "32, 64, 128", "16, 32, 64, 128")
     self.edit("suite_test.py", "def test_", "def test_the_")
     self.edit("src/library.py", "staged_kernel", "renamed_kernel")
-    self.assertIn("PASSED", self.check(GPU, *BASELINE))
+    self.assertRegex(self.check(GPU, *BASELINE), "(?s)is stale.*PASSED")
+    out = self.check(GPU, *BASELINE, "--locked", status=1)
+    self.assertRegex(out, "(?s)different .*:\n  new launch at 16384.*--update")
 
   def test_pytest_has_the_last_word_and_every_folder_gives_one_file(self):
     for plugin in ("pytest_rerunfailures", "pytest_timeout"):
@@ -151,7 +160,8 @@ class CheckTest(support.TestCase):
     failing = [test for test, shown in tests["a_test.py"].items()
                if any("fails" in entry for entry in shown)]
     self.assertCountEqual(
-        failing, ["test_strict_xfail_that_passes", "test_timeout", "test_path"])
+        failing, ["test_strict_xfail_that_passes", "test_timeout", "test_path",
+                  "test_mock"])
 
     (self.folder / "pytest.ini").rename(self.folder / "tests/pytest.ini")
     self.edit("tests/pytest.ini", "src", "../src")
@@ -159,6 +169,10 @@ class CheckTest(support.TestCase):
                CI="1")
     self.assertEqual((self.folder / "other.json").read_text(),
                      self.baseline.read_text())
+
+    self.edit("tests/a_test.py", "parameters(2, 4)", "parameters(3, 40, 2)")
+    self.assertRegex(self.check(*BASELINE, "--", "tests", status=1),
+                     "Worse on .*:\n  grew from 4096 to 40960 B.*\n\n")
 
   def test_table_and_markdown(self):
     self.write("many_test.py", """
@@ -239,6 +253,8 @@ class CheckTest(support.TestCase):
       ((), "Name the GPUs"),
       (("--device=L44",), "L44"),
       (("--device=L4", "--update"), "needs --baseline"),
+      (("--device=L4", "--locked"), "needs --baseline"),
+      (("--baseline=a", "--locked", "--update"), "leave that out"),
       (("--device=L4", "--baseline", FORMAT_1), "no entry for"),
       (("--baseline", pathlib.Path(os.sep, "no", "file")), "add --update"))
   def test_bad_input(self, arguments, said):

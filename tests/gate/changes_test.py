@@ -2,6 +2,8 @@
 
 import dataclasses
 import pathlib
+import random
+import re
 import tempfile
 
 from absl.testing import absltest
@@ -53,8 +55,16 @@ SPILLING = launch(32, spilled_bytes=257)
 
 
 def job(tests, **compilers):
-  named = {f"a_test.py::{name}": result for name, result in tests.items()}
+  """Tests that are named t0, t1 and so on are one method's cases."""
+  named = {
+      f"a_test.py::{name}": dataclasses.replace(
+          result, numbered="a_test.py::t#" * bool(re.match(r"t\d", name)))
+      for name, result in tests.items()}
   return fleet.Job(L4, "L4", None, results.Suite(L4.kind, named, compilers))
+
+
+def cases(*needs):
+  return {f"t{i}": shows(need) for i, need in enumerate(needs)}
 
 
 def stored(tests):
@@ -93,6 +103,16 @@ WORSE = {
     "growth_to_another_cases_need": (
         dict(a=shows(32), b=shows(32), c=shows(64)),
         dict(a=shows(32), b=shows(64), c=shows(64)), "to 65536 B.*::b"),
+    "growth_beside_a_new_test_of_the_old_need": (
+        dict(a=shows(20)), dict(a=shows(80), b=shows(20)), r"\+300%.*::a"),
+    "stages_double_and_a_case_is_inserted": (
+        cases(16, 32), cases(16.1, 32.1, 64.1), r"32768 to 65638 B \(\+100%"),
+    "smaller_case_triples": (cases(16, 64), cases(48, 65), r"\+200%"),
+    "case_is_removed": (cases(16, 32), cases(32), "no longer checked at 16384"),
+    "shrunk_test_is_skipped": (dict(a=shrunk()), dict(a=TOO_LARGE), "skipped"),
+    "one_more_case_is_shrunk": (
+        dict(t0=shrunk("k=128 to k=32")), dict(t0=shrunk(), t1=shrunk()),
+        "shrunk: k=128 to k=64"),
     "one_case_triples_and_a_larger_shrinks": (
         dict(a=shows(16), b=shows(64)), dict(a=shows(48), b=shows(20)),
         r"\+200%.*::a"),
@@ -145,6 +165,20 @@ NO_WORSE = {
     "cases_are_renumbered": (
         dict(t0=shows(32), t1=overflows()),
         dict(t0=shows(16), t1=shows(32), t2=overflows()), ""),
+    "cases_are_reordered_and_halved": (
+        cases(20, 90), cases(45, 10), "Better.*92160 to 46080"),
+    "shrunk_less": (
+        dict(a=shrunk("k=128 to k=32", (200, launch(50, on="k32")))),
+        dict(a=shrunk("k=128 to k=64", (190, launch(95, on="k64")))),
+        "Better.*shrunk less"),
+    "skipped_test_is_shrunk": (
+        dict(a=TOO_LARGE), dict(a=shrunk()), "Better.*shrunk less"),
+    "mocks_id": (
+        dict(a=fails("KeyError: <Mock id='140230123456789'>")),
+        dict(a=fails("KeyError: <Mock id='<id>'>")), ""),
+    "rejection_that_was_stored_as_a_failure": (
+        dict(a=fails("ValueError: a bad shape")),
+        dict(a=shows(REFUSED, failure=results.A_REFUSAL)), ""),
     "kernel_is_renamed_and_moved": (
         dict(a=overflows()),
         dict(a=overflows(launch(128, "gemm", file="new.py"))), ""),
@@ -191,12 +225,15 @@ class ChangesTest(parameterized.TestCase):
     found, said = judge(stored(old), new)
     self.assertRegex(said, f"Worse on NVIDIA L4: .*{words}")
     self.assertTrue(found.fails and found.is_worse)
+    found, said = judge(stored(old), new, is_locked=True)
+    self.assertRegex(said, f"Worse on NVIDIA L4: .*{words}")
+    self.assertTrue(found.fails)
 
     found, said = judge(stored(old), new, is_update=True)
     self.assertRegex(said, f"(Accepted|Dropped).*{words}")
     self.assertFalse(found.fails)
     found, said = judge(stored(new), new)
-    self.assertFalse(found.fails or found.is_stale or found.is_better, said)
+    self.assertFalse(found.fails or found.is_stale, said)
 
   @parameterized.named_parameters((k, *row) for k, row in NO_WORSE.items())
   def test_no_worse(self, old, new, words):
@@ -206,6 +243,40 @@ class ChangesTest(parameterized.TestCase):
       self.assertRegex(said, words)
     else:
       self.assertNotRegex(said, "Better|Grew")
+
+  @parameterized.named_parameters((k, *row) for k, row in NO_WORSE.items())
+  def test_locked_allows_only_other_names(self, old, new, words):
+    found, said = judge(stored(old), new, is_locked=True)
+    is_same = re.search("renamed|more_steps|mock|was_stored|light", self.id())
+    self.assertEqual(found.fails, not is_same, said)
+    self.assertEqual(found.is_stale, not is_same)
+    self.assertEqual(any(each.is_cause for each in found.sections), not is_same)
+    self.assertNotIn("Worse", said)
+
+  def test_test_that_shows_nothing_is_no_difference(self):
+    old, new = dict(a=shows(32), b=shows()), dict(a=shows(32), c=SKIPPED)
+    self.assertFalse(judge(stored(old), new, is_locked=True)[0].fails)
+
+  def test_locked_passes_no_changed_need(self):
+    rng = random.Random(0)
+    for _ in range(200):
+      old = rng.choices((8, 16, 32, 64), k=rng.randint(1, 5))
+      new = [old[0] * rng.choice((0.5, 1.01, 2)), *old[1:]]
+      new += rng.choices(old, k=rng.randint(0, 2))
+      rng.shuffle(new)
+      found, _ = judge(stored(cases(*old)), cases(*new), is_locked=True)
+      self.assertTrue(found.fails, (old, new))
+
+  def test_growth_of_every_need_fails_whatever_is_inserted(self):
+    rng = random.Random(0)
+    for _ in range(200):
+      old = rng.choices((4, 8, 16, 32), k=rng.randint(1, 5)) + [12]
+      new = [need * rng.choice((2, 3)) + 0.1 for need in old]
+      new += [rng.randint(1, 90) + 0.2 for _ in range(rng.randint(0, 4))]
+      rng.shuffle(new)
+      twins = {f"other{i}": shows(need) for i, need in enumerate(old)}
+      found, _ = judge(stored(cases(*old)), cases(*new) | twins)
+      self.assertTrue(found.fails, (old, new))
 
   @parameterized.named_parameters(
       ("ended_at_an_overflow", overflows()),

@@ -32,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
       help="fail only on what is worse than in this file")
   add("--update", action="store_true",
       help="accept the present state, and write it to the baseline")
+  add("--locked", action="store_true",
+      help="fail if anything but a name differs from the baseline")
   add("--max-growth", type=diff.percent, default=50, metavar="PERCENT",
       help="how far a need may grow past the baseline's (default: 50)")
   add("--strict", action="store_true", help="fail if anything goes unchecked")
@@ -75,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
     _update(args.baseline, jobs)
   verdicts = [
       verdict.of_job(job, old.get(job.gpu.kind), max_growth=args.max_growth,
-                     strict=args.strict, is_update=is_updated) for job in jobs]
+                     strict=args.strict, is_update=is_updated,
+                     is_locked=args.locked) for job in jobs]
 
   failing = [job for job, each in zip(jobs, verdicts) if each.fails]
   page = pages.Page(
@@ -95,7 +98,12 @@ def _has_kernels(job: fleet.Job) -> bool:
 
 
 def _read_baseline(args: argparse.Namespace) -> States:
+  if args.locked and args.update:
+    raise errors.InputError(
+        "--locked holds the baseline as it is. To --update it, leave that out.")
   if args.baseline is None:
+    if args.locked:
+      raise errors.InputError("--locked needs --baseline FILE, to hold to.")
     if args.update:
       raise errors.InputError("--update needs --baseline FILE, to write to.")
     return {}
@@ -163,6 +171,8 @@ def _headline(
     return f"FAILED on {_kinds(failing)}."
   if args.update:
     return f"Wrote {args.baseline} for {_kinds(jobs)}."
+  if args.locked:
+    return f"PASSED: the same as the baseline on {_kinds(jobs)}."
   if args.baseline:
     return f"PASSED: no worse than the baseline on {_kinds(jobs)}."
   return f"PASSED on {_kinds(jobs)}."
@@ -205,12 +215,11 @@ def _advice(
   if len(suites) < len(jobs):
     return advice
   command = _update_command(args)
+  is_stale = any(each.is_stale for each in verdicts)
   if any(each.is_worse for each in verdicts) or has_failures and not old:
     advice.append(pages.Advice("To accept the present state, run:", command))
-  elif any(each.is_better for each in verdicts):
-    advice.append(
-        pages.Advice("Something got better. To keep it so, run:", command))
-  elif any(each.is_stale for each in verdicts):
-    advice.append(
-        pages.Advice("To bring the baseline up to date, run:", command))
+  elif is_stale:
+    advice.append(pages.Advice(
+        "The baseline is stale, though nothing is worse. To update it, run:",
+        command))
   return advice

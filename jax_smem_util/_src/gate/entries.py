@@ -1,7 +1,9 @@
 """What each test showed on a GPU, in words that no machine changes."""
 
+import collections
 from collections.abc import Iterator
 import dataclasses
+import re
 
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import results
@@ -28,6 +30,7 @@ class Entry:
     lost: How many configurations its autotuner drops.
     finding: All that is known of it, if it comes from this run.
     test_id: What pytest calls the test, likewise.
+    numbered: `test` with "#" for its index, if it is one of numbered cases.
   """
 
   test: str
@@ -41,10 +44,17 @@ class Entry:
   finding: results.Finding | None = dataclasses.field(
       default=None, compare=False)
   test_id: str = dataclasses.field(default="", compare=False)
+  numbered: str = dataclasses.field(default="", compare=False)
 
   @property
-  def without_names(self) -> "Entry":
-    return dataclasses.replace(self, test="", kernel="")
+  def method(self) -> str:
+    """An index is no identity, so numbered cases are one test."""
+    return self.numbered or self.test
+
+  @property
+  def without_names(self) -> tuple[object, ...]:
+    return (self.kind, self.words, self.operands, self.bytes, self.spills,
+            self.lost)
 
 
 def of_suite(suite: results.Suite) -> list[Entry]:
@@ -53,11 +63,49 @@ def of_suite(suite: results.Suite) -> list[Entry]:
     test = _test_name(test_id, result)
     shown = [_of_launch(test, finding) for finding in _launches(result, suite)]
     shown += [Entry(test, kind, words) for kind, words in _outcomes(result)]
-    found += [dataclasses.replace(entry, test_id=test_id)
+    numbered = result.numbered and _test_name(result.numbered, result)
+    found += [dataclasses.replace(entry, test_id=test_id, numbered=numbered)
               for entry in dict.fromkeys(shown)]
   if suite.unassembled:
     found.append(Entry(results.OUTSIDE, "gap", NO_ASSEMBLER))
   return found
+
+
+def as_today(old: list[Entry], new: list[Entry]) -> list[Entry]:
+  """Returns stored entries as the run that showed `new` would have them."""
+  patterns: dict[str, dict[str, re.Pattern[str]]] = collections.defaultdict(
+      dict)
+  for name in {entry.numbered for entry in new} - {""}:
+    pattern = re.escape(name).replace(r"\#", r"\d+")
+    patterns[_without_numbers(name)][name] = re.compile(pattern)
+  plain = {entry.test for entry in new if not entry.numbered}
+  refused = {entry.test: entry for entry in new
+             if entry.finding and entry.bytes is None}
+
+  found = []
+  for entry in old:
+    test = text.without_ids(entry.test)
+    alike = {} if test in plain else patterns[_without_numbers(test)]
+    numbered = next((name for name in alike if alike[name].fullmatch(test)), "")
+    entry = dataclasses.replace(entry, test=test, numbered=numbered,
+                                words=text.without_ids(entry.words))
+    if test in refused and _is_jaxs_error_for(refused[test], entry):
+      found.append(refused[test])
+      entry = dataclasses.replace(entry, words=results.A_REFUSAL)
+    found.append(entry)
+  return found
+
+
+def _without_numbers(name: str) -> str:
+  return re.sub(r"[\d#]+", "#", name)
+
+
+def _is_jaxs_error_for(launch: Entry, failure: Entry) -> bool:
+  """Release 0.4.0 stored a refusal during tracing as a plain failure."""
+  message = failure.words.partition(": ")[2]
+  if not (failure.kind == "fails" and message and launch.finding):
+    return False
+  return " ".join(launch.finding.reason.split()).endswith(message)
 
 
 def tests_that_ran(suite: results.Suite) -> set[str]:

@@ -42,8 +42,7 @@ class Verdict:
   sections: list[Section] = dataclasses.field(default_factory=list)
   fails: bool = False
   is_worse: bool = False  # Than the baseline, so that --update would accept it.
-  is_better: bool = False
-  is_stale: bool = False  # Whether --update would change the baseline at all.
+  is_stale: bool = False  # Whether anything but a name differs from that.
 
   def add(self, title: str, items: list[str], fails: bool = False) -> None:
     if len(items) > _SHOWN:
@@ -61,7 +60,7 @@ def state_of(job: fleet.Job) -> baselines.State:
 
 def of_job(
     job: fleet.Job, old: baselines.State | None, *, max_growth: float,
-    strict: bool, is_update: bool = False,
+    strict: bool, is_update: bool = False, is_locked: bool = False,
 ) -> Verdict:
   verdict, suite, gpu = Verdict(), job.suite, job.gpu.kind
   if suite is None:
@@ -70,7 +69,7 @@ def of_job(
 
   has_baseline = old is not None or is_update
   if has_baseline:
-    _add_changes(verdict, job, old, max_growth, is_update)
+    _add_changes(verdict, job, old, max_growth, is_update, is_locked)
   verdict.sections += _breakdowns(suite)
   if not is_update:
     verdict.add(f"Failing on {gpu}", failures(suite), fails=not has_baseline)
@@ -107,7 +106,7 @@ def coverage(suite: results.Suite) -> list[str]:
 
 def _add_changes(
     verdict: Verdict, job: fleet.Job, old: baselines.State | None,
-    max_growth: float, is_update: bool,
+    max_growth: float, is_update: bool, is_locked: bool,
 ) -> None:
   assert job.suite
   new, gpu = state_of(job), job.gpu.kind
@@ -116,22 +115,28 @@ def _add_changes(
   if old.in_format_1:
     shown = format_1.cut_down(shown, old.limit, "ptxas" in old.compilers)
     ran = {format_1.ANY_TEST}
-  found = changes.compare(
-      old.shown, shown, ran=ran, limit=new.limit, max_growth=max_growth,
-      also_by=format_1.CORRECTIONS if old.in_format_1 else ())
+  stored = entries.as_today(old.shown, shown)
+  is_stale = any(changes.differences(stored, shown))
+  found = []
+  if is_stale or not is_locked:
+    found = changes.compare(
+        stored, shown, ran=ran, limit=new.limit, max_growth=max_growth,
+        also_by=format_1.CORRECTIONS if old.in_format_1 else ())
 
-  for title, trends in (_TITLES_OF_AN_UPDATE if is_update else _TITLES).items():
+  titles = _TITLES_OF_AN_UPDATE if is_update else _TITLES
+  if is_locked:
+    titles = titles | {"Otherwise different on": (_Trend.OTHER,)}
+  for title, trends in titles.items():
     listed = [change for change in found if change.trend in trends]
-    fails = any(change.fails for change in listed) and not is_update
-    verdict.add(f"{title} {gpu}", _sentences(listed), fails)
+    fails = is_locked or any(change.fails for change in listed)
+    verdict.add(f"{title} {gpu}", _sentences(listed), fails and not is_update)
   if is_update:
     for section in verdict.sections:
       section.is_cause = True
   else:
-    verdict.is_worse = verdict.fails
-    verdict.is_better = any(
-        change.trend in _TITLES["Better on"] for change in found)
-    verdict.is_stale = baselines.as_text(old) != baselines.as_text(new)
+    verdict.is_worse = any(change.fails for change in found)
+    verdict.is_stale = is_stale or bool(old.in_format_1)
+    verdict.fails |= is_locked and is_stale
   verdict.add(f"Set up otherwise than for the baseline, on {gpu}",
               _set_up_changes(old, new))
 

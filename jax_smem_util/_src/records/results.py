@@ -120,6 +120,7 @@ class Result:
 
   Attributes:
     file: Where it is on this machine, if pytest ran it.
+    numbered: Its id with "#" for its index, if it is one of numbered cases.
     findings: Its kernels.
     unchecked: What it ran, or may have run, that could not be checked.
     unchecked_kernels: The labels of the kernels among that.
@@ -138,6 +139,7 @@ class Result:
   """
 
   file: str = ""
+  numbered: str = ""
   findings: list[Finding] = dataclasses.field(default_factory=list)
   unchecked: list[str] = dataclasses.field(default_factory=list)
   unchecked_kernels: list[str] = dataclasses.field(default_factory=list)

@@ -33,7 +33,12 @@ def shortened(text: str, most: int = 400) -> str:
 def without_machine(text: str) -> str:
   """Drops what differs from one machine or run to the next."""
   text = re.sub(r"\b0x[\da-fA-F]{6,}", "<address>", text)
-  return _PATH.sub("<path>", text)
+  return _PATH.sub("<path>", without_ids(text))
+
+
+def without_ids(text: str) -> str:
+  """Drops what `id` returns, as a Mock shows it or at its size on Linux."""
+  return re.sub(r"(?<=id=')\d{9,}|(?<![\d.])\b\d{14,15}\b", "<id>", text)
 
 
 def plain(text: str) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import os
+import re
 import sys
 import traceback
 from typing import Any
@@ -87,7 +88,8 @@ class PytestPlugin:
   def pytest_runtest_protocol(self, item: pytest.Item) -> Hook:
     if self._run.check_only:
       _make_repeatable(item)
-    with self._run.tracking(usages.Usage(results.Result(file=str(item.path)))):
+    result = results.Result(str(item.path), _numbered(item))
+    with self._run.tracking(usages.Usage(result)):
       return (yield)
 
   @pytest.hookimpl(wrapper=True)
@@ -245,6 +247,19 @@ def _why_skipped(report: pytest.TestReport | pytest.CollectReport) -> str:
   longrepr: Any = report.longrepr
   reason = str(longrepr[-1] if is_plain else longrepr)
   return reason.removeprefix("Skipped: ") or "no reason given"
+
+
+def _numbered(item: pytest.Item) -> str:
+  """absl numbers a method's cases, and pytest the values that have no name."""
+  name = item.name
+  method = getattr(getattr(item, "cls", None), name, None)
+  if hasattr(method, "__x_params_repr__"):
+    if not getattr(method, "__x_use_name__", False):
+      stem = re.escape(getattr(method, "__name__", ""))
+      name = re.sub(rf"^({stem}|.*?)\d+$", r"\1#", name)
+  for argument in getattr(getattr(item, "callspec", None), "params", ()):
+    name = re.sub(rf"(?<=[\[-]){argument}\d+(?=[\]-])", f"{argument}#", name)
+  return "" if name == item.name else item.nodeid.removesuffix(item.name) + name
 
 
 def _make_repeatable(item: pytest.Item) -> None:
