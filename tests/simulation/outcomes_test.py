@@ -122,7 +122,17 @@ def test_swallowed_timeout():
     with contextlib.suppress(Exception):
       run(7)
 
-def test_stopped(): assert run().max() > 0
+def test_stopped():
+  assert run().max() > 0
+  run()
+
+def test_whole_with_all(): assert (run() == 1).all()
+def test_whole_with_abs(): assert abs(run() - 1).max() < 0.1
+def test_whole_with_approx(): assert run()[0, 0] == pytest.approx(1)
+
+class Suite(unittest.TestCase):
+  def test_whole_as_a_method(self): assert float(run().sum()) == 1
+
 def test_whole(): run()
 
 def test_branch():

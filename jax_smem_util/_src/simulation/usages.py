@@ -3,7 +3,7 @@
 1. A test that met no placeholder ends as it would without us.
 2. A test that had a kernel refused, and then fails in any way, fails.
 3. An assertion or arithmetic that fails after the test read a placeholder's
-   values ends it as stopped early.
+   values ends it as checked. If more was to run, it has stopped early.
 4. Any other failure fails.
 """
 
@@ -16,6 +16,7 @@ from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
+from jax_smem_util._src.simulation import assertions
 
 _MOST_READS = 3000
 _TIMEOUT = re.compile(r"Failed: Timeout|\w*Timeout\w*:")
@@ -123,6 +124,8 @@ class Usage:
       return None
     words = str(error).strip().partition("\n")[0][:200]
     stop = f"{type(error).__name__}: {words}"
+    if assertions.cuts_nothing_short(error):
+      return f"{reason}; its last assertion is left to a real GPU ({stop})"
     self.result.stopped_early = self.result.stopped_early or stop
     return f"{reason}; stopped early by a placeholder's values ({stop})"
 
