@@ -256,6 +256,7 @@ class CheckTest(support.TestCase):
       (("--device=L4", "--locked"), "needs --baseline"),
       (("--baseline=a", "--locked", "--update"), "leave that out"),
       (("--device=L4", "--baseline", FORMAT_1), "no entry for"),
+      (("--device=L4", "--baseline", FORMAT_1, "--jobs=1"), "--jobs 1 --base"),
       (("--baseline", pathlib.Path(os.sep, "no", "file")), "add --update"))
   def test_bad_input(self, arguments, said):
     self.assertIn(said, self.cli("check", *arguments, status=2)[1])

@@ -78,6 +78,7 @@ class BaselinesTest(support.TestCase):
       ('{"version"', '<<<<<<< HEAD\n{"version"', "conflict markers"),
       ("\n}}\n", "", "cannot be read as a baseline"),
       ('"version": 2', '"version": 3', "a newer jax_smem_util"),
+      ('"version": 2, ', "", "has no 'version'"),
       ("16384", '"lots"', "test_m has an entry of no known form"),
       ('"kernel"', '"kernels"', "no known form"),
       ('"-": []', '"test_m": []', "'test_m' twice"),

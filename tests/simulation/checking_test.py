@@ -46,6 +46,19 @@ class CheckingTest(support.TestCase):
     with self.assertRaisesRegex(ValueError, "smem_bytes=131072"):
       launch(programs.staged(128, interpret=True))
 
+  def test_kernel_has_its_callers_name_outside_a_jit(self):
+    def transform(x):
+      return programs.mosaic_call(copy_kernel, x)(x)
+
+    def copy_kernel(x_ref, out_ref):
+      out_ref[...] = x_ref[...]
+
+    copy_kernel.__code__ = copy_kernel.__code__.replace(co_qualname="kernel")
+    copy_kernel.__name__ = "kernel"
+    with contextlib.suppress(absltest.SkipTest):  # It may not be interpreted.
+      transform(jax.numpy.ones(128))
+    self.assertEqual(self.result.findings[0].kernel, "transform")
+
   def test_crash_is_no_verdict_even_if_it_is_caught(self):
     crash = refusals.NoVerdictError("it crashed")
     with mock.patch.object(sizing, "compile_call", side_effect=crash):

@@ -150,6 +150,8 @@ def _update_command(args: argparse.Namespace) -> str:
     words += ["--device", name]
   if args.device_count:
     words += ["--device-count", str(args.device_count)]
+  if args.jobs:
+    words += ["--jobs", str(args.jobs)]
   words += ["--baseline", str(args.baseline or "smem_baseline.json")]
   words.append("--update")
   if args.arguments:

@@ -8,6 +8,7 @@ import types
 from jax.extend import core
 
 from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.records import results
 
@@ -37,10 +38,13 @@ def telling_name(
     given: str, body: Body, tracebacks: Sequence[jaxprs.Traceback]
 ) -> str:
   """Returns `given`, or if that is generic, the nearest name that is not."""
+  callers = [each for traceback in tracebacks
+             for each in jaxprs.functions_in(traceback)]
+  # Outside a jit, a traceback of JAX's may end before the kernel's caller.
+  callers += [frame.f_code for frame in patching.callers(skipping=__name__)]
   names = [given, *body.names]
-  for traceback in tracebacks:
-    names += [caller.co_name for caller in jaxprs.functions_in(traceback)
-              if body.source.startswith(f"{caller.co_filename}:")]
+  names += [caller.co_name for caller in callers
+            if body.source.startswith(f"{caller.co_filename}:")]
   return next(itertools.filterfalse(results.is_generic, names), given)
 
 

@@ -24,6 +24,8 @@ def check(entry: object, version: int, types: Mapping[str, Any]) -> Entry:
   """Returns `entry` if it has this version and these fields, or raises."""
   if not isinstance(entry, dict):
     raise ValueError("not a JSON object")
+  if "version" not in entry and version > 1:
+    raise ValueError("it has no 'version'")
   if entry.get("version", 1) != version:
     raise ValueError(
         f"format version {entry['version']!r} is not the number {version}; a"

@@ -32,8 +32,7 @@ class PallasCall(base.Call):
     given = self.params.get("name") or self._jaxpr.debug_info.func_name
     if not self._is_mosaic_gpu:
       return given
-    tracebacks = (*self.tracebacks, jaxprs.traceback_here())
-    return bodies.telling_name(given, self._body, tracebacks)
+    return bodies.telling_name(given, self._body, self.tracebacks)
 
   @property
   def source(self) -> str:
