@@ -185,6 +185,7 @@ class CheckTest(support.TestCase):
     self.assertStartsWith(out, f"## FAILED on {KIND}, NVIDIA H100.")
     self.assertIn(r"&lt;img src=x> \| @&ZeroWidthSpace;everyone", out)
     self.assertIn("| 131072 B, OVER by 29696 | 163840 B, 29% free |", out)
+    self.assertIn("test_shrunk: kib=160 to kib=80", out)
 
   @parameterized.parameters(
       ("import os; os._exit(0)", "did not finish.* was running .*::test_end"),

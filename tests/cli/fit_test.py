@@ -172,6 +172,7 @@ class CommandTest(support.TestCase):
     self.assertRegex(out, r"the \d that can run it +NO +exact +block_rows=16")
     self.assertRegex(out, "65536 B  x_smem: float32.4,32,128., 4 stages")
     self.assertRegex(out, "stages=3 +98328  fits")
+    self.assertRegex(out, "MI250, .* and AMD Radeon RX 9070 cannot run")
 
   def test_search_ends_at_an_instruction_that_the_gpu_lacks(self):
     self.write("mine.py", """

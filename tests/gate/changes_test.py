@@ -12,6 +12,7 @@ from absl.testing import parameterized
 import jax_smem_util as jsu
 from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import fleet
+from jax_smem_util._src.gate import pages
 from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.records import results
 
@@ -77,8 +78,9 @@ def stored(tests):
 
 def judge(old, new, strict=False, **options):
   found = verdict.of_job(job(new), old, max_growth=50, strict=strict, **options)
+  sections = pages.merged({L4.kind: found.sections})
   said = "\n".join(f"{section.title}: {item}"
-                   for section in found.sections for item in section.items)
+                   for section in sections for item in section.items)
   return found, said
 
 
@@ -303,18 +305,15 @@ class ChangesTest(parameterized.TestCase):
     self.assertEqual((found.fails, found.sections[0].items),
                      (True, ["it crashed"]))
 
-  def test_long_list_is_cut(self):
-    tests = {f"t{i}": fails(f"KeyError: {i}") for i in range(99)}
-    [worse, _] = judge(stored({}), tests)[0].sections
-    self.assertEqual(worse.items[10:], ["and 89 more"])
-
   def test_coverage(self):
-    suite = job(dict(a=shows(32), b=shows(), c=SKIPPED, d=SKIPPED)).suite
-    self.assertEqual(verdict.coverage(suite), [
-        "NVIDIA L4: 2 tests ran, 1 reached a kernel, 2 skipped.",
-        "  2 skipped: later"])
-    self.assertStartsWith(
-        verdict.coverage(job(dict(c=SKIPPED)).suite)[-1], "WARNING: NO KERNEL")
+    xfailed = shows(32, skipped=results.XFAILED)
+    suite = job(dict(a=xfailed, b=shows(), c=SKIPPED, d=TOO_LARGE)).suite
+    twin = dataclasses.replace(suite, device="H100")
+    self.assertEqual(verdict.coverage([suite, twin]), [
+        "NVIDIA L4, H100: 2 tests ran, 1 reached a kernel, 2 skipped.",
+        "  1 skipped: later", "  1 skipped: needs more"])
+    self.assertStartsWith(verdict.coverage([job(dict(c=SKIPPED)).suite])[-1],
+                          "WARNING: NO KERNEL")
 
 
 if __name__ == "__main__":

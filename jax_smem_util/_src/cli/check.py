@@ -69,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
     for job in jobs:
       assert job.suite
       lines = ["no test reached a kernel, on any GPU",
-               *verdict.coverage(job.suite), *verdict.failures(job.suite)[:3]]
+               *verdict.coverage([job.suite]),
+               *verdict.failures(job.suite)[:3]]
       job.suite, job.trouble = None, "\n".join(lines)
   has_verdict = all(job.suite for job in jobs)
   is_updated = args.update and has_verdict
@@ -83,10 +84,10 @@ def run(args: argparse.Namespace) -> int:
   failing = [job for job, each in zip(jobs, verdicts) if each.fails]
   page = pages.Page(
       _headline(args, jobs, failing), _advice(args, jobs, verdicts, old),
-      [section for each in verdicts for section in each.sections],
+      pages.merged({job.gpu.kind: each.sections
+                    for job, each in zip(jobs, verdicts)}),
       table.kernels_by_gpus(jobs),
-      [line for job in jobs if job.suite
-       for line in verdict.coverage(job.suite)])
+      verdict.coverage([job.suite for job in jobs if job.suite]))
   print(page.as_markdown() if args.markdown else page.as_text())
   if not has_verdict:
     return 2

@@ -100,18 +100,30 @@ def _paragraphs(
     subject: fit_process.Sizer, gpus: list[devices.Device],
     rows: list[fit_rows.Row],
 ) -> list[str]:
-  distinct: dict[str, str] = {}
-  for row in filter(_has_erred, rows):
-    alike = _reason(row).replace(str(row.arch), "")
-    distinct.setdefault(alike, str(row.error))
-  paragraphs = list(distinct.values())
+  """Says each thing once, for all the GPUs that it holds for."""
+  errors_of: dict[str, tuple[str, list[str]]] = {}
+  said: dict[str, list[str]] = {}
   for gpu, row in zip(gpus, rows):
+    things = []
+    if _has_erred(row):
+      # The table has each GPU's own words.
+      error = str(row.error).removeprefix(gpu.kind)
+      error = f": {error}" if error == row.error else error
+      alike = error.replace(str(gpu.arch), "")
+      errors_of.setdefault(alike, (error, []))[1].append(gpu.kind)
     if row.need is not None and not row.fits:
-      paragraphs += _advice(fit_rows.largest(subject.size(gpu, {})), row)
+      things += _advice(fit_rows.largest(subject.size(gpu, {})), row)
     if row.passed_over:
-      paragraphs.append(_passed_over(row))
-  paragraphs += [text.plain(note) for row in rows for note in row.notes]
-  return list(dict.fromkeys(paragraphs))
+      things.append(_passed_over(row))
+    for thing in [*things, *map(text.plain, row.notes)]:
+      if thing.startswith(f"On {gpu.kind}, "):
+        said.setdefault(text.without_gpu(thing, gpu.kind), []).append(gpu.kind)
+      else:
+        said[thing] = []
+  paragraphs = [text.listed(kinds) + error
+                for error, kinds in errors_of.values()]
+  return paragraphs + [f"On {text.listed(kinds)}, {thing}" if kinds else thing
+                       for thing, kinds in said.items()]
 
 
 def _advice(kernel: measurement.Kernel, row: fit_rows.Row) -> list[str]:

@@ -1,11 +1,52 @@
 """Lays out what `check` has to say, for a terminal or for a pull request."""
 
+import collections
 import dataclasses
 
-from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.records import text
 
+_SHOWN = 10  # Of a section.
 _ROWS = 50  # Of the table, in a log.
+
+
+@dataclasses.dataclass
+class Section:
+  """A list under a title.
+
+  Attributes:
+    title: Words that " on" and a GPU can follow.
+    items: Its lines.
+    is_cause: Whether it is why the check fails, or what it wrote.
+    is_whole: Whether its lines only make sense together.
+  """
+
+  title: str
+  items: list[str]
+  is_cause: bool = False
+  is_whole: bool = False
+
+
+def merged(by_gpu: dict[str, list[Section]]) -> list[Section]:
+  """Says each thing once, for all the GPUs that it holds for."""
+  holders: dict[tuple[str, bool, tuple[str, ...]], list[str]] = {}
+  for gpu, sections in by_gpu.items():
+    for section in sections:
+      items = [text.without_gpu(item, gpu) for item in section.items]
+      things = [items] if section.is_whole else [[item] for item in items]
+      for thing in dict.fromkeys(map(tuple, things)):
+        key = (section.title, section.is_cause, thing)
+        holders.setdefault(key, []).append(gpu)
+
+  groups = collections.defaultdict(list)
+  for (title, is_cause, thing), gpus in holders.items():
+    groups[f"{title} on {', '.join(gpus)}", is_cause].append(thing)
+  found = []
+  for (title, is_cause), group in groups.items():
+    items = [item for thing in group[:_SHOWN] for item in thing]
+    if group[_SHOWN:]:
+      items.append(f"and {len(group) - _SHOWN} more")
+    found.append(Section(title, items, is_cause))
+  return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,13 +59,13 @@ class Advice:
 class Page:
   headline: str
   advice: list[Advice]
-  sections: list[verdict.Section]
+  sections: list[Section]
   table: list[list[str]]
   coverage: list[str]
 
   def as_text(self) -> str:
     """The verdict and its causes come last, where a log is read."""
-    def listed(sections: list[verdict.Section]) -> list[list[str]]:
+    def listed(sections: list[Section]) -> list[list[str]]:
       return [[f"{section.title}:", *(f"  {item}" for item in section.items)]
               for section in sections]
 
@@ -60,15 +101,15 @@ class Page:
     return "\n\n".join(filter(None, parts + _listed(self._others, room // 5)))
 
   @property
-  def _causes(self) -> list[verdict.Section]:
+  def _causes(self) -> list[Section]:
     return [section for section in self.sections if section.is_cause]
 
   @property
-  def _others(self) -> list[verdict.Section]:
+  def _others(self) -> list[Section]:
     return [section for section in self.sections if not section.is_cause]
 
 
-def _listed(sections: list[verdict.Section], room: int) -> list[str]:
+def _listed(sections: list[Section], room: int) -> list[str]:
   lines = []
   for section in sections:
     lines += ["", f"### {text.markdown(section.title)}", ""]

@@ -14,6 +14,7 @@ class _Cell:
   words: str
 
 
+_HANDLED = "(handled)"
 _NOT_REACHED = _Cell(0, "not reached")
 _NO_VERDICT = _Cell(0, "no verdict")
 
@@ -38,13 +39,20 @@ def _column(suite: results.Suite) -> dict[str, _Cell]:
     if finding.device == suite.device:
       cases[finding.label].append(_cell(finding, suite.is_handled(tests)))
       findings[finding.label].append(finding)
+  shrunk = collections.defaultdict(list)
   for result in suite.tests.values():
+    for finding in result.findings:
+      if result.shrink and not finding.cause:
+        shrunk[finding.label].append(finding.bytes or 0)
     for label in result.unchecked_kernels:
       cases[label].append(_Cell(1.5, "not checked"))
   column = {}
   for label, cells in cases.items():
     worst = max(cells)
-    words = ", ".join([worst.words, *_remarks(findings[label])])
+    remarks = _remarks(findings[label])
+    if label in shrunk and worst.words.endswith(_HANDLED):
+      remarks.insert(0, f"shrunk to {max(shrunk[label])} B")
+    words = ", ".join([worst.words, *remarks])
     column[label] = _Cell(worst.badness, words)
   return column
 
@@ -64,7 +72,7 @@ def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
   else:
     rank, words = 1, f"REFUSED: {finding.cause}"
   if is_handled:
-    return _Cell(2 + rank, f"{words} (handled)")
+    return _Cell(2 + rank, f"{words} {_HANDLED}")
   return _Cell(4 + rank, words)
 
 

@@ -8,47 +8,37 @@ from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import format_1
+from jax_smem_util._src.gate import pages
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
-_SHOWN = 10
+_BREAKDOWNS = 10
 _TESTS_NAMED = 3
 _REASONS_NAMED = 3
 _Trend = changes.Trend
 _TITLES = {
-    "Worse on": (_Trend.WORSE, _Trend.UNCHECKED),
-    "Grew, within --max-growth, on": (_Trend.GREW,),
-    "Better on": (_Trend.MENDED, _Trend.SMALLER)}
+    "Worse": (_Trend.WORSE, _Trend.UNCHECKED),
+    "Grew, within --max-growth,": (_Trend.GREW,),
+    "Better": (_Trend.MENDED, _Trend.SMALLER)}
 _TITLES_OF_AN_UPDATE = {
-    "Accepted on": (_Trend.WORSE, _Trend.GREW),
-    "Dropped from the baseline on": (_Trend.UNCHECKED, _Trend.MENDED),
-    "Better on": (_Trend.SMALLER,)}
-
-
-@dataclasses.dataclass
-class Section:
-  """A list under a title. A cause is why the check fails, or what it wrote."""
-
-  title: str
-  items: list[str]
-  is_cause: bool = False
+    "Accepted": (_Trend.WORSE, _Trend.GREW),
+    "Dropped from the baseline": (_Trend.UNCHECKED, _Trend.MENDED),
+    "Better": (_Trend.SMALLER,)}
 
 
 @dataclasses.dataclass
 class Verdict:
   """What is to be said of one GPU."""
 
-  sections: list[Section] = dataclasses.field(default_factory=list)
+  sections: list[pages.Section] = dataclasses.field(default_factory=list)
   fails: bool = False
   is_worse: bool = False  # Than the baseline, so that --update would accept it.
   is_stale: bool = False  # Whether anything but a name differs from that.
 
   def add(self, title: str, items: list[str], fails: bool = False) -> None:
-    if len(items) > _SHOWN:
-      items = [*items[:_SHOWN], f"and {len(items) - _SHOWN} more"]
     if items:
-      self.sections.append(Section(title, items, is_cause=fails))
+      self.sections.append(pages.Section(title, items, is_cause=fails))
       self.fails |= fails
 
 
@@ -62,9 +52,10 @@ def of_job(
     job: fleet.Job, old: baselines.State | None, *, max_growth: float,
     strict: bool, is_update: bool = False, is_locked: bool = False,
 ) -> Verdict:
-  verdict, suite, gpu = Verdict(), job.suite, job.gpu.kind
+  verdict, suite = Verdict(), job.suite
   if suite is None:
-    trouble = Section(f"No verdict on {gpu}", job.trouble.splitlines(), True)
+    lines = job.trouble.splitlines()
+    trouble = pages.Section("No verdict", lines, is_cause=True, is_whole=True)
     return Verdict([trouble], fails=True)
 
   has_baseline = old is not None or is_update
@@ -72,36 +63,46 @@ def of_job(
     _add_changes(verdict, job, old, max_growth, is_update, is_locked)
   verdict.sections += _breakdowns(suite)
   if not is_update:
-    verdict.add(f"Failing on {gpu}", failures(suite), fails=not has_baseline)
-    for how in ("skipped", "shrunk"):
-      verdict.add(f"{how.title()} for shared memory on {gpu}",
-                  suite.that_gave_up(how))
+    verdict.add("Failing", failures(suite), fails=not has_baseline)
+    verdict.add("Skipped for shared memory", suite.that_gave_up("skipped"))
+    verdict.add("Shrunk for shared memory", [
+        f"{test}: {suite.tests[test].shrink or 'some examples are left out'}"
+        for test in suite.that_gave_up("shrunk")])
   strict = strict and not is_update
   if not suite.users() and (strict or not has_baseline):
-    verdict.add(f"Nothing checked on {gpu}", ["no test reached a kernel"], True)
+    verdict.add("Nothing checked", ["no test reached a kernel"], True)
   for title, gaps in suite.gaps().items():
-    verdict.add(f"{title}, on {gpu}", gaps, fails=strict)
-  verdict.add(f"Unchecked on {gpu}",
+    verdict.add(f"{title},", gaps, fails=strict)
+  verdict.add("Unchecked",
               list(map(caveats.unassembled, suite.unassembled)), fails=strict)
-  verdict.add(f"Not sure on {gpu}", suite.notes)
+  verdict.add("Not sure", suite.notes)
   return verdict
 
 
-def coverage(suite: results.Suite) -> list[str]:
-  """Says how much of the suite a GPU's result is about."""
+def coverage(suites: list[results.Suite]) -> list[str]:
+  """Says how much of the suite each GPU's result is about."""
+  alike = collections.defaultdict(list)
+  for suite in suites:
+    alike[_coverage(suite)].append(suite.device)
+  lines = []
+  for (counts, *reasons), gpus in alike.items():
+    lines += [f"{', '.join(gpus)}: {counts}", *reasons]
+  if idle := [suite.device for suite in suites if not suite.users()]:
+    lines.append(caveats.no_kernel(", ".join(idle)))
+  return lines
+
+
+def _coverage(suite: results.Suite) -> tuple[str, ...]:
   tests = [result for test, result in suite.tests.items()
            if test != results.OUTSIDE]
+  ran = [result for result in tests if result.has_run]
+  reached = sum(bool(result.findings) for result in ran)
   reasons = collections.Counter(
-      result.skipped for result in tests if result.skipped)
-  ran = len(tests) - reasons.total()
-  reached = sum(bool(result.findings) for result in tests)
-  lines = [f"{suite.device}: {text.count(ran, 'test')} ran, {reached} reached a"
-           f" kernel, {reasons.total()} skipped."]
-  lines += [f"  {count} skipped: {text.shortened(reason, 150)}"
-            for reason, count in reasons.most_common(_REASONS_NAMED)]
-  if not suite.users():
-    lines.append(caveats.no_kernel(suite.device))
-  return lines
+      result.skipped for result in tests if not result.has_run)
+  return (f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
+          f" {reasons.total()} skipped.",
+          *(f"  {count} skipped: {text.shortened(reason, 150)}"
+            for reason, count in reasons.most_common(_REASONS_NAMED)))
 
 
 def _add_changes(
@@ -109,7 +110,7 @@ def _add_changes(
     max_growth: float, is_update: bool, is_locked: bool,
 ) -> None:
   assert job.suite
-  new, gpu = state_of(job), job.gpu.kind
+  new = state_of(job)
   old = old or dataclasses.replace(new, shown=[])
   shown, ran = new.shown, entries.tests_that_ran(job.suite)
   if old.in_format_1:
@@ -125,11 +126,11 @@ def _add_changes(
 
   titles = _TITLES_OF_AN_UPDATE if is_update else _TITLES
   if is_locked:
-    titles = titles | {"Otherwise different on": (_Trend.OTHER,)}
+    titles = titles | {"Otherwise different": (_Trend.OTHER,)}
   for title, trends in titles.items():
     listed = [change for change in found if change.trend in trends]
     fails = is_locked or any(change.fails for change in listed)
-    verdict.add(f"{title} {gpu}", _sentences(listed), fails and not is_update)
+    verdict.add(title, _sentences(listed), fails and not is_update)
   if is_update:
     for section in verdict.sections:
       section.is_cause = True
@@ -137,7 +138,7 @@ def _add_changes(
     verdict.is_worse = any(change.fails for change in found)
     verdict.is_stale = is_stale or bool(old.in_format_1)
     verdict.fails |= is_locked and is_stale
-  verdict.add(f"Set up otherwise than for the baseline, on {gpu}",
+  verdict.add("Set up otherwise than for the baseline,",
               _set_up_changes(old, new))
 
 
@@ -162,15 +163,15 @@ def _sentences(found: list[changes.Change]) -> list[str]:
   return sentences
 
 
-def _breakdowns(suite: results.Suite) -> list[Section]:
+def _breakdowns(suite: results.Suite) -> list[pages.Section]:
   """Says where the bytes go in each overflowing kernel's worst case."""
   worst: dict[str, results.Finding] = {}
   for finding in suite.users():
     if finding.breakdown and finding.device == suite.device:
       worst.setdefault(finding.label, finding)
-  return [Section(f"Where the {each.bytes} B of {label} go, on {suite.device}",
-                  each.breakdown)
-          for label, each in list(worst.items())[:_SHOWN]]
+  return [pages.Section(f"Where the {each.bytes} B of {label} go,",
+                        each.breakdown, is_whole=True)
+          for label, each in list(worst.items())[:_BREAKDOWNS]]
 
 
 def failures(suite: results.Suite) -> list[str]:

@@ -11,6 +11,7 @@ from jax_smem_util._src.records import parts
 from jax_smem_util._src.records import paths
 
 OUTSIDE = "(outside any test)"  # It stands in for a test's id.
+XFAILED = "expected to fail"  # pytest counts that among its skips.
 SHARED_MEMORY = "shared memory"
 # What a test fails with if a kernel is the cause. Its finding says the rest.
 AN_OVERFLOW, A_REFUSAL = "an overflow", "a refusal"
@@ -155,6 +156,10 @@ class Result:
   ended_at_refusal: bool = False
   no_verdict: str = ""
   missing_plugin: str = ""
+
+  @property
+  def has_run(self) -> bool:
+    return self.skipped in ("", XFAILED)
 
   def add(self, other: "Result") -> None:
     """Takes on all that `other` has, with no repeats."""

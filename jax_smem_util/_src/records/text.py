@@ -22,6 +22,10 @@ def some(names: Sequence[str], most: int = 1) -> str:
   return f"{shown} and {len(names) - most} more" if names[most:] else shown
 
 
+def listed(names: Sequence[str]) -> str:
+  return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def shortened(text: str, most: int = 400) -> str:
   """Returns both ends of `text`, on one line. A reason may be at either."""
   text = " ".join(text.split())
@@ -39,6 +43,12 @@ def without_machine(text: str) -> str:
 def without_ids(text: str) -> str:
   """Drops what `id` returns, as a Mock shows it or at its size on Linux."""
   return re.sub(r"(?<=id=')\d{9,}|(?<![\d.])\b\d{14,15}\b", "<id>", text)
+
+
+def without_gpu(text: str, gpu: str) -> str:
+  """For a sentence that goes under its GPU's name."""
+  text = text.replace(f"{gpu} cannot run", "cannot run")
+  return text.removeprefix(f"On {gpu}, ")
 
 
 def plain(text: str) -> str:

@@ -242,7 +242,7 @@ class PytestPlugin:
 
 def _why_skipped(report: pytest.TestReport | pytest.CollectReport) -> str:
   if hasattr(report, "wasxfail"):
-    return "expected to fail"
+    return "not run" if "[NOTRUN]" in report.wasxfail else results.XFAILED
   is_plain = isinstance(report.longrepr, tuple | list)  # File, line and reason.
   longrepr: Any = report.longrepr
   reason = str(longrepr[-1] if is_plain else longrepr)
