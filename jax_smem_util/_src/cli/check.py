@@ -95,7 +95,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _has_kernels(job: fleet.Job) -> bool:
-  return job.suite is not None and bool(job.suite.users())
+  return job.suite is not None and bool(job.suite.users)
 
 
 def _read_baseline(args: argparse.Namespace) -> States:
@@ -212,7 +212,7 @@ def _advice(
       advice.append(pages.Advice("To see the failures in full, run:", command))
       break
   if any(finding.is_overflow for job in failing if job.suite
-         for finding in job.suite.users()):
+         for finding in job.suite.users):
     advice.append(pages.Advice(caveats.SEE_FIT))
 
   if len(suites) < len(jobs):

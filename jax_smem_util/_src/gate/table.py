@@ -35,7 +35,7 @@ def kernels_by_gpus(jobs: list[fleet.Job]) -> list[list[str]]:
 def _column(suite: results.Suite) -> dict[str, _Cell]:
   """Gives each kernel its worst case, and what any of its cases suffers."""
   cases, findings = collections.defaultdict(list), collections.defaultdict(list)
-  for finding, tests in suite.users().items():
+  for finding, tests in suite.users.items():
     if finding.device == suite.device:
       cases[finding.label].append(_cell(finding, suite.is_handled(tests)))
       findings[finding.label].append(finding)

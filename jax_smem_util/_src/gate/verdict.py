@@ -69,7 +69,7 @@ def of_job(
         f"{test}: {suite.tests[test].shrink or 'some examples are left out'}"
         for test in suite.that_gave_up("shrunk")])
   strict = strict and not is_update
-  if not suite.users() and (strict or not has_baseline):
+  if not suite.users and (strict or not has_baseline):
     verdict.add("Nothing checked", ["no test reached a kernel"], True)
   for title, gaps in suite.gaps().items():
     verdict.add(f"{title},", gaps, fails=strict)
@@ -87,7 +87,7 @@ def coverage(suites: list[results.Suite]) -> list[str]:
   lines = []
   for (counts, *reasons), gpus in alike.items():
     lines += [f"{', '.join(gpus)}: {counts}", *reasons]
-  if idle := [suite.device for suite in suites if not suite.users()]:
+  if idle := [suite.device for suite in suites if not suite.users]:
     lines.append(caveats.no_kernel(", ".join(idle)))
   return lines
 
@@ -166,7 +166,7 @@ def _sentences(found: list[changes.Change]) -> list[str]:
 def _breakdowns(suite: results.Suite) -> list[pages.Section]:
   """Says where the bytes go in each overflowing kernel's worst case."""
   worst: dict[str, results.Finding] = {}
-  for finding in suite.users():
+  for finding in suite.users:
     if finding.breakdown and finding.device == suite.device:
       worst.setdefault(finding.label, finding)
   return [pages.Section(f"Where the {each.bytes} B of {label} go,",

@@ -1,5 +1,6 @@
 """Writes the paths of source files so that they hold on any machine."""
 
+import functools
 import pathlib
 import re
 
@@ -7,6 +8,7 @@ _START = pathlib.Path.cwd()  # A test may change directory.
 _INSTALLED = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
 
 
+@functools.cache
 def portable(source: str) -> str:
   """Drops the part of a "path:line" that belongs to this machine."""
   file = pathlib.Path(re.sub(_INSTALLED, "", source))
@@ -17,6 +19,7 @@ def portable(source: str) -> str:
   return within_package(source)
 
 
+@functools.cache
 def within_package(source: str) -> str:
   """Returns a path from its top package on, wherever that is installed."""
   file = pathlib.Path(source)

@@ -1,6 +1,7 @@
 """What a simulated run found, in a form that can leave its process."""
 
 import dataclasses
+import functools
 import json
 import pathlib
 import re
@@ -193,6 +194,7 @@ class Suite:
   tests: dict[str, Result]
   compilers: dict[str, str] = dataclasses.field(default_factory=dict)
 
+  @functools.cached_property
   def users(self) -> dict[Finding, list[str]]:
     """Maps each finding, the fullest first, to the tests that have it."""
     users: dict[Finding, list[str]] = {}
@@ -232,7 +234,7 @@ class Suite:
   @property
   def unassembled(self) -> list[str]:
     """Lists why instructions went unchecked."""
-    return sorted(filter(None, {each.unassembled for each in self.users()}))
+    return sorted(filter(None, {each.unassembled for each in self.users}))
 
   @property
   def missing_plugins(self) -> list[str]:

@@ -10,7 +10,7 @@ def verdict(
 ) -> list[str]:
   """Returns the last lines of a run of `file`, which exited with `status`."""
   suite, lines = run.suite(gpu), []
-  kernels = list(suite.users())
+  kernels = list(suite.users)
   refused = [each.label for each in kernels if each.cause]
   reached = f"{text.count(len(kernels), 'kernel')} that {file} reached"
   if run.outside.has_read:

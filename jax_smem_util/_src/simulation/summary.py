@@ -31,7 +31,7 @@ def finish(
 ) -> Summary:
   suite = run.suite(gpu)
   lines = _describe(suite, run)
-  has_kernels = bool(suite.users())
+  has_kernels = bool(suite.users)
   lines += [f"Kernels went unchecked. {why}" for why in suite.missing_plugins]
   if not has_kernels:
     lines.append(caveats.no_kernel(gpu.kind))
@@ -69,7 +69,7 @@ def _compilers(gpu: devices.Device) -> dict[str, str]:
 
 
 def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
-  users = suite.users()
+  users = suite.users
   overflows = [each for each in users if each.is_overflow]
   refused = [each for each in users if each.is_refused]
   fitting = [each for each in users if not each.cause]
