@@ -12,6 +12,7 @@ from jax_smem_util._src.simulation import assertions
 FILE = """
 import contextlib, unittest
 def no(*args): return False
+no.shape = ()
 def fail(*args): assert no()
 def fail_early():
   assert no()
@@ -51,7 +52,8 @@ class AssertionsTest(support.TestCase):
       "assert no() and no()", "assert 1 < no() < no()", "1 / no()",
       "assert all(no() for _ in 'ab')", "list(map(fail, 'ab'))",
       "[fail() for _ in 'ab']", "try: fail()\n  except KeyError: no()",
-      "return fail(), no()", "int('one')")
+      "return fail(), no()", "int('one')", "assert no.shape == 1",
+      "unittest.TestCase().assertEqual(no.shape, 1)")
   def test_something(self, body):
     self.assertFalse(self.cuts_nothing(body))
 

@@ -103,12 +103,12 @@ class CheckOnlyTest(support.TestCase):
     self.assertIn(
         f"Checked as {support.SMALL_KIND}: 7 kernels checked, 2 overflows (1"
         " handled), 1 other refusal.\n24 tests: 21 with a kernel, 3 without; 0"
-        " could not be run, 4 stopped early, 0 with something not", text)
+        " could not be run, 3 stopped early, 0 with something not", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" staged_kernel \(programs.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
-    self.assertRegex(text, r"Stopped early.*\n.*bare_assertions: Assert.*\n"
-                     ".*division: ZeroDivisionError")
+    self.assertRegex(text, r"Stopped early.*\n.*division: ZeroDivisionError.*\n"
+                     ".*read_dtype: AssertionError")
 
   def test_under_pytest(self):
     self.write("suite_test.py", SUITE)

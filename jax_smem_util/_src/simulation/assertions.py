@@ -46,13 +46,20 @@ def _is_at_its_end(step: types.TracebackType) -> bool:
     if isinstance(last, ast.Assert) and step.tb_next is None:
       start = (last.lineno, last.col_offset)
       if (line, column) >= start and line in _lines(last):
-        return not _may_stop_part_way(last.test)
+        return _only_checks_values(last.test)
     elif isinstance(last, ast.Expr | ast.Return):
-      is_a_call = isinstance(last.value, ast.Call)
       end = (last.end_lineno, last.end_col_offset)
-      if is_a_call and end == (last_line, last_column):
-        return not _may_stop_part_way(last)
+      if isinstance(last.value, ast.Call) and end == (last_line, last_column):
+        return _only_checks_values(last.value)
   return False
+
+
+def _only_checks_values(check: ast.expr) -> bool:
+  """Shapes and types are real, so a failure over them must stay in sight."""
+  for operand in ast.iter_child_nodes(check):
+    if getattr(operand, "attr", "") in ("shape", "dtype", "ndim"):
+      return False
+  return not _may_stop_part_way(check)
 
 
 def _may_stop_part_way(tree: ast.AST) -> bool:
