@@ -213,6 +213,15 @@ class EstimateTest(parameterized.TestCase):
     self.assertEqual(needs, {2 * 64 * 256 * 2})
 
   @parameterized.parameters(
+      ("i8", "int8"), ("u8", "uint8"), ("i4", "int4"), ("S32", "int32"),
+      ("ui16", "uint16"), ("f8e4m3fn", "float8_e4m3fn"), ("f64", "float64"),
+      ("f8_e5m2", "float8_e5m2"), ("fp8", "float8_e4m3fn"), (int, "int32"))
+  def test_digits_count_bits(self, short, name):
+    self.assertEqual(jsu.estimate.as_dtype(short).name, name)
+
+  @parameterized.parameters(
+      ({"dtype": "f8"}, "could be several"),
+      ({"dtype": "f2"}, "Unknown dtype"),
       ({"dtype": "float17"}, "Unknown dtype 'float17'"),
       ({"dtype": None}, "Unknown dtype None"),
       ({"dtype": str}, "Unknown dtype"),

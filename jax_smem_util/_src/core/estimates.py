@@ -6,6 +6,7 @@ taken to be at the default precision, and loops to go round more often than
 they have pipeline stages.
 """
 
+import re
 from typing import Any
 
 from jax_smem_util._src.core import arguments
@@ -17,10 +18,10 @@ _Tile, _Unit = layouts.Tile, layouts.Unit
 _BARRIER = 8  # Bytes of an mbarrier. Blackwell has a pair for each dot.
 _SCALAR = 4  # Bytes of an accumulator, a row's statistic, or an index.
 
-_SHORT_NAMES = {
-    "bf16": "bfloat16", "f16": "float16", "f32": "float32", "f64": "float64",
-    "fp16": "float16", "fp32": "float32", "fp64": "float64",
-    "fp8": "float8_e4m3fn", float: "float32", int: "int32"}
+_SHORT_NAMES = {"fp8": "float8_e4m3fn", float: "float32", int: "int32"}
+# As JAX, XLA and MLIR print types. The digits count bits, and not bytes.
+_PREFIXES = {"i": "int", "s": "int", "si": "int", "u": "uint", "ui": "uint",
+             "f": "float", "fp": "float", "bf": "bfloat"}
 
 
 def dot(
@@ -275,9 +276,13 @@ def as_dtype(dtype: Any) -> Any:
   """
   import jax.numpy as jnp
 
-  name = dtype.lower() if isinstance(dtype, str) else dtype
+  name = _in_full(dtype.lower()) if isinstance(dtype, str) else dtype
+  if isinstance(name, str) and name in ("float4", "float6", "float8"):
+    raise ValueError(
+        f"{dtype!r} could be several types. Name one, such as f8e4m3fn, f8e5m2"
+        " or f4e2m1fn.")
   try:
-    # NumPy alone reads None as float64, and "f16" as sixteen bytes.
+    # NumPy alone reads None as float64.
     result = None if name is None else jnp.dtype(_SHORT_NAMES.get(name, name))
   except (TypeError, ValueError):
     result = None
@@ -286,6 +291,15 @@ def as_dtype(dtype: Any) -> Any:
         f"Unknown dtype {dtype!r}. Give an integer or floating-point type, such"
         " as 'float16', jnp.bfloat16 or np.int8.")
   return result
+
+
+def _in_full(name: str) -> str:
+  match = re.fullmatch(r"([a-z]+)(\d+)_?(e\d\w+)?", name)
+  if not match or name in _SHORT_NAMES:
+    return name
+  prefix, bits, variant = match.groups()
+  stem = _PREFIXES.get(prefix, prefix) + bits
+  return f"{stem}_{variant}" if variant else stem
 
 
 def _arch(device: devices.DeviceLike) -> str:
