@@ -199,6 +199,22 @@ class DecoratorTest(parameterized.TestCase):
     self.assertIs(type(test(given)), type(given))
     self.assertEqual(given, make(128, 128))
 
+  @parameterized.parameters([tuple], [list])
+  def test_items(self, make):
+    test = jsu.adjust_blocks_for_smem(
+        ("blocks.0", "blocks.1"), estimate=lambda blocks: area(*blocks[:2]),
+        floor={"blocks.1": 128})(lambda blocks: blocks)
+    with self.assertLogs() as logs:
+      self.assertEqual(test(make([128, 128, 256])), make([32, 128, 256]))
+    self.assertIn("to blocks.0=32, blocks.1=128", logs.output[0])
+    self.assertRaisesRegex(ValueError, "Unknown block 'blocks.1'", test, (64,))
+
+  def test_items_of_items(self):
+    test = jsu.adjust_blocks_for_smem(
+        "x.tiles.1.0", estimate=lambda tiles: area(*tiles[1]))(lambda x: x)
+    self.assertEqual(test({"tiles": ((1, 2), (128, 64))}),
+                     {"tiles": ((1, 2), (64, 64))})
+
   def test_followers_need_not_be_listed_or_set(self):
     test = jsu.adjust_blocks_for_smem(
         "sizes.a", estimate=lambda sizes: sizes.a * 64,

@@ -1,6 +1,6 @@
 """Reads and changes a test's arguments, and hands them to its estimate.
 
-A dotted name, such as "block_sizes.block_q", reaches inside an argument.
+A dotted name, such as "sizes.block_q" or "blocks.0", reaches into an argument.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,6 +10,7 @@ import functools
 import inspect
 import math
 import numbers
+import re
 from typing import Any
 
 from jax_smem_util._src.core import outcomes
@@ -128,7 +129,8 @@ class Estimator:
 
 
 def leaf(path: str) -> str:
-  return path.rpartition(".")[2]
+  """Returns its last name, with any indices after that."""
+  return re.sub(r".*\.(?=\D)", "", path)
 
 
 def get(container: Any, path: str) -> Any:
@@ -145,13 +147,16 @@ def replace(
     values: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> dict[str, Any]:
   """Returns changed copies of those `values` that `changes` reach into."""
-  changed: dict[str, Any] = {}
+  changed = {name: value for name, value in changes.items() if "." not in name}
+  inside: dict[str, dict[str, Any]] = {}
   for path, value in changes.items():
     name, _, rest = path.partition(".")
     if rest:
-      old = changed.get(name, values[name])
-      value = _copy_with(old, replace(_fields(old, path), {rest: value}))
-    changed[name] = value
+      inside.setdefault(name, {})[rest] = value
+  # All of a config's fields change at once, as it may check them together.
+  for name, its_changes in inside.items():
+    old = changed[name] if name in changed else values[name]
+    changed[name] = _copy_with(old, replace(_fields(old, name), its_changes))
   return changed
 
 
@@ -162,28 +167,43 @@ def flatten(
   values = {**values, **replace(values, changes)}
   fields: dict[str, Any] = {}
   for path in changes:
-    if container := path.rpartition(".")[0]:
+    if container := path.removesuffix(leaf(path)).removesuffix("."):
       fields |= _fields(get(values, container), path)
-  merged = fields | values | {leaf(path): v for path, v in changes.items()}
-  leaves = [leaf(path) for path in changes]
+  named = [path for path in changes if "." not in leaf(path)]  # No items.
+  merged = fields | values | {leaf(path): changes[path] for path in named}
+  leaves = [leaf(path) for path in named]
   # A name that two blocks share stands for neither.
   return {name: v for name, v in merged.items() if leaves.count(name) < 2} | {
       name: v for name, v in changes.items() if "." not in name}
 
 
-def _fields(container: Any, path: str) -> dict[str, Any]:
+def fields_of(container: Any) -> dict[str, Any] | None:
+  """Returns what a dotted name can reach in it, or None if it holds nothing."""
   if dataclasses.is_dataclass(container):
     return {field.name: getattr(container, field.name)
             for field in dataclasses.fields(container)}
   if hasattr(container, "_asdict"):
     return container._asdict()
-  if isinstance(container, Mapping) or (
-      isinstance(container, (tuple, list))
-      and all(isinstance(p, (tuple, list)) and len(p) == 2 for p in container)):
+  if isinstance(container, Mapping) or _has_pairs(container):
     return dict(container)
-  raise TypeError(
-      f"The block {path!r} must be inside a dict, a dataclass or a tuple of"
-      f" pairs, not {container!r}.")
+  if isinstance(container, (tuple, list)):
+    return {str(i): item for i, item in enumerate(container)}
+  return None
+
+
+def _has_pairs(container: Any) -> bool:
+  return isinstance(container, (tuple, list)) and all(
+      isinstance(p, (tuple, list)) and len(p) == 2 and isinstance(p[0], str)
+      for p in container)
+
+
+def _fields(container: Any, path: str) -> dict[str, Any]:
+  fields = fields_of(container)
+  if fields is None:
+    raise TypeError(
+        f"The block {path!r} must be inside a dict, a dataclass, a tuple or a"
+        f" list, not {container!r}.")
+  return fields
 
 
 def _copy_with(container: Any, changes: dict[str, Any]) -> Any:
@@ -198,4 +218,6 @@ def _copy_with(container: Any, changes: dict[str, Any]) -> Any:
   rebuild: Any = type(container)
   if isinstance(container, Mapping):
     return rebuild({**container, **changes})
-  return rebuild(type(p)((p[0], changes.get(p[0], p[1]))) for p in container)
+  if _has_pairs(container):
+    return rebuild(type(p)((p[0], changes.get(p[0], p[1]))) for p in container)
+  return rebuild(changes.get(str(i), item) for i, item in enumerate(container))

@@ -318,7 +318,7 @@ def adjust_blocks_for_smem(
 
   Args:
     blocks: The test's arguments that may be halved. A dotted name reaches into
-      a dict, a dataclass or a tuple of pairs.
+      a dict, a dataclass, a tuple or a list, as "blocks.0" does.
     estimate: A function, or several of which the largest counts, that returns
       bytes. It gets the blocks, test arguments and `device` that it names.
     floor: The smallest size, for all blocks or by name.
