@@ -20,6 +20,7 @@ from jax_smem_util._src.core.skips import (
 )
 from jax_smem_util._src.core.skips import skip_if_smem_exceeded
 from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
+from jax_smem_util._src.core.skips import skip_unless_device_kind_matches
 from jax_smem_util._src.errors import MissingCompilerError
 from jax_smem_util._src.kernels.measurement import Kernel
 from jax_smem_util._src.kernels.measurement import Measurement
@@ -50,6 +51,7 @@ __all__ = [
     "skip_if_mosaic_gpu_exceeds_shared_memory",
     "skip_if_smem_exceeded",
     "skip_if_triton_exceeds_shared_memory",
+    "skip_unless_device_kind_matches",
 ]
 
 _released.add_old_modules()

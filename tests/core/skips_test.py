@@ -320,5 +320,28 @@ class ShapeOfTestTest(OnAnL4):
                      ("test", "Words.", True))
 
 
+class SkipUnlessTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ("H100", "sm_90", False), ("H200", ["B200", "sm_90"], False),
+      ("L4", "sm_90", True), ("cpu", "sm_90", True), ("L4", None, False))
+  def test_skips_on_all_others(self, device, patterns, is_skipped):
+    test = jsu.skip_unless_device_kind_matches(patterns, reason="why")(
+        lambda: "")
+    with jsu.simulate_device(device):
+      try:
+        reason = test()
+      except unittest.SkipTest as skip:
+        reason = str(skip)
+    self.assertEqual(reason, "why" if is_skipped else "")
+
+  def test_negative_pattern_is_warned_of(self):
+    with self.assertLogs() as logs:
+      jsu.skip_if_device_kind_matches(re.compile("^(?!.*sm_90)"))
+    self.assertIn("skip_unless_device_kind_matches", logs.output[0])
+    with self.assertNoLogs():
+      jsu.skip_if_device_kind_matches(re.compile("L4(?!0)"))
+
+
 if __name__ == "__main__":
   absltest.main()

@@ -81,7 +81,14 @@ def _match_device(
 def _check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
   if patterns is None:
     return None
-  return _check_patterns("device_patterns", patterns)
+  checked = _check_patterns("device_patterns", patterns)
+  for pattern in checked:
+    if isinstance(pattern, re.Pattern) and re.match(
+        r"[\^(?:]*\(\?!", pattern.pattern):
+      outcomes.logger.warning(
+          "%r is searched for in a device's kind and in its architecture, so it"
+          " may match every GPU. Use skip_unless_device_kind_matches.", pattern)
+  return checked
 
 
 def device_kind_matches(device_patterns: Patterns | None) -> bool:
@@ -98,7 +105,10 @@ def device_kind_matches(device_patterns: Patterns | None) -> bool:
 class SkipOnDevice:
   """A decorator and context manager that skips a test on some devices."""
 
-  def __init__(self, device_patterns: Patterns | None, reason: str | None):
+  def __init__(
+      self, device_patterns: Patterns | None, reason: str | None, unless: bool
+  ):
+    self._unless = unless
     self._patterns = _check_device_patterns(device_patterns)
     _check_reason(reason)
     self._reason = reason
@@ -117,7 +127,7 @@ class SkipOnDevice:
 
   def _skip_if_matches(self, test: wrapping.Test | None) -> None:
     device = devices.get_device()
-    if _match_device(self._patterns, device):
+    if bool(_match_device(self._patterns, device)) != self._unless:
       why = self._reason or f"not supported on {device.kind}"
       outcomes.skip(
           outcomes.Outcome(device, why, test=test), every_example=True)
@@ -132,7 +142,19 @@ def skip_if_device_kind_matches(
   >>> @skip_if_device_kind_matches("gfx", reason="Mosaic GPU is for NVIDIA")
   ... def test_mosaic(self): ...
   """
-  return SkipOnDevice(device_patterns, reason)
+  return SkipOnDevice(device_patterns, reason, unless=False)
+
+
+@wrapping.needs_parentheses
+def skip_unless_device_kind_matches(
+    device_patterns: Patterns | None, *, reason: str | None = None
+) -> SkipOnDevice:
+  """Skips a test on every device but those that match.
+
+  >>> @skip_unless_device_kind_matches("sm_90", reason="it uses wgmma")
+  ... def test_wgmma(self): ...
+  """
+  return SkipOnDevice(device_patterns, reason, unless=True)
 
 
 class SkipOnError:
