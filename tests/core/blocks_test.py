@@ -28,6 +28,15 @@ class Sizes:
   c: int | None = None
 
 
+@dataclasses.dataclass
+class Picky:
+  a: int
+
+  def __post_init__(self):
+    if self.a == 64:
+      raise ValueError("not 64")
+
+
 def area(a, b):
   return a * b
 
@@ -138,6 +147,19 @@ class FitBlocksTest(parameterized.TestCase):
     with self.assertLogs() as logs:
       self.assertEqual(fit({"a": 64}, need), {"a": 64})
     self.assertRegex(logs.output[0], "spills 512 B.*avoid_spills=True")
+
+  def test_blocks_that_a_config_rejects_are_passed_over(self):
+    need = lambda a, cost: Picky(a).a * cost
+    with self.assertLogs() as logs:
+      self.assertEqual(fit({"a": 128}, need, cost=64), {"a": 32})
+    self.assertIn("passed over a=64: not 64", logs.output[0])
+    with self.assertRaisesRegex(ValueError, "^not 64$"):
+      fit({"a": 128}, need, cost=999)
+    self.assertRaises(KeyError, fit, {"a": 128}, lambda a: {32: 0}[a])
+
+  def test_rejection_does_not_undo_blocks_that_spill(self):
+    need = lambda a: types.SimpleNamespace(bytes=Picky(a).a, spilled_bytes=999)
+    self.assertEqual(fit({"a": 128}, need, avoid_spills=True), {"a": 128})
 
   def test_crash_is_not_passed_over(self):
     def need(a):
@@ -285,6 +307,17 @@ class DecoratorTest(parameterized.TestCase):
     except Exception as error:  # A skip too.
       raised = error
     self.assertEqual((tried, raised), (expected, errors.get(end)))
+
+  @parameterized.parameters(("x.a", Picky(128)), ("x", 128))
+  def test_blocks_that_a_config_rejects_fail_with_advice(self, name, given):
+    @jsu.adjust_blocks_for_smem(name)
+    def test(x):
+      Picky(getattr(x, "a", x))
+      raise RuntimeError(OVERFLOW.format(5000))
+
+    with self.assertRaisesRegex(ValueError, "not 64") as caught:
+      test(given)
+    self.assertRegex(" ".join(caught.exception.__notes__), "=64.*`floor`")
 
   def test_choices(self):
     test = jsu.adjust_blocks_for_smem(

@@ -89,6 +89,10 @@ class Callback:
     })
 
 
+class BadEstimateError(ValueError):
+  """An estimate's answer cannot be used, whatever the blocks."""
+
+
 class Estimator:
   """One `estimate=` function, or several of which the largest counts."""
 
@@ -110,7 +114,7 @@ class Estimator:
       other = device if size is result else getattr(result, "device", device)
       if other.arch != device.arch or (
           len({other.core_count, device.core_count} - {None}) > 1):
-        raise ValueError(
+        raise BadEstimateError(
             f"{callback.label} measured for {other.kind}, not {device.kind}."
             " Give it a `device` argument, and pass that on to `measure`.")
       if isinstance(size, bool) or not isinstance(size, numbers.Real):
@@ -118,7 +122,7 @@ class Estimator:
             f"{callback.label} must return bytes or a Measurement, got"
             f" {result!r}.")
       if not 0 <= float(size) < math.inf:
-        raise ValueError(f"{callback.label} returned {size} bytes.")
+        raise BadEstimateError(f"{callback.label} returned {size} bytes.")
       needs.append((math.ceil(float(size)), getattr(result, "exact", False)))
       for part in getattr(result, "kernels", [result]):
         if getattr(part, "spilled_bytes", None) is not None:

@@ -20,6 +20,11 @@ Blocks = dict[str, int]
 _DEFAULT_FLOOR = 16  # The smallest dimension of a Triton dot.
 _PATIENCE = 64  # Reruns in a row that may fail to lower the need.
 
+# What a config or a kernel raises for blocks that it cannot take.
+_REJECTIONS = (ValueError, AssertionError, NotImplementedError)
+_HOW_TO_RULE_OUT = ("If the test cannot take such blocks, rule them out with"
+                    " `floor`, `choices` or `valid`.")
+
 
 class NoFitError(ValueError):
   """No candidate fits. `need` has the smallest need, and the limit."""
@@ -142,10 +147,13 @@ class _Search:
   """One walk through the candidates, which remembers those that failed."""
 
   def __init__(
-      self, rules: _Rules, values: Mapping[str, Any], *gpus: devices.Device
+      self, rules: _Rules, values: Mapping[str, Any], *gpus: devices.Device,
+      rejections: tuple[type[Exception], ...] = (),
   ):
     self._rules, self._values, self._gpus = rules, values, gpus
-    self.start = rules.read(values)
+    self._rejections = rejections
+    self.start = self.latest = rules.read(values)
+    self._rejection: Exception | None = None  # The first.
     self.first_need: outcomes.Need | None = None
     self.refusal: Exception | None = None  # The first.
     self._spills: list[int | None] = []  # Of the latest candidate, by GPU.
@@ -177,6 +185,18 @@ class _Search:
     return "; ".join(filter(None, [*causes, self._refused]))
 
   def _may_fit(self, blocks: Blocks, gpu: devices.Device) -> bool:
+    try:
+      return self._is_within(blocks, gpu)
+    except (refusals.NoVerdictError, arguments.BadEstimateError):
+      raise
+    except (refusals.KernelError, *self._rejections) as error:
+      if not isinstance(error, refusals.KernelError):
+        self._rejection = self._rejection or error
+      self._vain_runs += 1
+      self.pass_over(error, blocks)
+      return False
+
+  def _is_within(self, blocks: Blocks, gpu: devices.Device) -> bool:
     rules = self._rules
     values = arguments.flatten(self._values, blocks) | {"device": gpu}
     # The blocks as given are the test's own business, valid or not.
@@ -184,14 +204,7 @@ class _Search:
       return False
     if not (rules.estimator and gpu.smem_limit):
       return True
-    try:
-      need = rules.estimator(values)
-    except refusals.NoVerdictError:
-      raise
-    except refusals.KernelError as refusal:
-      self._vain_runs += 1
-      self.pass_over(refusal, blocks)
-      return False
+    need = rules.estimator(values)
     if not need.fits:
       self.fail(need, blocks, gpu)
     self._spills.append(need.spilled_bytes)
@@ -211,8 +224,9 @@ class _Search:
           best, self._vain_runs = (blocks, self.spilled_bytes), 0
         if not outcomes.is_heavy(best[1]):
           break
-    except NoFitError:
-      if best is None:
+    except Exception as error:
+      is_the_end = isinstance(error, NoFitError) or error is self._rejection
+      if best is None or not is_the_end:
         raise
     assert best
     if None in self._spills:
@@ -233,10 +247,12 @@ class _Search:
         stop = (f"; stopped after {_PATIENCE} runs in which smaller blocks did"
                 " not lower it")
         break
-      self._spills = []
+      self.latest, self._spills = blocks, []
       if all(self._may_fit(blocks, gpu) for gpu in self._gpus):
         self._vain_runs += 1
         yield blocks
+    if self._rejection:
+      raise self._rejection
     least = self._least
     if least is None:
       raise NoFitError(f"every candidate tried was refused; {self._refused}")
@@ -261,6 +277,8 @@ def fit_blocks(
 
   `device` may be a list, and then the blocks fit each one. `fixed` holds more
   arguments for `estimate` and `valid`. See `adjust_blocks_for_smem` for others.
+  Blocks for which `estimate` raises a ValueError, an AssertionError or a
+  NotImplementedError are passed over. If none then fit, that error is raised.
 
   The largest blocks often spill registers, and are then slow. `avoid_spills`
   passes over those that spill heavily, or takes the least spill if all do. It
@@ -283,7 +301,7 @@ def fit_blocks(
   gpus = [d for d in map(devices.get_device, many) if d.is_gpu]
   for gpu in gpus:
     gpu.known_limit()
-  search = _Search(rules, {**fixed, **blocks}, *gpus)
+  search = _Search(rules, {**fixed, **blocks}, *gpus, rejections=_REJECTIONS)
   if avoid_spills:
     found, spilled_bytes = search.first_with_no_heavy_spill()
     advice = "No candidate that fits was found to spill less."
@@ -394,6 +412,7 @@ def _attempts(
         return search.pass_over(error, blocks)
       if is_shrunk:
         error.add_note(announce_shrink(blocks))
+        error.add_note(_HOW_TO_RULE_OUT)
       raise
     if is_shrunk:
       announce_shrink(blocks)
@@ -407,3 +426,8 @@ def _attempts(
     if search.refusal:  # It may be a bug, which a skip would hide.
       raise search.refusal from search.refusal.__cause__
     outcomes.skip(outcomes.Outcome(device, str(error), error.need, test))
+  except _REJECTIONS as error:  # From the estimate, or from a config's class.
+    if search.latest != search.start:
+      error.add_note(
+          f"It came with {format_blocks(search.latest)}. {_HOW_TO_RULE_OUT}")
+    raise
