@@ -141,7 +141,7 @@ class RunnerTest(support.TestCase):
                ' "outcome": "skipped"}\n')
     out = self.pytest(
         "-n2", "--smem-device=l4", "--smem-report=record.jsonl").stdout
-    self.assertIn("NVIDIA L4: 1 skipped, 3 shrunk (1 into a duplicate)", out)
+    self.assertIn("NVIDIA L4: 1 skipped, 3 shrunk (1 into the same case", out)
     self.assertIn("now the same as suite_test.py::Suite::test_shrinks0", out)
     self.assertLen(self.read_record(), 5)
 

@@ -22,7 +22,8 @@ RECORD = """\
 "requested": null, "available": 3, "exact": null, "reason": "no Mosaic"}
 """
 SUMMARY = """\
-L4: 1 skipped, 2 shrunk (1 into a duplicate)
+L4: 1 skipped, 2 shrunk (1 into the same case as another shrunk test; \
+unshrunk cases are not compared)
   skipped    a
              too large; needs 9 B as written, has 5 B
   shrunk     b0

@@ -62,7 +62,8 @@ class Report(reading.Reader):
       title = (f"{device}: {len(_group(skipped, 'test'))} skipped,"
                f" {len(_group(shrunk, 'test'))} shrunk")
       if duplicates:
-        title += f" ({len(duplicates)} into a duplicate)"
+        title += (f" ({len(duplicates)} into the same case as another shrunk"
+                  " test; unshrunk cases are not compared)")
       yield title, rows + sorted(duplicates)
 
 
