@@ -27,7 +27,7 @@ import sweep
 import triton_programs
 
 import jax_smem_util as jsu
-from jax_smem_util._src.kernels import known_kernels
+from jax_smem_util._src.fitting import known_kernels
 
 Array = jax.ShapeDtypeStruct
 

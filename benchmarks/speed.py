@@ -24,7 +24,7 @@ from jax.experimental import topologies
 import numpy as np
 
 import jax_smem_util as jsu
-from jax_smem_util._src.kernels import known_kernels
+from jax_smem_util._src.fitting import known_kernels
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.records import diff
 from jax_smem_util._src.records import kernel_list

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jax_smem_util as jsu
-from jax_smem_util._src.kernels import known_kernels
+from jax_smem_util._src.fitting import known_kernels
 
 ARCHS = "sm_80 sm_89 sm_90 sm_100 sm_120 gfx90a gfx942 gfx950 gfx1201".split()
 BLOCKS = (16, 32, 64, 128, 256)

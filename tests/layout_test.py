@@ -20,7 +20,8 @@ MAY_IMPORT = {
     "kernels": "errors core records jax_bridge toolchain",
     "simulation": "errors core records jax_bridge toolchain kernels",
     "gate": "errors core records",
-    "cli": "errors core records kernels simulation gate upstream"}
+    "fitting": "errors core records kernels",
+    "cli": "errors core records fitting simulation gate upstream"}
 RELEASED = {
     "blocks": "NoFitError adjust_blocks_for_smem fit_blocks",
     "compilers": "KernelError MissingCompilerError",

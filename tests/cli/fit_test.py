@@ -30,7 +30,9 @@ class CommandTest(support.TestCase):
         [(("block_k", 64), 65536, True), (("num_warps", 2), 131072, False)],
         [(*step["changes"].items(), step["need"], step["fits"])
          for step in l4.pop("steps")])
+    self.assertStartsWith(l4.pop("kernel"), "matmul_kernel")
     self.assertEqual(l4, {
+        "searched": ["block_m", "block_n", "block_k"],
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
         "exact": True, "fits": False, "error": None,
         "not_checked": [],

@@ -6,7 +6,7 @@ import typing
 from absl.testing import absltest
 from absl.testing import parameterized
 
-from jax_smem_util._src.cli import fit_configs
+from jax_smem_util._src.fitting import configs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ConfigsTest(parameterized.TestCase):
       (bare, {"config": "builtins:dict", "config.n": "math:inf"},
        {"n": float("inf")}))
   def test_built(self, fn, kwargs, config):
-    self.assertEqual(fit_configs.whole(fn, kwargs), {"config": config})
+    self.assertEqual(configs.whole(fn, kwargs), {"config": config})
 
   @parameterized.parameters(
       (annotated, {"config.stages": 1}, "missing .* 'block'"),
@@ -48,7 +48,7 @@ class ConfigsTest(parameterized.TestCase):
       (with_a_default, {"config.blok": 1}, "'blok' is not one of"),
       (bare, {"config.block": 1}, "config=module:Config"))
   def test_bad_input(self, fn, kwargs, said):
-    self.assertRaisesRegex(ValueError, said, fit_configs.whole, fn, kwargs)
+    self.assertRaisesRegex(ValueError, said, configs.whole, fn, kwargs)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 import dataclasses
 import re
+import sys
 from typing import Any
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.cli import fit_process
-from jax_smem_util._src.cli import fit_subject
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.fitting import processes
+from jax_smem_util._src.fitting import subjects
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.records import parts
+from jax_smem_util._src.records import results
 
 NO_KERNEL = "no kernel"
 # The rules by which known kernels' blocks may shrink.
@@ -53,10 +55,12 @@ class Row:
   device: str
   arch: str | None
   limit: int
+  kernel: str = ""  # The one with the largest need.
   need: int | None = None
   exact: bool = False
   fits: bool = False
   spilled_bytes: int | None = None
+  searched: list[str] = dataclasses.field(default_factory=list)
   largest_blocks: dict[str, int] | None = None
   recommended_blocks: dict[str, int] | None = None
   error: str | None = None
@@ -66,17 +70,21 @@ class Row:
   not_checked: list[str] = dataclasses.field(default_factory=list)
   buffers: list[parts.Buffer] = dataclasses.field(default_factory=list)
 
+  @property
+  def has_erred(self) -> bool:
+    return self.error not in (None, NO_KERNEL)
+
 
 class Search:
   """Varies a subject's blocks, or else the arguments that the user named."""
 
-  def __init__(self, subject: fit_process.Sizer, vary: list[str]):
+  def __init__(self, subject: processes.Sizer, vary: list[str]):
     self._subject, self._vary, self._is_chosen = subject, vary, bool(vary)
     self._tried: list[Step] = []
     self.has_crashed = False
-    self.refusals: dict[str, refusals.KernelError] = {}  # By the GPU's kind.
+    self._refusals: dict[str, refusals.KernelError] = {}  # By the GPU's kind.
 
-  def varied(self, gpus: list[devices.Device]) -> dict[str, int]:
+  def _varied(self, gpus: list[devices.Device]) -> dict[str, int]:
     """Returns where the search starts. A default may depend on the GPU."""
     each_gpus = [self._subject.numbers(gpu) for gpu in gpus]
     numbers = {name: min(each.get(name, value) for each in each_gpus)
@@ -94,11 +102,53 @@ class Search:
         and (len(arguments.leaf(name)) > 1 or self._subject.is_known)]
     return {name: numbers[name] for name in self._vary or named_as_blocks}
 
-  def row(self, gpu: devices.Device) -> Row:
+  def rows(self, gpus: list[devices.Device], is_quiet: bool) -> list[Row]:
+    rows = []
+    for i, gpu in enumerate(gpus, 1):
+      if not is_quiet:
+        print(f"[{i}/{len(gpus)}] {gpu.kind}", file=sys.stderr, flush=True)
+      rows.append(self._row(gpu))
+    # A function that raises on every GPU was most likely given bad arguments.
+    if all(isinstance(self._refusals.get(gpu.kind), subjects.FunctionError)
+           for gpu in gpus):
+      raise errors.InputError(rows[0].error)
+    return rows
+
+  def common_row(
+      self, gpus: list[devices.Device], rows: list[Row]
+  ) -> Row | None:
+    """Returns the blocks that suit every GPU that can run the kernel."""
+    able = [(gpu, row) for gpu, row in zip(gpus, rows)
+            if row.largest_blocks or row.device not in self._refusals]
+    if len(able) < 2 or not self._varied([gpu for gpu, _ in able]):
+      return None
+    title = "all of these"
+    if len(able) < len(rows):
+      title = f"the {len(able)} that can run it"
+    gpus, rows = [gpu for gpu, _ in able], [row for _, row in able]
+    common = Row(title, None, 0)
+    common.fits = all(row.fits for row in rows)
+    common.not_checked = [each for row in rows for each in row.not_checked]
+    common.exact = all(row.exact or row.error for row in rows)
+    if any(row.error and not row.largest_blocks for row in rows):
+      common.error = "unknown, as a GPU above has no figure"
+    elif all(row.largest_blocks for row in rows):
+      try:
+        common.largest_blocks = self._best(gpus, avoid_spills=False)
+        common.recommended_blocks = self._best(gpus, avoid_spills=True)
+      except refusals.NoVerdictError as error:
+        raise errors.InputError(str(error)) from None
+    if common.recommended_blocks:
+      remarks = self._remarks(gpus, common.recommended_blocks)
+      common.notes = [remark for remark in remarks
+                      if not any(remark in row.notes for row in rows)]
+    return common
+
+  def _row(self, gpu: devices.Device) -> Row:
     row = Row(gpu.kind, gpu.arch, gpu.known_limit())
     try:
       self._fill(row, gpu)
-    except fit_subject.NoKernelError:
+    except subjects.NoKernelError:
       row.error = NO_KERNEL
     except (refusals.NoVerdictError, errors.MissingCompilerError) as error:
       self.has_crashed |= isinstance(error, refusals.NoVerdictError)
@@ -106,32 +156,34 @@ class Search:
     return row
 
   def _fill(self, row: Row, gpu: devices.Device) -> None:
-    self.varied([gpu])  # Bad input is an error before anything is compiled.
+    row.searched = list(self._varied([gpu]))
     try:
       size = self._subject.size(gpu, {})
     except refusals.NoVerdictError:
       raise
     except refusals.KernelError as error:
-      row.error, self.refusals[gpu.kind] = str(error), error
+      row.error, self._refusals[gpu.kind] = str(error), error
     else:
       row.not_checked = list(size.not_checked)
-      row.buffers = list(largest(size).buffers)
+      kernel = max(size.kernels, key=lambda kernel: kernel.bytes)
+      row.kernel = results.label(kernel.name, kernel.source)
+      row.buffers = list(kernel.buffers)
       row.need, row.exact, row.notes = size.bytes, size.exact, list(size.notes)
       row.fits, row.spilled_bytes = size.bytes <= row.limit, size.spilled_bytes
-    row.largest_blocks = self.best([gpu], avoid_spills=False)
-    row.recommended_blocks = self.best([gpu], avoid_spills=True)
+    row.largest_blocks = self._best([gpu], avoid_spills=False)
+    row.recommended_blocks = self._best([gpu], avoid_spills=True)
     row.passed_over = [
         step for step in self._tried
         if step.changes != row.recommended_blocks and (
             step.spills_heavily or step.error not in (None, row.error))]
     if found := row.recommended_blocks:
       notes = [*self._subject.size(gpu, found).notes,
-               *self.remarks([gpu], found)]
+               *self._remarks([gpu], found)]
       row.notes += [note for note in notes if note not in row.notes]
     if row.need is not None and not row.fits:
       row.steps = [self._try(gpu, changes) for changes in self._steps_down(gpu)]
 
-  def remarks(
+  def _remarks(
       self, gpus: list[devices.Device], recommended: dict[str, int]
   ) -> list[str]:
     """Says so if the recommended values spill, or may."""
@@ -145,7 +197,7 @@ class Search:
               " there are only the largest that fit, and may be slow."]
     return []
 
-  def best(
+  def _best(
       self, gpus: list[devices.Device], avoid_spills: bool
   ) -> dict[str, int] | None:
     """Returns the largest values that every one of `gpus` launches."""
@@ -157,7 +209,7 @@ class Search:
         raise refusals.KernelError(step.error)
       return self._subject.size(device, step.changes)
 
-    self._tried, varied = [], self.varied(gpus)
+    self._tried, varied = [], self._varied(gpus)
     if not varied:
       return None
     options: dict[str, Any]
@@ -187,7 +239,7 @@ class Search:
     def will_do(step: Step) -> bool:
       return step.fits and not (avoid_spills and step.spills_heavily)
 
-    too_large = min((value for value in _ladder(self.varied(gpus)[name])
+    too_large = min((value for value in _ladder(self._varied(gpus)[name])
                      if value > good), default=good)
     while too_large - good > 1:
       middle = (good + too_large) // 2
@@ -209,7 +261,7 @@ class Search:
         continue
       if _STAGES.search(name):
         yield {name: value - 1}
-      elif name in self.varied([gpu]) or _WARPS.search(name):
+      elif name in self._varied([gpu]) or _WARPS.search(name):
         yield {other: numbers[other] // 2 for other in numbers
                if name in (other, leaders.get(other))}
 
@@ -222,10 +274,6 @@ class Search:
       return Step(changes, None, False, str(error))
     return Step(changes, size.bytes, size.bytes <= gpu.known_limit(),
                 spilled_bytes=size.spilled_bytes)
-
-
-def largest(size: measurement.Measurement) -> measurement.Kernel:
-  return max(size.kernels, key=lambda kernel: kernel.bytes)
 
 
 def _flat(name: str) -> str:

@@ -6,11 +6,11 @@ import sys
 from typing import Any
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.cli import fit_arguments
-from jax_smem_util._src.cli import fit_configs
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.fitting import configs
+from jax_smem_util._src.fitting import reading
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.kernels import rejections
 
@@ -34,32 +34,32 @@ class Subject:
   """
 
   def __init__(self, name: str, words: list[str], estimate_only: bool):
-    self.name, self.is_known = name, name in fit_arguments.KNOWN
-    self._args, self._kwargs = fit_arguments.parse(words)
+    self.name, self.is_known = name, name in reading.KNOWN
+    self._args, self._kwargs = reading.parse(words)
     self._estimate_only = estimate_only
     self._estimated: set[devices.Device] = set()
     self._fn: Callable[..., Any]
     if self.is_known:
-      fit_arguments.check_known(name, self._args, self._kwargs)
+      reading.check_known(name, self._args, self._kwargs)
       self._fn = getattr(estimates, name)
     elif estimate_only:
       raise errors.InputError(
-          f"Only {', '.join(fit_arguments.KNOWN)} have an estimate.")
+          f"Only {', '.join(reading.KNOWN)} have an estimate.")
     else:
-      self._fn = fit_arguments.load(name)
+      self._fn = reading.load(name)
 
     with errors.reading_input():  # It may be no function.
       parameters = inspect.signature(self._fn).parameters
     self._name_trailing_numbers(list(parameters.values()))
     values = {name: each.default for name, each in parameters.items()}
-    values |= fit_configs.whole(self._fn, self._kwargs)
+    values |= configs.whole(self._fn, self._kwargs)
     for argument, value in list(values.items()):
       if not any(each.startswith(f"{argument}.") for each in self._kwargs):
-        values |= fit_configs.numbers_in(argument, value)
+        values |= configs.numbers_in(argument, value)
     values |= self._kwargs
     self.numbers = {name: value for name, value in values.items()
                     if type(value) is int and value > 0}
-    in_shapes = fit_arguments.names_in_shapes(
+    in_shapes = reading.names_in_shapes(
         [*self._args, *self._kwargs.values()])
     for size in sorted(in_shapes - self.numbers.keys()):
       raise errors.InputError(
@@ -90,7 +90,7 @@ class Subject:
     with errors.reading_input():
       estimate = self._fn(device=gpu, **kwargs)
     if not self._estimate_only and gpu not in self._estimated:
-      from jax_smem_util._src.kernels import known_kernels
+      from jax_smem_util._src.fitting import known_kernels
 
       try:
         return known_kernels.measure(self.name, gpu, **kwargs)
@@ -106,7 +106,7 @@ class Subject:
     import jax
 
     def filled(value: object) -> object:
-      if isinstance(value, fit_arguments.Array):
+      if isinstance(value, reading.Array):
         return value.given(self.numbers | kwargs)
       return value
 
@@ -128,8 +128,8 @@ class Subject:
     args = list(map(filled, self._args))
     keywords = {name: filled(value) for name, value in kwargs.items()
                 if name not in self._only_in_shapes}
-    is_wide = fit_arguments.has_64_bits([*args, *keywords.values()])
-    keywords = fit_configs.whole(self._fn, keywords)
+    is_wide = reading.has_64_bits([*args, *keywords.values()])
+    keywords = configs.whole(self._fn, keywords)
     with jax.enable_x64(jax.config.jax_enable_x64 or is_wide):
       result = measurement.measure(call, args, keywords, device=gpu)
     if result.not_checked and not result.kernels:

@@ -14,12 +14,12 @@ import traceback
 from typing import Any
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.cli import fit_arguments
-from jax_smem_util._src.cli import fit_subject
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.fitting import reading
+from jax_smem_util._src.fitting import subjects
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.records import caveats
 
@@ -28,20 +28,28 @@ _EXPECTED = (errors.InputError, errors.MissingCompilerError,
              refusals.KernelError)
 
 
-class Sizer(contextlib.AbstractContextManager["Sizer"]):
+class Sizer:
   """Asks a `Subject` about any GPU, and remembers the answers."""
 
   def __init__(self, name: str, words: list[str], estimate_only: bool):
-    self.name, self.is_known = name, name in fit_arguments.KNOWN
+    self.name, self.is_known = name, name in reading.KNOWN
     self._words, self._estimate_only = words, estimate_only
     self._start = time.monotonic()
     self._answers: dict[object, Any] = {}
     self._process: _Process | None = None
     self._known = None
     if self.is_known or estimate_only:  # None of the user's code is run.
-      self._known = fit_subject.Subject(name, words, estimate_only)
+      self._known = subjects.Subject(name, words, estimate_only)
+
+  def __enter__(self) -> "Sizer":
+    _be_quiet(True)
+    return self
 
   def __exit__(self, *exc_info: object) -> None:
+    _be_quiet(False)
+    self._stop()
+
+  def _stop(self) -> None:
     if self._process:
       self._process.stop()
 
@@ -76,13 +84,18 @@ class Sizer(contextlib.AbstractContextManager["Sizer"]):
   def _process_for(self, gpu: devices.Device) -> "_Process":
     """Only one is kept, as each takes much memory."""
     if not (self._process and self._process.serves(gpu)):
-      self.__exit__()
+      self._stop()
       self._process = _Process(gpu, self.name, self._words)
     return self._process
 
 
+def _be_quiet(is_quiet: bool) -> None:
+  """What these would log is in the rows."""
+  outcomes.logger.disabled = caveats.logger.disabled = is_quiet
+
+
 def _answer(
-    subject: fit_subject.Subject, gpu: devices.Device, question: str,
+    subject: subjects.Subject, gpu: devices.Device, question: str,
     changes: dict[str, int],
 ) -> Any:
   try:
@@ -127,14 +140,14 @@ def _serve(
     words: list[str],
 ) -> None:
   sys.stdout = sys.stderr  # Keeps --json clean.
-  outcomes.logger.disabled = caveats.logger.disabled = True
+  _be_quiet(True)
   subject, has_guessed = None, False
   with contextlib.suppress(EOFError, KeyboardInterrupt):
     while True:
       question, changes = socket.recv()
       try:
         with measurement.posing(gpu) as pose:
-          subject = subject or fit_subject.Subject(name, words, False)
+          subject = subject or subjects.Subject(name, words, False)
           answer = _answer(subject, gpu, question, changes)
       except _EXPECTED as error:
         socket.send(error)

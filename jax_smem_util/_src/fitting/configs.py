@@ -9,8 +9,8 @@ import typing
 from typing import Any
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.cli import fit_arguments
 from jax_smem_util._src.core import arguments
+from jax_smem_util._src.fitting import reading
 
 
 def whole(fn: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def numbers_in(name: str, value: Any) -> dict[str, Any]:
 
 def _loaded(value: Any) -> Any:
   if isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value):
-    return fit_arguments.load(value)
+    return reading.load(value)
   return value
 
 

@@ -1,0 +1,1 @@
+"""The work of `fit`: reads a kernel, searches, and lays out rows."""
