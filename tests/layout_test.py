@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "kernels": "errors core records jax_bridge toolchain",
     "simulation": "errors core records jax_bridge toolchain kernels",
     "gate": "errors core records",
-    "fitting": "errors core records kernels",
+    "fitting": "errors core records toolchain kernels",
     "cli": "errors core records fitting simulation gate upstream"}
 RELEASED = {
     "blocks": "NoFitError adjust_blocks_for_smem fit_blocks",

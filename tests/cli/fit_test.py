@@ -32,6 +32,9 @@ class CommandTest(support.TestCase):
          for step in l4.pop("steps")])
     self.assertStartsWith(l4.pop("kernel"), "matmul_kernel")
     self.assertEqual(l4, {
+        "arguments": {"block_m": 128, "block_n": 128, "block_k": 64,
+                      "dtype": "float16"},
+        "are_spills_known": True,
         "searched": ["block_m", "block_n", "block_k"],
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
         "exact": True, "fits": False, "error": None,
@@ -205,6 +208,22 @@ class CommandTest(support.TestCase):
         "config.block_rows=128", f"--device={support.SMALL}").stdout)
     self.assertEqual(row["need"], 262160)
     self.assertEqual(row["recommended_blocks"], {"config.block_rows": 32})
+    self.assertEqual(
+        row["arguments"], {"config": {"block_rows": 32, "stages": 2}})
+
+  def test_slow_candidate_is_passed_over(self):
+    self.write("mine.py", """
+        import programs, time
+        def add(x, block_rows):
+          time.sleep(600 * (block_rows == 32))
+          return programs.pipelined(x, 2, block_rows)
+        """)
+    out = self.python(
+        "-m", "jax_smem_util", "fit", "mine:add", "f32[512,128]",
+        "block_rows=64", f"--device={support.SMALL}",
+        JAX_SMEM_COMPILE_TIMEOUT="8", PYTHONPATH=self.hide_compilers()).stdout
+    self.assertRegex(out, "passed over:\n.*=32 .*after 8 s.*COMPILE_TIMEOUT")
+    self.assertRegex(out, "figure +largest that fits\n.*block_rows=16")
 
   @parameterized.parameters(
       ("fit os:getcwd f16[seq]", "seq"),
@@ -215,7 +234,6 @@ class CommandTest(support.TestCase):
       ("fit dot m=1 z=2", "does not take z"),
       ("fit dot m=0 n=1 k=1 dtype=f16", "m must be a positive integer"),
       ("fit dot m=1 n=1 k=1 dtype=f17", "Unknown dtype 'f17'"),
-      ("fit dot m=1 n=1 k=1 dtype=f16 trans_lhs=no", "must be true or false"),
       ("fit os:getcwd f16[-1]", "a shape is positive sizes"),
       ("fit dot --device=L5", "Unknown device 'L5'"),
       ("fit dot --device=H100,L4", "Give one GPU"),

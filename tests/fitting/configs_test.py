@@ -1,10 +1,12 @@
 """Tests of the arguments that `fit` builds from dotted names."""
 
 import dataclasses
+import enum
 import typing
 
 from absl.testing import absltest
 from absl.testing import parameterized
+import jax.numpy as jnp
 
 from jax_smem_util._src.fitting import configs
 
@@ -18,6 +20,15 @@ class Config:
 class Pair(typing.NamedTuple):
   block: int
   inner: Config = Config(8)
+
+
+@dataclasses.dataclass
+class Tuned:
+  tile: tuple[int, int] = (8, 16)
+  mode: object = enum.Enum("Mode", "DEEP").DEEP
+  axis: object = enum.IntEnum("Axis", "M").M
+  dtype: object = jnp.float16
+  derived: int = dataclasses.field(default=4, init=False)
 
 
 DEFAULT, NESTED = Config(16, 4), Pair(1)
@@ -37,8 +48,9 @@ class ConfigsTest(parameterized.TestCase):
       (with_a_default, {"config.block": 64}, Config(64, 4)),
       (nested, {"config.inner.block": 64}, Pair(1, Config(64))),
       (with_a_dict, {"config.block": 64}, {"block": 64}),
-      (bare, {"config": "builtins:dict", "config.n": "math:inf"},
-       {"n": float("inf")}))
+      (bare, {"config": dict, "config.n": (1, 2), "config.n.1": 3},
+       {"n": (1, 3)}),
+      (bare, {"config": Tuned}, Tuned()))
   def test_built(self, fn, kwargs, config):
     self.assertEqual(configs.whole(fn, kwargs), {"config": config})
 
@@ -49,6 +61,19 @@ class ConfigsTest(parameterized.TestCase):
       (bare, {"config.block": 1}, "config=module:Config"))
   def test_bad_input(self, fn, kwargs, said):
     self.assertRaisesRegex(ValueError, said, configs.whole, fn, kwargs)
+
+  def test_numbers(self):
+    values = {"n": 4, "flag": True, "none": 0, "a": Tuned(), "b": NESTED}
+    self.assertEqual(dict(configs.numbers(values)), {
+        "n": 4, "a.tile.0": 8, "a.tile.1": 16, "b.block": 1, "b.inner.block": 8,
+        "b.inner.stages": 2})
+
+  def test_json(self):
+    values = {"config": Tuned(), "pair": NESTED, "mode": Tuned.mode, "f": bare}
+    self.assertEqual(configs.as_json(values), ({
+        "config": {"tile": [8, 16], "axis": 1, "dtype": "float16"},
+        "pair": {"block": 1, "inner": {"block": 8, "stages": 2}},
+        "mode": "DEEP", "f": "bare"}, ["config.mode", "mode", "f"]))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import json
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.fitting import processes
-from jax_smem_util._src.fitting import reading
 from jax_smem_util._src.fitting import searches
+from jax_smem_util._src.fitting import subjects
 from jax_smem_util._src.fitting import tables
 
 _DEFAULT_DEVICES = ("A100", "A10", "L4", "H100", "B200", "RTX PRO 6000",
@@ -17,7 +17,7 @@ _DEFAULT_DEVICES = ("A100", "A10", "L4", "H100", "B200", "RTX PRO 6000",
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
-  add("kernel", help=f"{', '.join(reading.KNOWN)}, or module:function")
+  add("kernel", help=f"{', '.join(subjects.KNOWN)}, or module:function")
   add("arguments", nargs="*", metavar="[NAME=]VALUE",
       help="such as block_q=128, config.tile_m=64, or an array: 'f16[512,64]'")
   add("--device", action="append", help="a GPU; may be repeated")
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     for gpu in gpus:
       gpu.known_limit()
   with processes.Sizer(args.kernel, args.arguments, args.estimate) as sizer:
-    search = searches.Search(sizer, args.vary)
+    search = searches.Search(sizer, args.vary, is_for_json=args.json)
     rows = search.rows(gpus, is_quiet=args.estimate)
     if args.json:
       print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))

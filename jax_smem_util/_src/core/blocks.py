@@ -189,7 +189,9 @@ class _Search:
       return self._is_within(blocks, gpu)
     except (refusals.NoVerdictError, arguments.BadEstimateError):
       raise
-    except (refusals.KernelError, *self._rejections) as error:
+    except Exception as error:
+      if not isinstance(error, (refusals.KernelError, *self._rejections)):
+        raise
       if not isinstance(error, refusals.KernelError):
         self._rejection = self._rejection or error
       self._vain_runs += 1

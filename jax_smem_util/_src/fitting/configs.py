@@ -1,12 +1,12 @@
-"""Builds the arguments whose fields `fit` is given, as in config.block=64."""
+"""Builds the configs that `fit` is given, and writes them as JSON."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 import dataclasses
+import enum
 import inspect
-import re
-import types
-import typing
 from typing import Any
+
+import numpy as np
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import arguments
@@ -15,69 +15,90 @@ from jax_smem_util._src.fitting import reading
 
 def whole(fn: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
   """Returns `kwargs` with their dotted names put inside their arguments."""
-  built = {name: value for name, value in kwargs.items() if "." not in name}
-  fields: dict[str, dict[str, Any]] = {}
-  for path, value in kwargs.items():
-    name, dot, field = path.partition(".")
-    if dot:
-      fields.setdefault(name, {})[field] = _loaded(value)
-  for name, its_fields in fields.items():
-    start = _loaded(built[name]) if name in built else _start(fn, name)
+  built = {}
+  for name in dict.fromkeys(path.partition(".")[0] for path in kwargs):
+    fields = {path.removeprefix(f"{name}."): value
+              for path, value in kwargs.items() if path.startswith(f"{name}.")}
+    start = kwargs[name] if name in kwargs else _start(fn, name)
+    is_a_config = dataclasses.is_dataclass(start) or hasattr(start, "_fields")
     try:
-      built[name] = _with_fields(name, start, its_fields)
+      if fields or is_a_config:
+        start = _with_fields(name, start, fields)
     except Exception as error:  # Its class may raise anything.
       raise errors.InputError(
-          f"Cannot make {name} from {', '.join(its_fields)}: {error}") from None
+          f"Cannot make {name} from {', '.join(fields) or 'its defaults'}:"
+          f" {error}") from None
+    built[name] = start
   return built
 
 
-def numbers_in(name: str, value: Any) -> dict[str, Any]:
-  """Returns the fields of a config, under dotted names."""
-  if dataclasses.is_dataclass(value) and not isinstance(value, type):
-    fields = [field.name for field in dataclasses.fields(value)]
-  else:
-    fields = list(getattr(value, "_fields", ()))
-  return {f"{name}.{field}": getattr(value, field) for field in fields}
-
-
-def _loaded(value: Any) -> Any:
-  if isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value):
-    return reading.load(value)
-  return value
-
-
 def _start(fn: Callable[..., Any], name: str) -> Any:
-  """Returns an argument's default, or else the class that it is said to be."""
   parameters = inspect.signature(fn).parameters
   if name not in parameters:
     raise errors.InputError(
-        f"The function has no argument {name}, only:"
-        f" {', '.join(parameters)}.")
-  parameter = parameters[name]
-  if parameter.default not in (None, parameter.empty):
-    return parameter.default
-  hint = parameter.annotation
-  if isinstance(hint, str):
-    holder = types.SimpleNamespace(__annotations__={name: hint})
-    scope = getattr(inspect.unwrap(fn), "__globals__", {})
-    try:
-      hint = typing.get_type_hints(holder, scope)[name]
-    except NameError:
-      hint = parameter.empty
-  if typing.get_origin(hint) in (typing.Union, types.UnionType):
-    hint = next(each for each in hint.__args__ if each is not types.NoneType)
-  hint = typing.get_origin(hint) or hint
-  if hint in (parameter.empty, Any) or not isinstance(hint, type):
+        f"The function has no argument {name}, only: {', '.join(parameters)}.")
+  start = reading.Slot.of(fn, name).start
+  if start is None:
     raise errors.InputError(
         f"{name} has no default and no annotation to build it from. Name its"
         f" class or a value to start from, as in {name}=module:Config.")
-  return dict if hint is Mapping else hint
+  return start
 
 
 def _with_fields(name: str, start: Any, fields: dict[str, Any]) -> Any:
   if isinstance(start, type):
-    return start(**fields)
+    start = start(**{each: fields[each] for each in fields if "." not in each})
+    fields = {each: fields[each] for each in fields if "." in each}
   changes = {f"{name}.{field}": value for field, value in fields.items()}
   for path in changes:
     arguments.get({name: start}, path)  # It raises if there is no such field.
-  return arguments.replace({name: start}, changes)[name]
+  return arguments.replace({name: start}, changes).get(name, start)
+
+
+def numbers(values: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
+  """Yields the positive integers at any depth, under dotted names."""
+  for name, value in values.items():
+    if type(value) is int and value > 0:
+      yield name, value
+    elif not isinstance(value, reading.Array):
+      fields = _settable(value) or {}
+      yield from numbers({f"{name}.{each}": fields[each] for each in fields})
+
+
+def _settable(value: Any) -> dict[str, Any] | None:
+  if isinstance(value, type):
+    return None
+  if dataclasses.is_dataclass(value):
+    return {field.name: getattr(value, field.name)
+            for field in dataclasses.fields(value) if field.init}
+  if hasattr(value, "model_dump"):  # pydantic's, which only its class builds.
+    return dict(value)
+  return arguments.fields_of(value)
+
+
+def as_json(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+  """Returns keyword arguments, and names what JSON does not hold as it is."""
+  unheld: list[str] = []
+
+  def convert(path: str, value: Any) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+      return value.value if isinstance(value, enum.Enum) else value
+    if isinstance(value, np.dtype) or hasattr(value, "dtype") and (
+        isinstance(value, type)):
+      return np.dtype(value).name
+    if type(value) in (tuple, list):
+      items = [convert(f"{path}.{i}", each) for i, each in enumerate(value)]
+      return ... if ... in items else items
+    if (fields := _settable(value)) is not None:
+      held = {name: convert(f"{path}.{name}", fields[name]) for name in fields}
+      return {name: each for name, each in held.items() if each is not ...}
+    unheld.append(path)
+    return ...
+
+  found = {}
+  for name, value in values.items():
+    found[name] = convert(name, value)
+    if found[name] is ...:
+      own_name = getattr(value, "name", getattr(value, "__name__", None))
+      found[name] = own_name or repr(value)
+  return found, unheld

@@ -18,12 +18,13 @@ from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
-from jax_smem_util._src.fitting import reading
 from jax_smem_util._src.fitting import subjects
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.records import caveats
+from jax_smem_util._src.toolchain import xla
 
 _SLOW = 3  # Seconds after which each compile is announced.
+_FOR_A_CANDIDATE = 120  # Seconds, unless the user sets a limit.
 _EXPECTED = (errors.InputError, errors.MissingCompilerError,
              refusals.KernelError)
 
@@ -32,7 +33,7 @@ class Sizer:
   """Asks a `Subject` about any GPU, and remembers the answers."""
 
   def __init__(self, name: str, words: list[str], estimate_only: bool):
-    self.name, self.is_known = name, name in reading.KNOWN
+    self.name, self.is_known = name, name in subjects.KNOWN
     self._words, self._estimate_only = words, estimate_only
     self._start = time.monotonic()
     self._answers: dict[object, Any] = {}
@@ -64,12 +65,17 @@ class Sizer:
         name: value for name, value in changes.items()
         if value != self.numbers(gpu).get(name)})
 
+  def arguments(
+      self, gpu: devices.Device, changes: dict[str, int]
+  ) -> tuple[dict[str, Any], list[str]]:
+    return self._ask(gpu, "arguments", changes)
+
   def _ask(
       self, gpu: devices.Device, question: str, changes: dict[str, int]
   ) -> Any:
     key = (gpu, question, *sorted(changes.items()))
     if key not in self._answers:
-      is_slow = time.monotonic() - self._start > _SLOW
+      is_slow = question == "size" and time.monotonic() - self._start > _SLOW
       if changes and is_slow and not self._estimate_only:
         print(f"  trying {blocks.format_blocks(changes)} on {gpu.kind}",
               file=sys.stderr, flush=True)
@@ -99,7 +105,11 @@ def _answer(
     changes: dict[str, int],
 ) -> Any:
   try:
-    return subject.size(gpu, changes) if question == "size" else subject.numbers
+    if question == "size":
+      return subject.size(gpu, changes)
+    if question == "arguments":
+      return subject.arguments(changes)
+    return subject.numbers
   except _EXPECTED as error:
     return error
 
@@ -111,6 +121,7 @@ class _Process:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["jax.experimental.pallas.mosaic_gpu"])
     self._gpu, (self._socket, theirs) = gpu, context.Pipe()
+    self._has_imported = False
     self._child = context.Process(
         target=_serve, args=(theirs, gpu, name, words))
     with theirs:
@@ -120,9 +131,18 @@ class _Process:
     return gpu == self._gpu and self._child.is_alive()
 
   def ask(self, question: str, changes: dict[str, int]) -> Any:
+    limit = xla.timeout(_FOR_A_CANDIDATE) if changes else xla.timeout()
     try:
+      if not self._has_imported:  # That is not timed.
+        self._socket.send(("numbers", {}))
+        self._has_imported = self._socket.recv() is not None
       self._socket.send((question, changes))
-      return self._socket.recv()
+      if self._socket.poll(limit):
+        return self._socket.recv()
+      self.stop()
+      return refusals.KernelError(
+          f"it was stopped after {limit:g} s. To wait for longer, set"
+          f" {xla.TIMEOUT_VARIABLE}.")
     except (EOFError, ConnectionError):
       self._child.join()
       return refusals.NoVerdictError(

@@ -28,8 +28,7 @@ _RULES: dict[str, dict[str, Any]] = {
         "valid": lambda pages_per_compute_block, page_size: (
             pages_per_compute_block * page_size >= 16)},
 }
-_BLOCK = re.compile("(?i)block|tile|^b?[mnk]$")
-_STAGES = re.compile("(?i)stages|concurrent_steps")
+_COUNT = re.compile("(?i)(blocks|tiles)(?![.a-z])|(^|_)(num|count)")
 _WARPS = re.compile("(?i)warps")
 
 
@@ -63,6 +62,8 @@ class Row:
   searched: list[str] = dataclasses.field(default_factory=list)
   largest_blocks: dict[str, int] | None = None
   recommended_blocks: dict[str, int] | None = None
+  arguments: dict[str, Any] | None = None
+  are_spills_known: bool = False  # Of the recommended blocks.
   error: str | None = None
   steps: list[Step] = dataclasses.field(default_factory=list)
   passed_over: list[Step] = dataclasses.field(default_factory=list)
@@ -78,7 +79,10 @@ class Row:
 class Search:
   """Varies a subject's blocks, or else the arguments that the user named."""
 
-  def __init__(self, subject: processes.Sizer, vary: list[str]):
+  def __init__(
+      self, subject: processes.Sizer, vary: list[str], is_for_json: bool
+  ):
+    self._is_for_json = is_for_json
     self._subject, self._vary, self._is_chosen = subject, vary, bool(vary)
     self._tried: list[Step] = []
     self.has_crashed = False
@@ -95,12 +99,22 @@ class Search:
             f"--vary {name} needs a value to search down from, as in"
             f" {name}=4096. The integer arguments are:"
             f" {', '.join(numbers) or 'none'}.")
-    # A bare m, n or k of a user's is more likely the problem's size.
-    named_as_blocks = [
-        name for name in numbers
-        if _BLOCK.search(arguments.leaf(name))
-        and (len(arguments.leaf(name)) > 1 or self._subject.is_known)]
-    return {name: numbers[name] for name in self._vary or named_as_blocks}
+    names = self._vary or filter(self._is_a_block, numbers)
+    return {name: numbers[name] for name in names}
+
+  def _is_a_block(self, path: str) -> bool:
+    name = arguments.leaf(path)
+    if len(name) == 1:  # A user's m, n or k is more likely the problem's size.
+      return self._subject.is_known
+    return bool(subjects.BLOCK.search(name)) and not _COUNT.search(name)
+
+  def _numbers(self, gpu: devices.Device) -> dict[str, int]:
+    stages = {"matmul": 1 if gpu.platform == "rocm" else 3,
+              "attention_forward": 2}.get(self._subject.name)
+    numbers = dict(self._subject.numbers(gpu))
+    if stages:
+      numbers.setdefault("num_stages", stages)
+    return numbers
 
   def rows(self, gpus: list[devices.Device], is_quiet: bool) -> list[Row]:
     rows = []
@@ -139,9 +153,9 @@ class Search:
       except refusals.NoVerdictError as error:
         raise errors.InputError(str(error)) from None
     if common.recommended_blocks:
-      remarks = self._remarks(gpus, common.recommended_blocks)
-      common.notes = [remark for remark in remarks
-                      if not any(remark in row.notes for row in rows)]
+      self._add_remarks(common, gpus, common.recommended_blocks)
+      common.notes = [note for note in common.notes
+                      if not any(note in row.notes for row in rows)]
     return common
 
   def _row(self, gpu: devices.Device) -> Row:
@@ -177,41 +191,71 @@ class Search:
         if step.changes != row.recommended_blocks and (
             step.spills_heavily or step.error not in (None, row.error))]
     if found := row.recommended_blocks:
-      notes = [*self._subject.size(gpu, found).notes,
-               *self._remarks([gpu], found)]
-      row.notes += [note for note in notes if note not in row.notes]
+      row.notes += self._subject.size(gpu, found).notes
+      self._add_remarks(row, [gpu], found)
+    if found or row.fits:
+      row.arguments, unheld = self._subject.arguments(gpu, found or {})
+      if unheld and self._is_for_json:
+        row.notes.append(f"JSON cannot hold {', '.join(unheld)}. Pass the same"
+                         " values again, as the answer may depend on them.")
+    row.notes = list(dict.fromkeys(row.notes))
     if row.need is not None and not row.fits:
       row.steps = [self._try(gpu, changes) for changes in self._steps_down(gpu)]
 
-  def _remarks(
-      self, gpus: list[devices.Device], recommended: dict[str, int]
-  ) -> list[str]:
+  def _add_remarks(
+      self, row: Row, gpus: list[devices.Device], recommended: dict[str, int]
+  ) -> None:
     """Says so if the recommended values spill, or may."""
     steps = [self._try(gpu, recommended) for gpu in gpus]
+    row.are_spills_known = all(each.spilled_bytes is not None for each in steps)
     where = gpus[0].kind if len(gpus) == 1 else "all of these GPUs"
     if any(step.spills_heavily for step in steps):
-      return [f"All that was found to fit {where} spills heavily."
-              f" {blocks.format_blocks(recommended)} spills least."]
-    if any(step.spilled_bytes is None for step in steps):
-      return ["Spills are unknown where no machine code was made, so the blocks"
-              " there are only the largest that fit, and may be slow."]
-    return []
+      row.notes.append(f"All that was found to fit {where} spills heavily."
+                       f" {blocks.format_blocks(recommended)} spills least.")
+    elif not row.are_spills_known:
+      row.notes.append(
+          "Spills are unknown where no machine code was made, so the blocks"
+          " there are only the largest that fit, and may be slow.")
 
   def _best(
       self, gpus: list[devices.Device], avoid_spills: bool
   ) -> dict[str, int] | None:
-    """Returns the largest values that every one of `gpus` launches."""
+    """Returns the largest values that fit, with fewer stages if it must."""
+    self._tried = []
+    found = self._largest(gpus, avoid_spills, {})
+    stages = self._stages(gpus)
+    while not found and max(stages.values(), default=1) > 1:
+      if not any(step.need and not step.fits for step in self._tried):
+        break  # Shared memory is not what is wrong.
+      stages = {name: max(1, count - 1) for name, count in stages.items()}
+      found = self._largest(gpus, avoid_spills, stages)
+    return found
+
+  def _stages(self, gpus: list[devices.Device]) -> dict[str, int]:
+    stages: dict[str, int] = {}
+    for gpu in () if self._is_chosen else gpus:
+      for name, count in self._numbers(gpu).items():
+        if subjects.STAGES.search(arguments.leaf(name)):
+          stages[name] = max(count, stages.get(name, 1))
+    return stages
+
+  def _largest(
+      self, gpus: list[devices.Device], avoid_spills: bool,
+      fixed: dict[str, int],
+  ) -> dict[str, int] | None:
     def need(device: devices.Device, **values: Any) -> measurement.Measurement:
       step = self._try(
-          device, {name: values[_flat(name)] for name in varied})
+          device, {name: values[_flat(name)] for name in varied} | fixed)
       self._tried.append(step)
       if step.need is None:
         raise refusals.KernelError(step.error)
       return self._subject.size(device, step.changes)
 
-    self._tried, varied = [], self._varied(gpus)
+    varied = self._varied(gpus)
     if not varied:
-      return None
+      steps = [self._try(gpu, fixed) for gpu in gpus]
+      self._tried += steps
+      return fixed if fixed and all(step.fits for step in steps) else None
     options: dict[str, Any]
     if self._is_chosen:
       options = {"choices": {_flat(name): _ladder(value)
@@ -230,7 +274,7 @@ class Search:
     if self._is_chosen and len(found) == 1:
       [(name, value)] = found.items()
       return {name: self._bisect(name, value, gpus, avoid_spills)}
-    return found
+    return found | fixed
 
   def _bisect(
       self, name: str, good: int, gpus: list[devices.Device], avoid_spills: bool
@@ -250,16 +294,12 @@ class Search:
     return good
 
   def _steps_down(self, gpu: devices.Device) -> Iterator[dict[str, int]]:
-    kernel, numbers = self._subject.name, dict(self._subject.numbers(gpu))
-    if kernel == "matmul":
-      numbers.setdefault("num_stages", 1 if gpu.platform == "rocm" else 3)
-    elif kernel == "attention_forward":
-      numbers.setdefault("num_stages", 2)
+    kernel, numbers = self._subject.name, self._numbers(gpu)
     leaders = _RULES.get(kernel, {}).get("scale", {})
     for name, value in numbers.items():
       if value == 1 or name in leaders:
         continue
-      if _STAGES.search(name):
+      if subjects.STAGES.search(name):
         yield {name: value - 1}
       elif name in self._varied([gpu]) or _WARPS.search(name):
         yield {other: numbers[other] // 2 for other in numbers

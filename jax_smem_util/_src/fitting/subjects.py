@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 import inspect
+import re
 import sys
 from typing import Any
 
@@ -13,6 +14,11 @@ from jax_smem_util._src.fitting import configs
 from jax_smem_util._src.fitting import reading
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.kernels import rejections
+
+KNOWN = ("dot", "matmul", "attention_forward", "attention_backward",
+         "paged_attention")
+BLOCK = re.compile("(?i)block|tile|^b[mnk]$")
+STAGES = re.compile("(?i)stages|concurrent_steps")
 
 
 class NoKernelError(errors.InputError):
@@ -34,48 +40,57 @@ class Subject:
   """
 
   def __init__(self, name: str, words: list[str], estimate_only: bool):
-    self.name, self.is_known = name, name in reading.KNOWN
-    self._args, self._kwargs = reading.parse(words)
+    self.name, self.is_known = name, name in KNOWN
     self._estimate_only = estimate_only
     self._estimated: set[devices.Device] = set()
-    self._fn: Callable[..., Any]
+    self._fn = _function(name, estimate_only)
+    self._args, self._kwargs = reading.read_call(self._fn, words)
     if self.is_known:
-      reading.check_known(name, self._args, self._kwargs)
-      self._fn = getattr(estimates, name)
-    elif estimate_only:
-      raise errors.InputError(
-          f"Only {', '.join(reading.KNOWN)} have an estimate.")
-    else:
-      self._fn = reading.load(name)
+      self._check_known()
 
-    with errors.reading_input():  # It may be no function.
-      parameters = inspect.signature(self._fn).parameters
-    self._name_trailing_numbers(list(parameters.values()))
-    values = {name: each.default for name, each in parameters.items()}
-    values |= configs.whole(self._fn, self._kwargs)
-    for argument, value in list(values.items()):
-      if not any(each.startswith(f"{argument}.") for each in self._kwargs):
-        values |= configs.numbers_in(argument, value)
-    values |= self._kwargs
-    self.numbers = {name: value for name, value in values.items()
-                    if type(value) is int and value > 0}
-    in_shapes = reading.names_in_shapes(
-        [*self._args, *self._kwargs.values()])
+    parameters = inspect.signature(self._fn).parameters
+    defaults = {name: parameters[name].default
+                for name in list(parameters)[len(self._args):]}
+    values = defaults | self._kwargs | configs.whole(self._fn, self._kwargs)
+    # Where some of a config's blocks are given, its others are left be.
+    spelt_out = {path.partition(".")[0] for path in self._kwargs
+                 if BLOCK.search(path.partition(".")[2])}
+    self.numbers = {
+        path: number for path, number in configs.numbers(values)
+        if path.partition(".")[0] not in spelt_out or STAGES.search(path)
+        or {path, path.rpartition(".")[0]} & self._kwargs.keys() - spelt_out}
+
+    in_shapes = {size for value in (*self._args, *self._kwargs.values())
+                 if isinstance(value, reading.Array)
+                 for size in value.sizes if isinstance(size, str)}
     for size in sorted(in_shapes - self.numbers.keys()):
       raise errors.InputError(
           f"A shape names {size}, so give that a size, as in {size}=1024.")
     self._only_in_shapes = in_shapes - parameters.keys()
 
-  def _name_trailing_numbers(self, parameters: list[inspect.Parameter]) -> None:
-    """Numbers given by position are changed by name, like the others."""
-    while self._args and type(self._args[-1]) is int:
-      position = len(self._args) - 1
-      if position >= len(parameters):
-        return
-      parameter = parameters[position]
-      if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD:
-        return
-      self._kwargs[parameter.name] = self._args.pop()
+  def _check_known(self) -> None:
+    params = dict(inspect.signature(self._fn).parameters)
+    del params["device"]
+    unknown = [*map(str, self._args), *(self._kwargs.keys() - params.keys())]
+    missing = [name for name, each in params.items()
+               if each.default is each.empty and name not in self._kwargs]
+    if unknown or missing:
+      problem = (f"does not take {', '.join(unknown)}" if unknown
+                 else f"needs {', '.join(missing)}")
+      raise errors.InputError(
+          f"{self.name} {problem}. Its arguments, each given as NAME=VALUE, are"
+          f" {', '.join(params)}.")
+    with errors.reading_input():
+      self._kwargs["dtype"] = estimates.as_dtype(self._kwargs["dtype"])
+
+  def arguments(
+      self, changes: dict[str, int]
+  ) -> tuple[dict[str, Any], list[str]]:
+    """Returns its keyword arguments but for arrays, as `as_json` does."""
+    return configs.as_json(configs.whole(self._fn, {
+        name: value for name, value in (self._kwargs | changes).items()
+        if name not in self._only_in_shapes
+        and not isinstance(value, reading.Array)}))
 
   def size(
       self, gpu: devices.Device, changes: dict[str, int]
@@ -128,7 +143,7 @@ class Subject:
     args = list(map(filled, self._args))
     keywords = {name: filled(value) for name, value in kwargs.items()
                 if name not in self._only_in_shapes}
-    is_wide = reading.has_64_bits([*args, *keywords.values()])
+    is_wide = any(map(_has_64_bits, [*args, *keywords.values()]))
     keywords = configs.whole(self._fn, keywords)
     with jax.enable_x64(jax.config.jax_enable_x64 or is_wide):
       result = measurement.measure(call, args, keywords, device=gpu)
@@ -137,3 +152,21 @@ class Subject:
     if not result.kernels:
       raise NoKernelError("no kernel")
     return result
+
+
+def _function(name: str, estimate_only: bool) -> Callable[..., Any]:
+  if name in KNOWN:
+    return getattr(estimates, name)
+  if estimate_only:
+    raise errors.InputError(f"Only {', '.join(KNOWN)} have an estimate.")
+  if ":" not in name:
+    raise errors.InputError(
+        f"Unknown kernel {name!r}. Give module:function, or one of"
+        f" {', '.join(KNOWN)}.")
+  return reading.load(name)
+
+
+def _has_64_bits(value: object) -> bool:
+  """Whether an array or a type needs jax_enable_x64."""
+  name = str(getattr(value, "dtype", value))
+  return name in ("float64", "int64", "uint64")

@@ -79,7 +79,7 @@ def _steps(steps: list[searches.Step]) -> str:
   for step in steps:
     if step.error:
       need = "-"
-      verdict = f"cannot run: {text.plain(text.shortened(step.error))}"
+      verdict = f"no figure: {text.plain(text.shortened(step.error))}"
     else:
       need, verdict = str(step.need), "fits" if step.fits else "does not fit"
     if step.spills_heavily:
@@ -98,16 +98,22 @@ def _table(
     verdict = ["-", ""] if common.error else _verdict(common)
     table.append([common.device, "", "", "", *verdict])
 
-  has_search = any(row.searched for row in rows)
-  differ = any(row.largest_blocks != row.recommended_blocks for row in rows)
-  if has_search and (differ or is_chosen):
+  has_search = any(row.searched or row.largest_blocks for row in rows)
+  # Blocks whose spills are unknown can be many times slower than others.
+  advised = [row for row in rows if row.are_spills_known]
+  differ = any(row.largest_blocks != row.recommended_blocks for row in advised)
+  are_all_advised = all(row.are_spills_known or not row.largest_blocks
+                        for row in rows)
+  if has_search and (differ or is_chosen or not are_all_advised):
     table[0].append("largest that fits")
     for line, row in zip(table[1:], rows):
       line.append(_listed(row.largest_blocks, row))
-  if has_search and (differ or not is_chosen):
+  if has_search and (differ or not is_chosen and (advised or are_all_advised)):
     table[0].append("recommended blocks")
     for line, row in zip(table[1:], rows):
-      line.append(_listed(row.recommended_blocks, row))
+      is_unknown = row.largest_blocks and not row.are_spills_known
+      line.append("spills unknown" if is_unknown
+                  else _listed(row.recommended_blocks, row))
 
   # A reason follows its row's last cell, so that it widens no column.
   head, *lines = text.align(table, right=(1, 2)).split("\n")

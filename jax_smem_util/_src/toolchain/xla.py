@@ -62,8 +62,8 @@ def variables() -> list[tuple[str, str]]:
                 for name in filter(_VARIABLES.match, os.environ))
 
 
-def timeout() -> float:
-  text = os.environ.get(TIMEOUT_VARIABLE) or "600"
+def timeout(default: int = 600) -> float:
+  text = os.environ.get(TIMEOUT_VARIABLE) or str(default)
   with contextlib.suppress(ValueError):
     if 0 < float(text) < math.inf:
       return float(text)

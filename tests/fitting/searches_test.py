@@ -1,0 +1,150 @@
+"""Tests of the search and of its table, on needs that are given as formulas."""
+
+import dataclasses
+
+from absl.testing import absltest
+from absl.testing import parameterized
+
+import jax_smem_util as jsu
+from jax_smem_util._src import errors
+from jax_smem_util._src.core import refusals
+from jax_smem_util._src.fitting import searches
+from jax_smem_util._src.fitting import subjects
+from jax_smem_util._src.fitting import tables
+
+SMALL = jsu.Device("Small", "cuda", "sm_89", 1000)
+TWIN = dataclasses.replace(SMALL, kind="Twin")
+LARGE = jsu.Device("Large", "cuda", "sm_90", 4000)
+
+
+class Formula:
+  """Stands in for a Sizer. `need` returns bytes, or bytes and a spill."""
+
+  name, is_known = "mine:f", False
+
+  def __init__(self, need, **numbers):
+    self._need, self._numbers = need, numbers
+
+  def numbers(self, gpu):
+    return self._numbers
+
+  def arguments(self, gpu, changes):
+    return self._numbers | changes, ["mode"]
+
+  def size(self, gpu, changes):
+    need = self._need(gpu=gpu, **self._numbers | changes)
+    need, spill = need if isinstance(need, tuple) else (need, 0)
+    kernel = jsu.Kernel("k", need, spilled_bytes=spill)
+    return jsu.Measurement((jsu.Kernel("tiny", 1, spilled_bytes=0), kernel),
+                           gpu, exact=True)
+
+
+def fit(need, gpus=(SMALL,), vary=(), is_for_json=False, **numbers):
+  search = searches.Search(Formula(need, **numbers), list(vary), is_for_json)
+  rows = search.rows(list(gpus), is_quiet=True)
+  common = search.common_row(list(gpus), rows)
+  return rows, tables.describe(rows, common, bool(vary))
+
+
+def staged(gpu, block=1, stages=1, **others):
+  return 10 * block * stages
+
+
+def raising(error):
+  raise error
+
+
+class SearchTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      (dict(block=100), dict(block=100)),
+      (dict(block=128, stages=3), dict(block=32)),
+      (dict(block=64, stages=8), dict(block=16, stages=6)),
+      (dict(stages=101), dict(stages=100)),
+      (dict(block=101, stages=2), None))
+  def test_blocks_go_first_and_then_stages(self, numbers, found):
+    [row], _ = fit(staged, **numbers)
+    self.assertEqual(row.recommended_blocks, found)
+    self.assertEqual(row.arguments, found and numbers | found)
+
+  @parameterized.parameters(
+      ("block_q", True), ("config.tile_m", True), ("blocks.0", True),
+      ("n_block", True), ("BM", True), ("blocksize", True),
+      ("num_blocks", False), ("tiles_per_core", False), ("block_count", False),
+      ("m", False), ("block.width", False), ("seq", False))
+  def test_what_is_a_block(self, name, is_searched):
+    [row], _ = fit(staged, **{name: 64})
+    self.assertEqual(row.searched, [name] * is_searched)
+
+  def test_what_fits_as_it_is_has_its_arguments(self):
+    [row], _ = fit(staged, is_for_json=True, seq=8)
+    self.assertEqual((row.arguments, row.kernel), ({"seq": 8}, "k"))
+    self.assertIn("JSON cannot hold mode", row.notes[0])
+
+  def test_chosen_argument_is_bisected(self):
+    rows, text = fit(lambda gpu, seq, stages: 3 * seq, [SMALL, LARGE], ["seq"],
+                     seq=1000, stages=2)
+    self.assertEqual([row.largest_blocks["seq"] for row in rows], [333, 1000])
+    self.assertRegex(text, "figure +largest that fits\n")
+    with self.assertRaisesRegex(errors.InputError, "arguments are: n"):
+      fit(staged, vary=["m"], n=1)
+
+  def test_steps_down(self):
+    [row], text = fit(staged, block=40, stages=3, num_warps=4, one_stages=1)
+    self.assertEqual(
+        [(step.changes, step.need, step.fits) for step in row.steps],
+        [({"block": 20}, 600, True), ({"stages": 2}, 800, True),
+         ({"num_warps": 2}, 1200, False)])
+    self.assertIn("On Small, k is 200 B over. One step down needs:", text)
+
+  def test_heavy_spill_is_passed_over(self):
+    _, text = fit(lambda gpu, block: (block, 8 * block), block=64)
+    self.assertIn("block=64  64  fits, but spills 512 B", text)
+    self.assertRegex(text, "fits +recommended blocks\n.*block=64 +block=32$")
+    _, text = fit(lambda gpu, block: (block, 999 - block), block=64)
+    self.assertIn("block=64 spills least", text)
+
+  def test_unknown_spills_are_not_recommended(self):
+    need = lambda gpu, block: (block, None if gpu is SMALL else 0)
+    self.assertNotIn("recommended", fit(need, block=64)[1])
+    self.assertRegex(
+        fit(need, [SMALL, LARGE], block=64)[1],
+        r"block=64 +spills unknown\nLarge.*=64 +block=64\nall.*spills unknown")
+
+  def test_table(self):
+    _, text = fit(staged, [SMALL, TWIN, LARGE], block=256)
+    self.assertIn("On Small and Twin, k is 1560 B over", text)
+    self.assertEndsWith(text, """
+GPU           need  limit  need / limit       fits  figure  recommended blocks
+Small         2560   1000  [##########] 256%  NO    exact   block=64
+Twin          2560   1000  [##########] 256%  NO    exact   block=64
+Large         2560   4000  [#######...]  64%  yes   exact   block=256
+all of these                                  NO    exact   block=64""")
+
+  def test_gpu_that_cannot_run_it_is_left_out_of_the_last_row(self):
+    def need(gpu, block):
+      if gpu is TWIN:
+        raise jsu.KernelError("Twin cannot run k: it is only for others")
+      return block
+
+    _, text = fit(need, [SMALL, TWIN, LARGE], block=64)
+    self.assertStartsWith(text, "Twin cannot run k")
+    self.assertRegex(text, "error +it is only for others\n.*\nthe 2 that can")
+
+  def test_crash_leaves_the_last_row_unknown(self):
+    crash = refusals.NoVerdictError("it crashed")
+    rows, text = fit(lambda gpu, block: 1 if gpu is SMALL else raising(crash),
+                     [SMALL, LARGE], block=64)
+    self.assertEqual([row.fits for row in rows], [True, False])
+    self.assertRegex(text, "all of these +- +unknown")
+
+  def test_function_that_always_raises_is_bad_input(self):
+    with self.assertRaisesRegex(errors.InputError, "^bad$"):
+      fit(lambda gpu: raising(subjects.FunctionError("bad")))
+    [row], text = fit(lambda gpu: raising(subjects.NoKernelError()))
+    self.assertFalse(row.fits or row.has_erred)
+    self.assertEndsWith(text, "no kernel")
+
+
+if __name__ == "__main__":
+  absltest.main()
