@@ -104,7 +104,52 @@ class Dot(parameterized.TestCase):
 
 absltest.main()
 """
+FORMULAS = """
+import math
+from absl.testing import absltest, parameterized
+from jax._src import test_util as jtu
+import hypothesis as hp, hypothesis.strategies as st, programs
+
+def is_too_large(size):
+  return size > 228000
+
+def run(kib):
+  fn, args = programs.matmul(kib)
+  fn(*args)
+
+class Formulas(parameterized.TestCase):
+
+  @parameterized.parameters(16, 128)
+  def test_formula(self, size):
+    kib = size
+    guess = math.prod([kib, 99999])
+    # This comment goes.
+    if is_too_large(guess):
+      self.skipTest("too large")
+
+    run(kib)
+
+  @hp.settings(deadline=None, database=None)
+  @hp.given(st.sampled_from([128, 16]))
+  def test_drawn(self, kib):
+    try:
+      run(kib)
+    except ValueError as e:
+      if "Mosaic GPU kernel exceeds available shared memory" in str(e):
+        hp.assume(False)
+      raise e
+
+  def search(self):
+    try:
+      pass
+    except ValueError as e:
+      if "exceeds available shared memory" in e.args[0]:
+        return
+
+absltest.main()
+"""
 FILES = {"pallas/gpu_ops_test.py": ATTENTION, "mosaic/gpu_test.py": BY_NAME,
+         "pallas/mgpu_matmul_test.py": FORMULAS,
          "pallas/mgpu_attention_test.py": SWALLOWING, "pallas/ops_test.py": DOT}
 
 
@@ -155,6 +200,7 @@ class SeriesTest(support.TestCase):
         ("mosaic/gpu_test.py", 1, r"\(errors=1, skipped=1\)"),
         None,
         ("smem_test_util_test.py", 0, r"\nOK\n"),
+        ("pallas/mgpu_matmul_test.py", 0, r"OK \(skipped=1\)"),
         ("pallas/gpu_ops_test.py", 1, r"\(errors=1\)"),
         ("pallas/ops_test.py", 0, "May need 131072 B"),
         ("smem_test_util_test.py", 0, r"\nOK\n")]
@@ -162,7 +208,7 @@ class SeriesTest(support.TestCase):
         zip(patches, checks, strict=True), 1):
       self.git("am", "--whitespace=error", patch)
       changed = self.git("show", "--name-only", "--format=").split()
-      adds_a_helper = number > 4  # The plain fixes come first.
+      adds_a_helper = number in (5, 7, 8, 9)  # The plain fixes come first.
       for name in ("jax/_src/test_util.py", "tests/smem_test_util_test.py"):
         self.assertEqual(name in changed, adds_a_helper)
       if check:
@@ -174,6 +220,8 @@ class SeriesTest(support.TestCase):
         read("pallas/ops_test.py"), "rocminfo|subprocess|listed")
     self.assertIn("    if not jtu.is_device_rocm():\n      if n > 999:\n",
                   read("pallas/ops_test.py"))
+    self.assertNotRegex(
+        read("pallas/mgpu_matmul_test.py"), "math|large|comment|exceeds")
     self.assertEqual(read("BUILD").count("jax_py_test("), 1)
     self.assertIn("already has", self.make_series(status=2)[1])
 
@@ -183,7 +231,7 @@ class SeriesTest(support.TestCase):
     patches, notes = self.make_series()
     self.assertIn("gpu_test.py: its workaround was not found", notes)
     self.assertIn("the shared memory checks of test_dot changed", notes)
-    self.assertLen(patches, 7)  # With nothing to fix, a fix is left out.
+    self.assertLen(patches, 8)  # With nothing to fix, a fix is left out.
     [estimate] = self.series.glob("*estimate*")
     self.assertNotIn("ops_test", estimate.read_text())
 

@@ -196,6 +196,16 @@ class AdjustBlocksForSmemTest(jtu.JaxTestCase):
     self.assertIsInstance(caught.exception, ValueError)
     body.assert_called_once_with(128)
 
+  @parameterized.parameters(
+      (["blok"], lambda block: None, "named argument"),
+      (["block"], lambda *args, **kwargs: None, "named argument"),
+      (["a.q", "b.q"], lambda a, b: None, "inside one"),
+      (["sizes.z"], lambda sizes: None, "sizes must be a dict"),
+  )
+  def test_wrong_name_is_explained(self, blocks, test, message):
+    with self.assertRaisesRegex(ValueError, message):
+      jtu.adjust_blocks_for_smem(blocks)(test)({"q": 64})
+
   def test_class_is_refused(self):
     with self.assertRaisesRegex(TypeError, "methods of TestCase"):
       jtu.adjust_blocks_for_smem(["block"])(unittest.TestCase)

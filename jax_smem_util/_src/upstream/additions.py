@@ -57,11 +57,11 @@ def _error_text(error: BaseException) -> str:
 
 
 class _SkipOnError(ContextDecorator):
-  """Skips a test if the text of its error matches, on matching devices."""
+  """Skips a test if its error matches, on matching devices."""
 
   def __init__(
       self,
-      matches: Callable[[str], object],
+      matches: Callable[[Exception], object],
       device_patterns: str | Sequence[str] | None,
       reason: str | None = None,
   ):
@@ -76,11 +76,13 @@ class _SkipOnError(ContextDecorator):
     pass
 
   def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
-    text = _error_text(error) if isinstance(error, Exception) else ""
-    if not text or not self._matches(text):
+    if not isinstance(error, Exception) or not self._matches(error):
       return
     patterns = self._device_patterns
     if patterns is None or device_kind_match(patterns):
+      hypothesis = sys.modules.get("hypothesis")
+      if hypothesis and hypothesis.currently_in_test_context():
+        hypothesis.reject()  # Only this example is given up.
       raise unittest.SkipTest(self._reason or str(error)) from error
 
 
@@ -99,7 +101,10 @@ def skip_if_errors(
     device_patterns: The same for the device's kind. None matches any device.
     reason: Why the test is skipped. Defaults to the error's message.
   """
-  matches = functools.partial(pattern_search, error_patterns)
+  def matches(error: Exception) -> object:
+    text = _error_text(error)
+    return text and pattern_search(error_patterns, text)
+
   return _SkipOnError(matches, device_patterns, reason)
 
 
@@ -124,7 +129,9 @@ def smem_limit() -> int:
   return limit
 
 
-def _exceeds_device_smem(text: str) -> bool:
+def is_smem_exceeded(error: Exception) -> bool:
+  """Whether a kernel needed more shared memory than this GPU has."""
+  text = _error_text(error)
   # A test that runs under artificial_shared_memory_limit is meant to fit every
   # GPU, so exceeding that limit must remain a failure.
   mosaic = sys.modules.get("jax.experimental.mosaic.gpu.core")
@@ -139,7 +146,7 @@ def skip_if_smem_exceeded(
     device_patterns: str | Sequence[str] | None = None,
 ) -> _SkipOnError:
   """Skips a test whose kernel needs more shared memory than this GPU has."""
-  return _SkipOnError(_exceeds_device_smem, device_patterns)
+  return _SkipOnError(is_smem_exceeded, device_patterns)
 
 
 class _SkipOnDevice(ContextDecorator):
@@ -194,16 +201,31 @@ def adjust_blocks_for_smem(blocks: Sequence[str]) -> Callable[[Any], Any]:
   """
   paths = [blocks] if isinstance(blocks, str) else blocks
   names = [path.rpartition(".")[2] for path in paths]
-  [holder] = {path.rpartition(".")[0] for path in paths}
+  holders = {path.rpartition(".")[0] for path in paths}
+  if len(holders) != 1:
+    raise ValueError(f"The blocks {paths} must all be arguments of the test,"
+                     " or all be inside one of its arguments.")
+  [holder] = holders
 
   def wrap(test_method: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(test_method)
+    for name in [holder] if holder else names:
+      if name not in signature.parameters:
+        raise ValueError(f"{name!r} must be a named argument of the test, which"
+                         f" takes {signature}.")
+
     @functools.wraps(test_method)
     def test_method_wrapper(*args: Any, **kwargs: Any) -> Any:
-      call = inspect.signature(test_method).bind(*args, **kwargs)
+      call = signature.bind(*args, **kwargs)
       call.apply_defaults()
       given = call.arguments[holder] if holder else call.arguments
-      sizes = dict(given)
-      for smaller in _halvings({name: sizes[name] for name in names}):
+      try:
+        sizes = dict(given)
+        largest = {name: sizes[name] for name in names}
+      except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{holder} must be a dict or a tuple of pairs that has"
+                         f" {names}, not {given!r}.") from None
+      for smaller in _halvings(largest):
         if holder:
           call.arguments[holder] = type(given)((sizes | smaller).items())
         else:
@@ -211,11 +233,11 @@ def adjust_blocks_for_smem(blocks: Sequence[str]) -> Callable[[Any], Any]:
         try:
           return test_method(*call.args, **call.kwargs)
         except Exception as e:
-          overflow = _error_text(e)
-          if not _exceeds_device_smem(overflow):
+          if not is_smem_exceeded(e):
             raise
-          logging.getLogger(__name__).warning("With %s: %s", smaller, e)
-      raise unittest.SkipTest(f"No blocks fit: {overflow}")
+          overflow = f"With {smaller}: {e}"
+          logging.getLogger(__name__).warning("%s", overflow)
+      raise unittest.SkipTest(f"No blocks fit. {overflow}")
     return test_method_wrapper
 
   def decorator(target: Any) -> Any:

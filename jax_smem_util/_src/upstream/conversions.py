@@ -4,7 +4,7 @@ Each public function edits one file, and notes what it had to leave alone.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 import re
 
 from jax_smem_util._src.upstream import sources
@@ -30,8 +30,8 @@ def _only_skips_on(words: str, node: ast.Try) -> bool:
     return False
   return sources.matches(node.handlers[0], (
       r"except [\w.]*(?:RuntimeError|ValueError) as (\w+):"
-      rf"\n +if '(?:{words})' in (?:str\(\1\)|\1\.args\[0\]):"
-      rf"{_SKIP_CALL}(?:\n    raise)?"))
+      rf"\n +if '[\w ]*(?:{words})' in (?:str\(\1\)|\1\.args\[0\]):"
+      rf"(?:{_SKIP_CALL}|\n +\w+\.assume\(False\))(?:\n    raise(?: \1)?)?"))
 
 
 def _skipping_handlers(
@@ -94,21 +94,26 @@ def rocminfo(source: sources.Source) -> None:
       source.replace(node.lineno, node.lineno, [
           *sources.indented(node, f"smem_limit = {_LIMIT}"),
           source.line(node.lineno).replace(f"{name}()", "smem_limit")])
-    _remove_helper(source, helper)
+    _remove_function(source, helper)
+    _remove_imports_of(source, [helper])
     source.converted += 1
 
 
-def _remove_helper(source: sources.Source, helper: ast.stmt) -> None:
-  """Removes a function, and the imports that only it used."""
-  last = sources.end_of(helper)
+def _remove_function(source: sources.Source, function: ast.stmt) -> None:
+  last = sources.end_of(function)
   while not source.line(last + 1).strip():
     last += 1
-  source.replace(helper.lineno, last, [])
-  its_names, all_names = sources.names_in(helper), sources.names_in(source.tree)
+  source.replace(function.lineno, last, [])
+
+
+def _remove_imports_of(source: sources.Source, removed: list[ast.stmt]) -> None:
+  """Removes the imports that only the `removed` statements used."""
+  its_names = [name for node in removed for name in sources.names_in(node)]
+  all_names = sources.names_in(source.tree)
   for node in source.imports():
-    module = node.names[0].name
-    is_only_its = 0 < its_names.count(module) == all_names.count(module)
-    if is_only_its and ast.unparse(node) == f"import {module}":
+    name = node.names[0].asname or node.names[0].name
+    is_only_its = 0 < its_names.count(name) == all_names.count(name)
+    if is_only_its and len(node.names) == 1:
       source.replace(node.lineno, node.lineno, [])
 
 
@@ -127,6 +132,67 @@ def overflow_handlers(source: sources.Source) -> None:
       source.insert(test.lineno, sources.indented(test, _SKIP_DECORATOR))
       decorated.add(test)
     source.converted += 1
+
+
+def mosaic_workarounds(source: sources.Source) -> None:
+  """Formulas and handlers for Mosaic GPU give way to the compiler's verdict."""
+  overflow_handlers(source)
+  helpers = {name: node for name, node in source.definitions().items()
+             if isinstance(node, ast.FunctionDef) and _has_the_limit(node)}
+  removed: list[ast.stmt] = []
+  for function in ast.walk(source.tree):
+    if isinstance(function, ast.FunctionDef):
+      removed += _remove_formula(source, function, helpers)
+      if not function.name.startswith("test"):
+        _ask_about_the_error(source, function)
+  gone = [name for node in removed for name in sources.names_in(node)]
+  for name, helper in helpers.items():
+    if gone.count(name) == sources.names_in(source.tree).count(name):
+      _remove_function(source, helper)
+  _remove_imports_of(source, removed)
+
+
+def _has_the_limit(node: ast.AST) -> bool:
+  return re.search(r"> 22[78]000\b", ast.unparse(node)) is not None
+
+
+def _remove_formula(
+    source: sources.Source, function: ast.FunctionDef, helpers: Container[str]
+) -> list[ast.stmt]:
+  """Removes a skip by a formula, and the terms that only it used."""
+  removed: list[ast.stmt] = []
+  for node in reversed(function.body):
+    if sources.matches(node, rf"if .*:{_SKIP_CALL}"):
+      calls_a_helper = any(name in helpers for name in sources.names_in(node))
+      if calls_a_helper or _has_the_limit(node):
+        removed.append(node)
+    elif sources.matches(node, r"\w+ = .*"):
+      name = sources.names_in(node)[0]
+      uses = sum(sources.names_in(each).count(name) for each in removed)
+      if uses and uses + 1 == sources.names_in(function).count(name):
+        removed.append(node)
+  for node in removed:
+    first, last = source.start_of(node), sources.end_of(node)
+    is_a_paragraphs_end = not source.line(last + 1).strip()
+    source.replace(first, last + is_a_paragraphs_end, [])
+  if removed:
+    source.insert(function.lineno, sources.indented(function, _SKIP_DECORATOR))
+    source.converted += 1
+  return removed
+
+
+def _ask_about_the_error(source: sources.Source, function: ast.AST) -> None:
+  """For a handler that does something else than skip."""
+  for node in _tries(function, _MOSAICS_OVERFLOW):
+    number = node.handlers[0].body[0].lineno
+    line, count = re.subn(
+        rf'"[\w ]*{_MOSAICS_OVERFLOW}" in (\w+)\.args\[0\]',
+        r"jtu.is_smem_exceeded(\1)", source.line(number))
+    if count:
+      source.replace(number, number, [line])
+      source.converted += 1
+    else:
+      source.leave(node, "this handler is of a new form")
 
 
 def attention_blocks(source: sources.Source) -> None:

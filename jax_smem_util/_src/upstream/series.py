@@ -74,9 +74,17 @@ _STEPS = (
         ("pallas/gpu_ops_test.py", "pallas/mgpu_attention_test.py"),
         helpers=("_wrap_tests", "_error_chain", "_error_text", "_SkipOnError",
                  "skip_if_errors", "_SMEM_ERRORS", "smem_limit",
-                 "_exceeds_device_smem", "skip_if_smem_exceeded"),
+                 "is_smem_exceeded", "skip_if_smem_exceeded"),
         tests=("OVERFLOW", "fake_device", "run_tests", "SkipTestCase",
                "SkipIfErrorsTest", "SkipIfSmemExceededTest")),
+    _Step(
+        "Let the compiler say which Mosaic GPU tests exceed shared memory",
+        """These tests each had their own formula or handler. A formula repeats
+        the kernel's allocations, and can skip a case that fits.""",
+        conversions.mosaic_workarounds,
+        ("pallas/mgpu_matmul_test.py", "pallas/mgpu_ragged_dot_test.py",
+         "pallas/mgpu_collective_matmul_test.py",
+         "pallas/mgpu_examples_test.py", "mosaic/matmul_test.py")),
     _Step(
         "Add jtu.adjust_blocks_for_smem",
         """A test whose blocks do not fit a small GPU is skipped, although the
