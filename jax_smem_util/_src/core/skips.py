@@ -5,6 +5,8 @@ when the test runs.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import copy
 import functools
 import re
 from typing import Any, TypeVar
@@ -123,7 +125,11 @@ class SkipOnDevice:
     pass
 
   def _wrap(self, test: wrapping.Test) -> wrapping.Test:
-    return wrapping.guard(test, lambda *_: self._skip_if_matches(test))
+    def plan(args: Any, kwargs: Any) -> list[wrapping.Attempt]:
+      self._skip_if_matches(test)
+      return [(contextlib.nullcontext(), args, kwargs)]
+
+    return wrapping.attempt(test, plan)
 
   def _skip_if_matches(self, test: wrapping.Test | None) -> None:
     device = devices.get_device()
@@ -171,43 +177,39 @@ class SkipOnError:
     self._match = match
     self._explain = explain
     self._estimator = estimator
+    self._test: wrapping.Test | None = None
+    self._values: dict[str, Any] = {}
 
   def __call__(self, target: T) -> T:
     return wrapping.wrap_tests(
         target, self._wrap, reads_args=self._estimator is not None)
 
   def __enter__(self) -> None:
-    self._skip_if_too_large(None, {})
-
-  def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
-    if error is not None:
-      self._skip_if_matches(None, error)
-
-  def _wrap(self, test: wrapping.Test) -> wrapping.Test:
-    on_error = functools.partial(self._skip_if_matches, test)
-    if not self._estimator:
-      return wrapping.guard(test, on_error=on_error)
-    parameters = arguments.Parameters(test)
-    if parameters.names is not None:
-      self._estimator.check([*parameters.names, "device"])
-
-    def before(args: Any, kwargs: Any) -> None:
-      self._skip_if_too_large(test, parameters.read(args, kwargs))
-
-    return wrapping.guard(test, before, on_error)
-
-  def _skip_if_too_large(self, test: Any, values: dict[str, Any]) -> None:
     if not self._estimator:
       return
     device = devices.get_device()
     if device.smem_limit and _match_device(self._patterns, device):
-      need = self._estimator(values | {"device": device})
+      need = self._estimator(self._values | {"device": device})
       if not need.fits:
         outcomes.skip(
-            outcomes.Outcome(device, need.explain(device), need, test))
+            outcomes.Outcome(device, need.explain(device), need, self._test))
 
-  def _skip_if_matches(self, test: Any, error: BaseException) -> None:
-    if not (found := overflows.match_error(error, self._match)):
+  def _wrap(self, test: wrapping.Test) -> wrapping.Test:
+    parameters = arguments.Parameters(test) if self._estimator else None
+    if self._estimator and parameters and parameters.names is not None:
+      self._estimator.check([*parameters.names, "device"])
+
+    def plan(args: Any, kwargs: Any) -> list[wrapping.Attempt]:
+      context = copy.copy(self)  # Threads may share the decorator.
+      context._test = test
+      context._values = parameters.read(args, kwargs) if parameters else {}
+      return [(context, args, kwargs)]
+
+    return wrapping.attempt(test, plan)
+
+  def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
+    found = error is not None and overflows.match_error(error, self._match)
+    if not found:
       return
     device = devices.get_device()
     if pattern := _match_device(self._patterns, device):
@@ -216,7 +218,7 @@ class SkipOnError:
       if self._explain:
         reason = self._explain(found, pattern, device)
         reason += overflows.handled_error(error)
-      outcomes.skip(outcomes.Outcome(device, reason, need, test))
+      outcomes.skip(outcomes.Outcome(device, reason, need, self._test))
 
 
 @wrapping.needs_parentheses

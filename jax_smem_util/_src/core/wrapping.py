@@ -67,37 +67,6 @@ def _wrap_class(cls: type, wrap: Callable[[Any], Any]) -> type:
   return cls
 
 
-def guard(
-    test: Test,
-    before: Callable[[Args, Kwargs], None] | None = None,
-    on_error: Callable[[Exception], None] = lambda error: None,
-) -> Test:
-  """Adds two chances to skip a test, which cost next to nothing if unused."""
-  @functools.wraps(test)
-  def wrapper(*args: Any, **kwargs: Any) -> Any:
-    __tracebackhide__ = True
-    if before:
-      before(args, kwargs)
-    try:
-      return test(*args, **kwargs)
-    except Exception as error:
-      on_error(error)
-      raise
-
-  @functools.wraps(test)
-  async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-    __tracebackhide__ = True
-    if before:
-      before(args, kwargs)
-    try:
-      return await test(*args, **kwargs)
-    except Exception as error:
-      on_error(error)
-      raise
-
-  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
-
-
 def attempt(
     test: Test, plan: Callable[[Args, Kwargs], Iterable[Attempt]]
 ) -> Test:
