@@ -25,9 +25,9 @@ import numpy as np
 
 import jax_smem_util as jsu
 from jax_smem_util._src.fitting import known_kernels
+from jax_smem_util._src.frozen import diff
+from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.kernels import launches
-from jax_smem_util._src.records import diff
-from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import reading
 from jax_smem_util._src.toolchain import xla
 

@@ -1,7 +1,6 @@
 """Pallas tests that pass, shrink or skip on GPUs with less shared memory."""
 
 from jax_smem_util import estimate
-from jax_smem_util._src import released as _released
 from jax_smem_util._src.core.blocks import NoFitError
 from jax_smem_util._src.core.blocks import adjust_blocks_for_smem
 from jax_smem_util._src.core.blocks import fit_blocks
@@ -22,10 +21,11 @@ from jax_smem_util._src.core.skips import skip_if_smem_exceeded
 from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
 from jax_smem_util._src.core.skips import skip_unless_device_kind_matches
 from jax_smem_util._src.errors import MissingCompilerError
+from jax_smem_util._src.frozen import released as _released
 from jax_smem_util._src.kernels.measurement import Kernel
 from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure
-from jax_smem_util._src.simulation import options as _options
+from jax_smem_util._src.simulation import activation as _activation
 
 __version__ = "0.4.0"
 
@@ -55,4 +55,4 @@ __all__ = [
 ]
 
 _released.add_old_modules()
-_options.apply_variables()
+_activation.apply_variables()

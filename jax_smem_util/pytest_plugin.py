@@ -11,7 +11,7 @@ import pytest
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.records import record
-from jax_smem_util._src.simulation import options
+from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import pytest_runner
 from jax_smem_util._src.simulation import runs
 
@@ -30,7 +30,7 @@ def pytest_addoption(
       help="Check every kernel against that GPU, and run none.")
   add("--smem-strict", action="store_true",
       help="Fail the run if anything goes unchecked.")
-  add("--smem-device-count", type=options.positive_count, metavar="N",
+  add("--smem-device-count", type=activation.positive_count, metavar="N",
       help="Simulate this many of that GPU.")
   add("--smem-kernels", metavar="FILE",
       help="List each test's kernels in this file. Frozen: prefer `check`.")
@@ -82,7 +82,7 @@ def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
     report = os.path.join(folder, "smem_report.jsonl")
   try:
     stack.enter_context(
-        options.applied(run, "--smem-", flags.smem_device, report))
+        activation.applied(run, "--smem-", flags.smem_device, report))
   except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
   config.pluginmanager.register(pytest_runner.PytestPlugin(run))

@@ -18,10 +18,11 @@ MAY_IMPORT = {
     "jax_bridge": "errors core",
     "toolchain": "errors core jax_bridge",
     "kernels": "errors core records jax_bridge toolchain",
-    "simulation": "errors core records jax_bridge toolchain kernels",
-    "gate": "errors core records",
+    "simulation": "errors core records jax_bridge toolchain kernels frozen",
+    "frozen": "errors records upstream",
+    "gate": "errors core records frozen",
     "fitting": "errors core records toolchain kernels",
-    "cli": "errors core records fitting simulation gate upstream"}
+    "cli": "errors core records fitting simulation gate upstream frozen"}
 RELEASED = {
     "blocks": "NoFitError adjust_blocks_for_smem fit_blocks",
     "compilers": "KernelError MissingCompilerError",
@@ -54,7 +55,7 @@ class LayoutTest(parameterized.TestCase):
 
   def test_only_the_bridge_uses_jaxs_internals(self):
     for file in SOURCE.parent.rglob("*.py"):
-      if file.parent.name not in ("jax_bridge", "upstream"):
+      if file.parent.name not in ("jax_bridge", "upstream", "frozen"):
         self.assertNotRegex(file.read_text(), r"jax(lib)?\._src", file)
     self.assertIn("jax._src.pjit", list(imports("jax_bridge")))
 

@@ -11,9 +11,9 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.gate import baselines
-from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import verdict
+from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import results
 
 FORMAT_1 = pathlib.Path(__file__).with_name("format_1.json").read_text()

@@ -7,17 +7,15 @@ import shlex
 import sys
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.cli import diff
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import pages
-from jax_smem_util._src.gate import table
 from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import files
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import text
-from jax_smem_util._src.simulation import options
+from jax_smem_util._src.simulation import activation
 
 States = dict[str, baselines.State]
 
@@ -26,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("--device", action="append", metavar="GPU",
       help="a GPU; may be repeated (default: those of the baseline)")
-  add("--device-count", type=options.positive_count, metavar="N",
+  add("--device-count", type=activation.positive_count, metavar="N",
       help="simulate this many of each GPU (default: as in the baseline)")
   add("--baseline", type=pathlib.Path, metavar="FILE",
       help="fail only on what is worse than in this file")
@@ -34,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
       help="accept the present state, and write it to the baseline")
   add("--locked", action="store_true",
       help="fail if anything but a name differs from the baseline")
-  add("--max-growth", type=diff.percent, default=50, metavar="PERCENT",
+  add("--max-growth", type=text.percent, default=50, metavar="PERCENT",
       help="how far a need may grow past the baseline's (default: 50)")
   add("--strict", action="store_true", help="fail if anything goes unchecked")
-  add("--jobs", type=options.positive_count, metavar="N",
+  add("--jobs", type=activation.positive_count, metavar="N",
       help="processes to run at once (default: what this machine can hold)")
   add("--markdown", action="store_true", help="print Markdown")
   add("arguments", nargs="*", metavar="-- PYTEST_ARGUMENTS")
@@ -86,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
       _headline(args, jobs, failing), _advice(args, jobs, verdicts, old),
       pages.merged({job.gpu.kind: each.sections
                     for job, each in zip(jobs, verdicts)}),
-      table.kernels_by_gpus(jobs),
+      pages.kernels_by_gpus(jobs),
       verdict.coverage([job.suite for job in jobs if job.suite]))
   print(page.as_markdown() if args.markdown else page.as_text())
   if not has_verdict:
@@ -118,7 +116,7 @@ def _read_baseline(args: argparse.Namespace) -> States:
 
 
 def _update(file: pathlib.Path, jobs: list[fleet.Job]) -> None:
-  with files.locked(file):  # Another GPU's job may have written to it since.
+  with paths.locked(file):  # Another GPU's job may have written to it since.
     states = baselines.read(file) if file.exists() else {}
     states |= {job.gpu.kind: verdict.state_of(job) for job in jobs}
     baselines.write(file, states)

@@ -8,7 +8,6 @@ import traceback
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.simulation import activation
-from jax_smem_util._src.simulation import options
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import scripts
 from jax_smem_util._src.simulation import unittest_runner
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("--device", help="the GPU to simulate (default: JAX_SMEM_DEVICE)")
   add("--check-only", action="store_true", help="check kernels, and run none")
   add("--strict", action="store_true", help="fail if anything goes unchecked")
-  add("--device-count", type=options.positive_count, metavar="N",
+  add("--device-count", type=activation.positive_count, metavar="N",
       help="simulate this many of the GPU")
   add("--kernels", metavar="FILE", help="list each test's kernels in this file")
   add("--report", metavar="FILE", help="the record (default: JAX_SMEM_REPORT)")
@@ -58,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             " If it is meant for `run`, put it before the file's name.",
             file=sys.stderr)
   this = runs.Run(args.check_only, args.strict, args.device_count, args.kernels)
-  with options.applied(this, "--", args.device, args.report):
+  with activation.applied(this, "--", args.device, args.report):
     gpu = runs.gpu()  # The file may clear the variable.
     writer = unittest_runner.list_writer(this, gpu, args.file)
     if writer:

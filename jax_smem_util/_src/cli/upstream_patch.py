@@ -4,8 +4,8 @@ import argparse
 import pathlib
 import sys
 
+from jax_smem_util._src.frozen import whole_core
 from jax_smem_util._src.upstream import series
-from jax_smem_util._src.upstream import whole_core
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

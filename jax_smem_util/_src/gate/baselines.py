@@ -12,9 +12,9 @@ import re
 from typing import Any
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.gate import entries
-from jax_smem_util._src.gate import format_1
-from jax_smem_util._src.records import files
+from jax_smem_util._src.frozen import format_1
+from jax_smem_util._src.records import entries
+from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import reading
 
 FORMAT_VERSION = 2
@@ -49,7 +49,7 @@ def write(file: pathlib.Path, states: dict[str, State]) -> None:
                        for device in sorted(states))
   text = f'{{"version": {FORMAT_VERSION}, "devices": {{\n{devices}\n}}}}'
   try:
-    files.replace(file, text + "\n")
+    paths.replace(file, text + "\n")
   except OSError as error:
     raise OSError(f"Cannot write the baseline to {file}: {error.strerror}. Name"
                   " a file in a writable folder.") from None

@@ -15,7 +15,7 @@ import enum
 import math
 import re
 
-from jax_smem_util._src.gate import entries
+from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import results
 
 Entries = list[entries.Entry]

@@ -13,7 +13,6 @@ import tempfile
 import time
 
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.records import progress
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
@@ -113,17 +112,17 @@ class _Process:
         arguments, [*job.flags(), f"--smem-results={self._results}"], folder)
 
   def status(self) -> str:
-    now = progress.Progress.read(self._results)
+    now = results.Progress.read(self._results)
     done = f"{now.ended}/{now.total or '?'}" if now.test else "starting"
     return f"{self.job.name} {done}"
 
   def whereabouts(self) -> str:
-    test = progress.Progress.read(self._results).test
+    test = results.Progress.read(self._results).test
     doing = f"running {test}" if test else "still starting"
     return f"{self.job.gpu.kind} was {doing}"
 
   def send_scouts(self, count: int) -> None:
-    now = progress.Progress.read(self._results)
+    now = results.Progress.read(self._results)
     if self._scouts or now.compiled < _COMPILES_BEFORE_SCOUTS:
       return
     if now.total - now.ended >= _TESTS_WORTH_SCOUTING:

@@ -26,7 +26,6 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import internals
-from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.jax_bridge import users_names
@@ -181,7 +180,7 @@ def _backends(real: Callable[[], Any]) -> Any:
     return real()
   asked = jax.config.jax_platforms
   names_a_gpu = any(name in _GPU_PLATFORMS for name in str(asked).split(","))
-  if not names_a_gpu or machine.has_nvidia_gpu() or machine.has_amd_gpu():
+  if not names_a_gpu or drivers.has_nvidia_gpu() or drivers.has_amd_gpu():
     return real()
   jax.config.update("jax_platforms", "cpu")
   try:
@@ -260,7 +259,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   for module in (_export, jax.export):
     yield patching.wrap(module, "default_export_platform", _export_platform)
   yield patching.wrap(conditionals.platform_index_p, "bind", _platform_index)
-  filters = [*xla_bridge.logger.filters, machine.is_news]
+  filters = [*xla_bridge.logger.filters, drivers.is_news]
   yield patching.Patch(xla_bridge.logger, "filters", filters)
   yield from drivers.patches()
   for module_name in internals.PLGPU:

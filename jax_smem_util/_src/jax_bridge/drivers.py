@@ -1,18 +1,19 @@
-"""Answers, for the GPU that JAX poses as, what would be asked of its driver."""
+"""What this machine really has, and what a posing GPU's driver would answer."""
 
 from collections.abc import Callable, Iterator
 import functools
+import logging
 import os
 import sys
 import types
 from typing import Any
 
 import jax
+from jax._src import hardware_utils
 from jax._src import lib
 from jax._src import xla_bridge
 
 from jax_smem_util._src.core import gpus
-from jax_smem_util._src.jax_bridge import machine
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
@@ -97,7 +98,7 @@ def patches() -> Iterator[patching.Patch]:
       "cuda_device_count": lambda gpu: jax.local_device_count(),
       "cuda_supports_multicast": _has_multicast}
   # With no GPU, CUDA's libraries are taken to be those that JAX was built for.
-  if lib.cuda_versions is None or not machine.has_nvidia_gpu():
+  if lib.cuda_versions is None or not has_nvidia_gpu():
     for library in _VERSIONS:
       cuda[f"{library}_get_version"] = functools.partial(_as_built, library)
     cuda["cuda_driver_get_version"] = cuda["cuda_runtime_get_version"]
@@ -105,3 +106,29 @@ def patches() -> Iterator[patching.Patch]:
     yield from _without_the_plugin(cuda)
   else:
     yield from _patches_of(lib.cuda_versions, cuda)
+
+
+def has_nvidia_gpu() -> bool:
+  return hardware_utils.has_visible_nvidia_gpu()
+
+
+def has_amd_gpu() -> bool:
+  return os.path.exists("/dev/kfd")
+
+
+def cuda_folder() -> str | None:
+  """Returns where JAX would have XLA look for CUDA's tools."""
+  return lib.cuda_path
+
+
+def is_news(record: logging.LogRecord) -> bool:
+  """A log filter that drops a plugin's failure, unless its GPU is present.
+
+  Such a plugin is installed only for its compiler.
+  """
+  text = record.getMessage()
+  if not text.startswith("Jax plugin configuration error"):
+    return True
+  if "xla_cuda" in text:
+    return has_nvidia_gpu()
+  return "xla_rocm" not in text or has_amd_gpu()

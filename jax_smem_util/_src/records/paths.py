@@ -1,8 +1,12 @@
-"""Writes the paths of source files so that they hold on any machine."""
+"""Paths that hold on any machine, and files that are rewritten whole."""
 
+from collections.abc import Iterator
+import contextlib
 import functools
+import os
 import pathlib
 import re
+import shutil
 
 _START = pathlib.Path.cwd()  # A test may change directory.
 _INSTALLED = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
@@ -28,3 +32,31 @@ def within_package(source: str) -> str:
     if folder.name.endswith(".runfiles") or not is_package:
       return file.relative_to(folder).as_posix()
   return source
+
+
+@contextlib.contextmanager
+def locked(file: pathlib.Path) -> Iterator[None]:
+  """Keeps other processes out. It locks the folder, which is not replaced."""
+  import fcntl  # Late: the decorators work where there is none.
+
+  folder = os.open(file.resolve().parent, os.O_RDONLY)
+  try:
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    yield
+  finally:
+    os.close(folder)
+
+
+def replace(file: pathlib.Path, text: str) -> None:
+  """Writes all of `text`, or leaves the file as it was."""
+  file = file.resolve()
+  if file.exists() and not file.is_file():
+    raise OSError(None, "It is not a regular file")
+  draft = file.with_name(f".{file.name}.{os.getpid()}")
+  try:
+    draft.write_text(text, encoding="utf-8", errors="surrogateescape")
+    if file.exists():
+      shutil.copymode(file, draft)
+    os.replace(draft, file)
+  finally:
+    draft.unlink(missing_ok=True)

@@ -14,9 +14,8 @@ from _pytest import skipping
 import pytest
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.records import paths
-from jax_smem_util._src.records import progress
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import results
@@ -207,7 +206,7 @@ class PytestPlugin:
 
   def pytest_runtest_logstart(self, nodeid: str) -> None:
     if self._run.results_file and "PYTEST_XDIST_WORKER" not in os.environ:
-      now = progress.Progress(
+      now = results.Progress(
           nodeid, len(self._ended), self._total, len(cache.stored_keys))
       now.write(self._run.results_file)
 

@@ -8,8 +8,8 @@ import sys
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 from jax_smem_util._src.simulation import runs

@@ -11,8 +11,8 @@ from typing import Any
 import unittest
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.jax_bridge import patching
-from jax_smem_util._src.records import kernel_list
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import results

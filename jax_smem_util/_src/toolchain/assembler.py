@@ -101,12 +101,12 @@ def _run(
 def find() -> Assembler | None:
   """Returns a ptxas. pip's comes before PATH's, since a project can pin it."""
   internals.check()
-  from jax_smem_util._src.jax_bridge import machine  # Late: it imports JAX.
+  from jax_smem_util._src.jax_bridge import drivers  # Late: it imports JAX.
 
   flags = shlex.split(os.environ.get("XLA_FLAGS", ""))
   roots = [flag.partition("=")[2] for flag in flags
            if flag.startswith("--xla_gpu_cuda_data_dir=")]
-  folders = [f"{root}/bin" for root in (*roots, machine.cuda_folder()) if root]
+  folders = [f"{root}/bin" for root in (*roots, drivers.cuda_folder()) if root]
   folders += [os.environ.get("PATH", os.defpath), "/usr/local/cuda/bin"]
   return _first_in(os.pathsep.join(folders))
 

@@ -1,5 +1,6 @@
 """Writes the series of small patches for JAX, for `git am`."""
 
+import ast
 from collections.abc import Callable
 import dataclasses
 import email.utils
@@ -10,11 +11,14 @@ import textwrap
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.upstream import conversions
-from jax_smem_util._src.upstream import copying
 from jax_smem_util._src.upstream import sources
-from jax_smem_util._src.upstream import texts
 
 _TEST = "smem_test_util_test"
+_TEST_UTIL = "jax/_src/test_util.py"
+_ANCHOR = "device_supports_buffer_donation"  # It follows the skip decorators.
+_NEEDED = ("device_kind_match", "pattern_search", "is_device_rocm", _ANCHOR)
+_MODULES = ("inspect", "itertools", "logging", "math")
+_PACKAGES = ("collections.abc", "contextlib")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +135,7 @@ class _Tree:
 
   def change(self, name: str, text: str) -> str:
     """Returns the diff."""
-    diff = texts.diff(name, self.read(name), text)
+    diff = sources.diff(name, self.read(name), text)
     self._changed[name] = text
     return diff
 
@@ -139,9 +143,9 @@ class _Tree:
 def make_series(root: pathlib.Path) -> tuple[dict[str, str], list[str]]:
   """Returns the patches by file name, and notes on what was left alone."""
   tree = _Tree(root)
-  if not tree.read(copying.TEST_UTIL):
+  if not tree.read(_TEST_UTIL):
     raise errors.InputError(
-        f"{root} is not a JAX tree: it has no {copying.TEST_UTIL}."
+        f"{root} is not a JAX tree: it has no {_TEST_UTIL}."
         " Give the root of a checkout.")
   notes: list[str] = []
   tests: list[str] = []
@@ -185,13 +189,13 @@ def _convert_callers(step: _Step, tree: _Tree, notes: list[str]) -> str:
 
 
 def _add_helpers(step: _Step, tree: _Tree, tests: list[str]) -> str:
-  test_util = tree.read(copying.TEST_UTIL) or ""
+  test_util = tree.read(_TEST_UTIL) or ""
   diff = tree.change(
-      copying.TEST_UTIL, copying.add_helpers(test_util, step.helpers))
+      _TEST_UTIL, add_helpers(test_util, step.helpers))
   build = tree.read("tests/BUILD")
   if build and f'"{_TEST}"' not in build:
-    diff += tree.change("tests/BUILD", build + texts.test_target(_TEST))
-  return diff + tree.change(f"tests/{_TEST}.py", copying.test_file(tests))
+    diff += tree.change("tests/BUILD", build + sources.test_target(_TEST))
+  return diff + tree.change(f"tests/{_TEST}.py", test_file(tests))
 
 
 def _author(root: pathlib.Path) -> str:
@@ -203,3 +207,70 @@ def _author(root: pathlib.Path) -> str:
   except (OSError, subprocess.CalledProcessError):
     return "jax_smem_util <author@example.invalid>"
   return identity.rpartition(">")[0] + ">"
+
+
+def _ours(name: str) -> sources.Source:
+  text = pathlib.Path(__file__).with_name(name).read_text()
+  return sources.Source(name, text)
+
+
+def _text_of(source: sources.Source, node: ast.stmt) -> str:
+  return "\n".join(source.lines(source.start_of(node), sources.end_of(node)))
+
+
+def add_helpers(test_util: str, names: tuple[str, ...]) -> str:
+  """Returns test_util.py with `names` from additions.py, and their imports."""
+  ours, theirs = _ours("additions.py"), sources.Source(_TEST_UTIL, test_util)
+  for name in names:
+    if re.search(rf"\b{name}\b", test_util):
+      raise errors.InputError(
+          f"{_TEST_UTIL} already has {name}. The series is for JAX 0.11.0 or"
+          " later, with none of its helpers added.")
+  for name in _NEEDED:
+    if name not in theirs.definitions():
+      raise errors.InputError(
+          f"{_TEST_UTIL} has no {name}, which the series needs. It"
+          " is for JAX 0.11.0 and later.")
+  lines, used = [], set()
+  for name in names:
+    node = ours.definitions()[name]
+    lines += [_text_of(ours, node), ""]
+    used.update(sources.names_in(node))
+  theirs.insert(theirs.start_of(theirs.definitions()[_ANCHOR]), lines)
+  _import_modules(theirs, sorted(used.intersection(_MODULES)))
+  for node in ours.imports():
+    if isinstance(node, ast.ImportFrom) and node.module in _PACKAGES:
+      wanted = used.intersection(alias.name for alias in node.names)
+      _import_from(theirs, node.module, wanted)
+  return theirs.edited()
+
+
+def _import_modules(source: sources.Source, modules: list[str]) -> None:
+  """Adds each in order among the standard library's, from `collections` on."""
+  ends = {ast.unparse(node): sources.end_of(node) for node in source.imports()}
+  for module in modules:
+    line = f"import {module}"
+    if line not in ends:
+      previous = max(other for other in ends if "import c" < other < line)
+      source.insert(ends[previous] + 1, [line])
+
+
+def _import_from(source: sources.Source, package: str, names: set[str]) -> None:
+  for node in source.imports():
+    present = {alias.name for alias in node.names}
+    if getattr(node, "module", None) == package and not names <= present:
+      listed = ", ".join(sorted(names | present))
+      lines = [f"from {package} import {listed}"]
+      if len(lines[0]) > 80:
+        lines = [f"from {package} import (", f"    {listed})"]
+      source.replace(node.lineno, sources.end_of(node), lines)
+
+
+def test_file(names: list[str]) -> str:
+  """Returns a file of tests with `names` from addition_tests.py."""
+  ours = _ours("addition_tests.py")
+  main = ours.tree.body[-1]
+  header = ours.lines(ours.imports()[0].lineno, ours.imports()[-1].lineno)
+  parts = [_text_of(ours, ours.definitions()[name]) for name in names]
+  body = "\n\n\n".join([*parts, _text_of(ours, main)])
+  return sources.licence() + "\n".join([*header, "", body, ""])

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.jax_bridge import machine
+from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels.kinds import base
@@ -94,7 +94,7 @@ class JaxTritonCall(base.Call):
     if device.platform == "cuda":
       return contextlib.nullcontext()
     if not hasattr(library, "make_hip_target"):
-      if machine.has_amd_gpu():
+      if drivers.has_amd_gpu():
         return contextlib.nullcontext()
       raise errors.MissingCompilerError(
           "This jax-triton compiles for AMD only on such a GPU. Install 0.4.1.")

@@ -7,7 +7,6 @@ import os
 import pathlib
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.records import files
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import results
@@ -103,9 +102,9 @@ class Writer:
       self, change: Callable[[list[reading.Entry]], list[reading.Entry]]
   ) -> None:
     try:
-      with files.locked(self.file):
+      with paths.locked(self.file):
         lines = {json.dumps(entry) for entry in change(self._read())}
-        files.replace(self.file, "".join(f"{line}\n" for line in sorted(lines)))
+        paths.replace(self.file, "".join(f"{line}\n" for line in sorted(lines)))
     except OSError as error:
       raise OSError(
           f"Cannot write the kernel list to {self.file}: {error.strerror}. Name"

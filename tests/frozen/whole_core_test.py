@@ -9,7 +9,7 @@ from absl.testing import absltest
 import jax
 import support
 
-from jax_smem_util._src.upstream import whole_core
+from jax_smem_util._src.frozen import whole_core
 
 # Any use of this package in the patched JAX is then an ImportError.
 PRELUDE = """

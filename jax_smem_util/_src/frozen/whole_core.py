@@ -10,7 +10,7 @@ import re
 
 import jax_smem_util
 from jax_smem_util._src import errors
-from jax_smem_util._src.upstream import texts
+from jax_smem_util._src.upstream import sources
 
 _SKIPS = ("wrapping", "gpus", "names", "devices", "overflows", "outcomes",
           "arguments", "skips")
@@ -56,10 +56,10 @@ def make_patch(tree: pathlib.Path, *, skips_only: bool = False) -> str:
     files |= {f"tests/{name}.py": _port_test(source, exported)
               for name, source in tests.items()}
     if (build := read("tests/BUILD")) is not None:
-      targets = [texts.test_target(name, "hypothesis", "numpy")
+      targets = [sources.test_target(name, "hypothesis", "numpy")
                  for name in tests]
       files["tests/BUILD"] = build + "".join(targets)
-  return "".join(texts.diff(name, read(name), files[name])
+  return "".join(sources.diff(name, read(name), files[name])
                  for name in sorted(files))
 
 
@@ -83,7 +83,7 @@ def _public_names(modules: tuple[str, ...]) -> dict[str, str]:
 def _init(public: dict[str, str]) -> str:
   imports = sorted(f"{line} as {name}\n" for name, line in public.items())
   docstring = '"""Test helpers for GPUs with little shared memory."""\n\n'
-  return texts.licence() + docstring + "".join(imports)
+  return sources.licence() + docstring + "".join(imports)
 
 
 def _add_exports(source: str, names: list[str]) -> tuple[str, list[str]]:
@@ -122,7 +122,7 @@ def _add_exports(source: str, names: list[str]) -> tuple[str, list[str]]:
 
 
 def _port(source: pathlib.Path) -> str:
-  return texts.licence() + source.read_text().replace(
+  return sources.licence() + source.read_text().replace(
       "from jax_smem_util._src.core import", "from jax._src.smem_util import")
 
 

@@ -8,7 +8,7 @@ import dataclasses
 import re
 from typing import Any
 
-from jax_smem_util._src.gate import entries
+from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import results
 

@@ -7,7 +7,7 @@ from unittest import mock
 from absl.testing import absltest
 import support
 
-from jax_smem_util._src.records import kernel_list
+from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.records import results
 
 SUITE = """

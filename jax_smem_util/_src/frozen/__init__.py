@@ -1,0 +1,1 @@
+"""Released features that keep working and gain nothing. Pass them by."""
