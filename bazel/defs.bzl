@@ -34,7 +34,7 @@ def smem_multiplatform_test(
       env: Its environment variables.
       tags: Tags for every target.
       check_only: Whether the simulated targets check kernels and run none.
-      strict: Whether they fail if anything goes unchecked.
+      strict: Whether they fail on any gap.
       device_count: How many of each GPU they simulate.
       **kwargs: Passed on to each py_test, `shard_count` for one.
     """

@@ -29,7 +29,7 @@ def pytest_addoption(
   add("--smem-check-only", action="store_true",
       help="Check every kernel against that GPU, and run none.")
   add("--smem-strict", action="store_true",
-      help="Fail the run if anything goes unchecked.")
+      help="Fail the run on any gap: anything that was not checked.")
   add("--smem-device-count", type=activation.positive_count, metavar="N",
       help="Simulate this many of that GPU.")
   add("--smem-kernels", metavar="FILE",

@@ -14,6 +14,7 @@ from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import pages
 from jax_smem_util._src.gate import verdict
+from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results
 
 L4 = jsu.get_device("L4")
@@ -309,10 +310,10 @@ class ChangesTest(parameterized.TestCase):
     xfailed = shows(32, skipped=results.XFAILED)
     suite = job(dict(a=xfailed, b=shows(), c=SKIPPED, d=TOO_LARGE)).suite
     twin = dataclasses.replace(suite, device="H100")
-    self.assertEqual(verdict.coverage([suite, twin]), [
+    self.assertEqual(judgement.coverage([suite, twin]), [
         "NVIDIA L4, H100: 2 tests ran, 1 reached a kernel, 2 skipped.",
         "  1 skipped: later", "  1 skipped: needs more"])
-    self.assertStartsWith(verdict.coverage([job(dict(c=SKIPPED)).suite])[-1],
+    self.assertStartsWith(judgement.coverage([job(dict(c=SKIPPED)).suite])[-1],
                           "WARNING: NO KERNEL")
 
 

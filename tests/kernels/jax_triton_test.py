@@ -92,7 +92,7 @@ class JaxTritonTest(support.TestCase):
     result = jsu.measure(fn, *args, device=device)
     notes = " ".join(result.notes)
     self.assertEqual(result.spilled_bytes, 0)
-    self.assertNotIn("unchecked", notes)
+    self.assertNotIn("not checked", notes)
     self.assertEqual("64 threads a warp" in notes, device == "RX 7900")
     if self.triton.triton.__version__.startswith("3.9"):
       self.assertRegex(notes, "jax-triton 0.4.1 cannot itself .* Triton 3.9")
@@ -123,7 +123,7 @@ class JaxTritonTest(support.TestCase):
           assert len(calls) == 1
         """)
     out = self.pytest(f"--smem-device={device}", "--smem-check-only").stdout
-    self.assertIn("0 stopped early", out)
+    self.assertNotIn("stopped it early", out)
 
   def test_another_librarys_primitive_of_the_same_name(self):
     fn, args = self.triton.matmul(BLOCK_K=64)

@@ -109,7 +109,7 @@ class RefusalsTest(support.TritonTestCase):
       self.assertTrue(not result.notes or not ASSEMBLES_MOSAIC, result.notes)
     elif "registers" in refusal and not ASSEMBLES_MOSAIC:
       [note] = measure(program(), "H100").notes
-      self.assertIn("Instructions went unchecked", note)
+      self.assertIn("Instructions were not checked", note)
     else:
       with self.assertRaisesRegex(
           jsu.KernelError, rf"(?s)_kernel \(\S*programs.py:\d+\).*{refusal}"):
@@ -183,7 +183,7 @@ class RefusalsTest(support.TritonTestCase):
     with mock.patch.object(assembler, "find", return_value=None):
       result = measure(limit_programs.assembly(MISSPELT), "L4")
       self.assertTrue(result.fits)
-      self.assertRegex(result.notes[0], r"Instructions went unchecked.*\[cuda")
+      self.assertRegex(result.notes[0], r"were not checked.*\[cuda")
       with self.assertRaisesRegex(jsu.KernelError, "num_warps=64"):
         measure(limit_programs.triton(warps=64), "L4")
 

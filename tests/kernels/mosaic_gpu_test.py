@@ -198,7 +198,7 @@ class NoPluginTest(support.TestCase):
         """)
     out = self.pytest(*self.flags, **self.hidden).stdout
     self.assertIn("65552 of 101376 B", out)
-    self.assertIn("Instructions went unchecked: XLA's cuda compiler", out)
+    self.assertIn("Instructions were not checked: XLA's cuda compiler", out)
     self.pytest(*self.flags, "--smem-strict", status=1, **self.hidden)
 
   def test_kernel_that_needs_the_plugin_has_no_verdict_even_if_caught(self):

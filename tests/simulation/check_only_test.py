@@ -102,13 +102,13 @@ class CheckOnlyTest(support.TestCase):
   def assert_summary(self, text):
     self.assertIn(
         f"Checked as {support.SMALL_KIND}: 7 kernels checked, 2 overflows (1"
-        " handled), 1 other refusal.\n24 tests: 21 with a kernel, 3 without; 0"
-        " could not be run, 3 stopped early, 0 with something not", text)
+        " handled), 1 other refusal.", text)
+    self.assertIn("23 tests ran, 20 reached a kernel, 1 skipped", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" staged_kernel \(programs.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
-    self.assertRegex(text, r"Stopped early.*\n.*division: ZeroDivisionError.*\n"
-                     ".*read_dtype: AssertionError")
+    self.assertRegex(text, r"division: .*stopped it early .ZeroDivision.*\n"
+                     ".*read_dtype: .*early .AssertionError")
 
   def test_under_pytest(self):
     self.write("suite_test.py", SUITE)
@@ -225,7 +225,7 @@ class CheckOnlyTest(support.TestCase):
         unittest.main()
         """, JAX_SMEM_DEVICE="H100",
         TEST_UNDECLARED_OUTPUTS_DIR=str(self.folder))
-    self.assertIn("1 with a kernel, 0 without; 1 could not be run", out.stderr)
+    self.assertRegex(out.stderr, "(?s)Gaps:.*cannot be interpreted here")
     self.assertLen(self.read_record("smem_kernels.jsonl"), 1)
 
 

@@ -175,8 +175,6 @@ class OutcomesTest(support.TestCase):
     self.require_assembler_for_mosaic()
     self.write("gaps_test.py", GAPS)
     cache = {"JAX_SMEM_CACHE_DIR": str(self.folder / "cache")}
-    self.assertIn("1 stopped early, 7 with something not checked",
-                  self.pytest(*CHECK, **cache).stdout)
     out = self.pytest(*CHECK, "--smem-strict", status=1, **cache).stdout
     for name, said in (
         ("subprocess", "child process"), ("pool", "child process"),
@@ -217,7 +215,7 @@ absltest.main()
                      ["test_unrelated"])
     self.python(*run, file, "A", "C", "D")
     out = self.python(*run, "--strict", file, "C", status=1).stderr
-    self.assertIn("C (set-up or teardown): AssertionError", out)
+    self.assertIn("C (set-up or teardown): all after a placeholder", out)
 
   def test_overflow(self):
     self.write("over_test.py", HELPERS + """
@@ -234,7 +232,7 @@ def test_command(): pass
     self.assertIn("over_test.py", frames)
     self.assertNotIn("jax_smem_util", "".join(frames))
     self.assertIn("2 overflows (1 handled)", out)
-    self.assertRegex(out, "later kernels were not reached:\n.*\n.*_overflow")
+    self.assertRegex(out, "test_overflow: any kernel after the overflow")
     self.assertIn("operands float32[128,128]", out)
     self.assertRegex(out, r"Overflows:\n.*\n +131072 B  tile: float32\[256,128")
     self.assertIn("::error::", out)
@@ -272,7 +270,7 @@ class SeveralGpusTest(support.TestCase):
   def test_shard_map(self, flags, start):
     self.write("several_test.py", start + SEVERAL)
     out = self.pytest(*CHECK, *flags).stdout
-    self.assertIn("0 stopped early, 0 with something not checked", out)
+    self.assertNotRegex(out, "several_test.py::test_shards: ")
     self.assertIn("16384 of 101376 B (16%): double_kernel", out)
     self.assertIn("1 handled overflow", out)
 

@@ -271,7 +271,7 @@ class IdleTest(support.TestCase):
             assert jsu.estimate.dot(m=128, n=128, k=128, dtype="f16") == 65536
             assert fn(*args).shape == (128, 128)
         """, PYTHONPATH=self.hide_compilers())
-    self.assertEqual(result.stderr.count("kernels unchecked"), 1)
+    self.assertEqual(result.stderr.count("kernels are not checked"), 1)
     self.assertIn("Install the [cuda] extra", result.stderr)
 
 

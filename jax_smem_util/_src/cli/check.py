@@ -13,6 +13,7 @@ from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import pages
 from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import text
 from jax_smem_util._src.simulation import activation
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
       help="fail if anything but a name differs from the baseline")
   add("--max-growth", type=text.percent, default=50, metavar="PERCENT",
       help="how far a need may grow past the baseline's (default: 50)")
-  add("--strict", action="store_true", help="fail if anything goes unchecked")
+  add("--strict", action="store_true", help="fail on any gap")
   add("--jobs", type=activation.positive_count, metavar="N",
       help="processes to run at once (default: what this machine can hold)")
   add("--markdown", action="store_true", help="print Markdown")
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     for job in jobs:
       assert job.suite
       lines = ["no test reached a kernel, on any GPU",
-               *verdict.coverage([job.suite]),
+               *judgement.coverage([job.suite]),
                *verdict.failures(job.suite)[:3]]
       job.suite, job.trouble = None, "\n".join(lines)
   has_verdict = all(job.suite for job in jobs)
@@ -85,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
       pages.merged({job.gpu.kind: each.sections
                     for job, each in zip(jobs, verdicts)}),
       pages.kernels_by_gpus(jobs),
-      verdict.coverage([job.suite for job in jobs if job.suite]))
+      judgement.coverage([job.suite for job in jobs if job.suite]))
   print(page.as_markdown() if args.markdown else page.as_text())
   if not has_verdict:
     return 2
@@ -185,18 +186,10 @@ def _advice(
 ) -> list[pages.Advice]:
   advice = []
   suites = [job.suite for job in jobs if job.suite]
-  gaps: set[str] = set()
-  for suite in suites:
-    gaps.update(*suite.gaps().values())
-  if gaps:
-    is_strict = args.strict and not args.update
-    ending = "which --strict fails" if is_strict else "as listed"
+  if gaps := set().union(*map(judgement.gaps, suites)):
     advice.append(pages.Advice(
-        f"Not all was checked: there {'are' if len(gaps) > 1 else 'is'}"
-        f" {text.count(len(gaps), 'gap')}, {ending}."))
-  if any(suite.unassembled for suite in suites):
-    advice.append(pages.Advice(
-        "Instructions went unchecked, as listed. --strict fails on that."))
+        f"Not all was checked: {text.count(len(gaps), 'gap')}, as listed."
+        " --strict fails on any gap."))
   if left_out := sorted(old.keys() - {job.gpu.kind for job in jobs}):
     advice.append(pages.Advice(
         f"In the baseline, but left out of this run: {', '.join(left_out)}."))

@@ -9,7 +9,7 @@ import traceback
 from jax_smem_util._src import errors
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import scripts
+from jax_smem_util._src.simulation import summary
 from jax_smem_util._src.simulation import unittest_runner
 from jax_smem_util._src.simulation import usages
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("--device", help="the GPU to simulate (default: JAX_SMEM_DEVICE)")
   add("--check-only", action="store_true", help="check kernels, and run none")
-  add("--strict", action="store_true", help="fail if anything goes unchecked")
+  add("--strict", action="store_true", help="fail on any gap")
   add("--device-count", type=activation.positive_count, metavar="N",
       help="simulate this many of the GPU")
   add("--kernels", metavar="FILE", help="list each test's kernels in this file")
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     is_complete = bool(this.tests) or not status
     has_failed = unittest_runner.finish(this, gpu, writer, is_complete)
     if gpu and not this.tests:
-      print("", *scripts.verdict(this, gpu, args.file, status), sep="\n",
+      print("", *summary.of_script(this, gpu, args.file, status), sep="\n",
             file=sys.stderr)
     if this.lacks_a_verdict:
       return 2

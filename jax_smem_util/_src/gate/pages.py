@@ -5,6 +5,7 @@ import dataclasses
 import math
 
 from jax_smem_util._src.gate import fleet
+from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
@@ -12,24 +13,9 @@ _SHOWN = 10  # Of a section.
 _ROWS = 50  # Of the table, in a log.
 
 
-@dataclasses.dataclass
-class Section:
-  """A list under a title.
-
-  Attributes:
-    title: Words that " on" and a GPU can follow.
-    items: Its lines.
-    is_cause: Whether it is why the check fails, or what it wrote.
-    is_whole: Whether its lines only make sense together.
-  """
-
-  title: str
-  items: list[str]
-  is_cause: bool = False
-  is_whole: bool = False
-
-
-def merged(by_gpu: dict[str, list[Section]]) -> list[Section]:
+def merged(
+    by_gpu: dict[str, list[judgement.Section]]
+) -> list[judgement.Section]:
   """Says each thing once, for all the GPUs that it holds for."""
   holders: dict[tuple[str, bool, tuple[str, ...]], list[str]] = {}
   for gpu, sections in by_gpu.items():
@@ -48,7 +34,7 @@ def merged(by_gpu: dict[str, list[Section]]) -> list[Section]:
     items = [item for thing in group[:_SHOWN] for item in thing]
     if group[_SHOWN:]:
       items.append(f"and {len(group) - _SHOWN} more")
-    found.append(Section(title, items, is_cause))
+    found.append(judgement.Section(title, items, is_cause))
   return found
 
 
@@ -62,13 +48,13 @@ class Advice:
 class Page:
   headline: str
   advice: list[Advice]
-  sections: list[Section]
+  sections: list[judgement.Section]
   table: list[list[str]]
   coverage: list[str]
 
   def as_text(self) -> str:
     """The verdict and its causes come last, where a log is read."""
-    def listed(sections: list[Section]) -> list[list[str]]:
+    def listed(sections: list[judgement.Section]) -> list[list[str]]:
       return [[f"{section.title}:", *(f"  {item}" for item in section.items)]
               for section in sections]
 
@@ -104,15 +90,15 @@ class Page:
     return "\n\n".join(filter(None, parts + _listed(self._others, room // 5)))
 
   @property
-  def _causes(self) -> list[Section]:
+  def _causes(self) -> list[judgement.Section]:
     return [section for section in self.sections if section.is_cause]
 
   @property
-  def _others(self) -> list[Section]:
+  def _others(self) -> list[judgement.Section]:
     return [section for section in self.sections if not section.is_cause]
 
 
-def _listed(sections: list[Section], room: int) -> list[str]:
+def _listed(sections: list[judgement.Section], room: int) -> list[str]:
   lines = []
   for section in sections:
     lines += ["", f"### {text.markdown(section.title)}", ""]
@@ -128,7 +114,7 @@ class _Cell:
 
 
 _HANDLED = "(handled)"
-_NOT_REACHED = _Cell(0, "not reached")
+_NOT_LAUNCHED = _Cell(0, "not launched")
 _NO_VERDICT = _Cell(0, "no verdict")
 
 
@@ -138,7 +124,7 @@ def kernels_by_gpus(jobs: list[fleet.Job]) -> list[list[str]]:
   rows = {}
   for label in set().union(*columns):
     rows[label] = [
-        column.get(label, _NOT_REACHED if job.suite else _NO_VERDICT)
+        column.get(label, _NOT_LAUNCHED if job.suite else _NO_VERDICT)
         for job, column in zip(jobs, columns)]
   ranked = sorted(rows, key=lambda label: (-max(rows[label]).badness, label))
   return [["kernel", *(job.gpu.kind for job in jobs)],

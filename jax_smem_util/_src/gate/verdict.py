@@ -7,15 +7,13 @@ from jax_smem_util._src.frozen import format_1
 from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import fleet
-from jax_smem_util._src.gate import pages
-from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import entries
+from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 
 _BREAKDOWNS = 10
 _TESTS_NAMED = 3
-_REASONS_NAMED = 3
 _Trend = changes.Trend
 _TITLES = {
     "Worse": (_Trend.WORSE, _Trend.UNCHECKED),
@@ -31,14 +29,14 @@ _TITLES_OF_AN_UPDATE = {
 class Verdict:
   """What is to be said of one GPU."""
 
-  sections: list[pages.Section] = dataclasses.field(default_factory=list)
+  sections: list[judgement.Section] = dataclasses.field(default_factory=list)
   fails: bool = False
   is_worse: bool = False  # Than the baseline, so that --update would accept it.
   is_stale: bool = False  # Whether anything but a name differs from that.
 
   def add(self, title: str, items: list[str], fails: bool = False) -> None:
     if items:
-      self.sections.append(pages.Section(title, items, is_cause=fails))
+      self.sections.append(judgement.Section(title, items, is_cause=fails))
       self.fails |= fails
 
 
@@ -55,7 +53,7 @@ def of_job(
   verdict, suite = Verdict(), job.suite
   if suite is None:
     lines = job.trouble.splitlines()
-    trouble = pages.Section("No verdict", lines, is_cause=True, is_whole=True)
+    trouble = judgement.Section("No verdict", lines, True, is_whole=True)
     return Verdict([trouble], fails=True)
 
   has_baseline = old is not None or is_update
@@ -69,40 +67,10 @@ def of_job(
         f"{test}: {suite.tests[test].shrink or 'some examples are left out'}"
         for test in suite.that_gave_up("shrunk")])
   strict = strict and not is_update
-  if not suite.users and (strict or not has_baseline):
-    verdict.add("Nothing checked", ["no test reached a kernel"], True)
-  for title, gaps in suite.gaps().items():
-    verdict.add(f"{title},", gaps, fails=strict)
-  verdict.add("Unchecked",
-              list(map(caveats.unassembled, suite.unassembled)), fails=strict)
-  verdict.add("Not sure", suite.notes)
+  for section in judgement.sections(
+      suite, strict=strict, needs_a_kernel=strict or not has_baseline):
+    verdict.add(section.title, section.items, fails=section.is_cause)
   return verdict
-
-
-def coverage(suites: list[results.Suite]) -> list[str]:
-  """Says how much of the suite each GPU's result is about."""
-  alike = collections.defaultdict(list)
-  for suite in suites:
-    alike[_coverage(suite)].append(suite.device)
-  lines = []
-  for (counts, *reasons), gpus in alike.items():
-    lines += [f"{', '.join(gpus)}: {counts}", *reasons]
-  if idle := [suite.device for suite in suites if not suite.users]:
-    lines.append(caveats.no_kernel(", ".join(idle)))
-  return lines
-
-
-def _coverage(suite: results.Suite) -> tuple[str, ...]:
-  tests = [result for test, result in suite.tests.items()
-           if test != results.OUTSIDE]
-  ran = [result for result in tests if result.has_run]
-  reached = sum(bool(result.findings) for result in ran)
-  reasons = collections.Counter(
-      result.skipped for result in tests if not result.has_run)
-  return (f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
-          f" {reasons.total()} skipped.",
-          *(f"  {count} skipped: {text.shortened(reason, 150)}"
-            for reason, count in reasons.most_common(_REASONS_NAMED)))
 
 
 def _add_changes(
@@ -163,14 +131,14 @@ def _sentences(found: list[changes.Change]) -> list[str]:
   return sentences
 
 
-def _breakdowns(suite: results.Suite) -> list[pages.Section]:
+def _breakdowns(suite: results.Suite) -> list[judgement.Section]:
   """Says where the bytes go in each overflowing kernel's worst case."""
   worst: dict[str, results.Finding] = {}
   for finding in suite.users:
     if finding.breakdown and finding.device == suite.device:
       worst.setdefault(finding.label, finding)
-  return [pages.Section(f"Where the {each.bytes} B of {label} go,",
-                        each.breakdown, is_whole=True)
+  return [judgement.Section(f"Where the {each.bytes} B of {label} go,",
+                            each.breakdown, is_whole=True)
           for label, each in list(worst.items())[:_BREAKDOWNS]]
 
 

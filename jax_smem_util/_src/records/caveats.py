@@ -18,11 +18,11 @@ def warn_once(note: str) -> None:
 
 
 def unassembled(cause: str) -> str:
-  return f"Instructions went unchecked: {cause}."
+  return f"Instructions were not checked: {cause}."
 
 
 def unchecked(cause: str) -> str:
-  return ("Simulating with kernels unchecked: one that overflows will not fail."
+  return ("Some kernels are not checked: one that overflows will not fail."
           f" {cause}")
 
 

@@ -212,25 +212,6 @@ class Suite:
     return [test for test, result in sorted(self.tests.items())
             if result.gave_up == how and not result.failure]
 
-  def gaps(self) -> dict[str, list[str]]:
-    """Lists all that a strict run fails for, under titles."""
-    ended, not_run, stopped, unchecked = [], [], [], []
-    for test, result in sorted(self.tests.items()):
-      if result.ended_at_refusal:
-        ended.append(test)
-      if result.not_run:
-        not_run.append(f"{test}: {result.not_run}")
-      if result.stopped_early:
-        stopped.append(f"{test}: {result.stopped_early}")
-      unchecked += [f"{test}: {what}" for what in result.unchecked]
-    return {
-        "Ended at an overflow or a refusal, so later kernels were not reached":
-            ended,
-        "Could not be run": not_run,
-        "Stopped early by a placeholder, so later kernels went unchecked":
-            stopped,
-        "Not checked": unchecked}
-
   @property
   def unassembled(self) -> list[str]:
     """Lists why instructions went unchecked."""
@@ -248,10 +229,6 @@ class Suite:
     for result in self.tests.values():
       notes.update(result.guesses, *(each.notes for each in result.findings))
     return sorted(notes)
-
-  @property
-  def has_gaps(self) -> bool:
-    return bool(self.unassembled) or any(self.gaps().values())
 
   def write(self, file: pathlib.Path) -> None:
     file.write_text(json.dumps(dataclasses.asdict(self)))

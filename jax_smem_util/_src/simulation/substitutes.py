@@ -168,7 +168,7 @@ def _interpreted(
       lacks = _missing_feature(error, has_compiled)
       if not lacks:
         raise
-  state = f"fits {device.kind}" if has_compiled else "is unchecked"
+  state = f"fits {device.kind}" if has_compiled else "is not checked"
   runs.cannot_run(device, (
       f"the kernel {call.name} {state}, but cannot be interpreted here"
       f" ({lacks})"))

@@ -10,6 +10,7 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.records import caveats
+from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results
 from jax_smem_util._src.records import text
 from jax_smem_util._src.simulation import runs
@@ -30,17 +31,19 @@ def finish(
     *, is_shard: bool, is_complete: bool,
 ) -> Summary:
   suite = run.suite(gpu)
+  needs_a_kernel = (run.check_only or run.strict) and not is_shard
+  sections = judgement.sections(
+      suite, strict=run.strict, needs_a_kernel=needs_a_kernel)
   lines = _describe(suite, run)
-  has_kernels = bool(suite.users)
-  lines += [f"Kernels went unchecked. {why}" for why in suite.missing_plugins]
-  if not has_kernels:
-    lines.append(caveats.no_kernel(gpu.kind))
-  fails = (run.check_only or run.strict) and not has_kernels and not is_shard
+  for each in sections:
+    most = len(each.items) if each.is_cause else _SHOWN
+    lines += _section(each.title, each.items, most)
+  lines += [f"A compiler is missing. {why}" for why in suite.missing_plugins]
+  fails = any(section.is_cause for section in sections)
+  if run.strict and judgement.gaps(suite):
+    lines.append("WARNING: The gaps fail this strict run.")
   if run.lacks_a_verdict:
     lines.append("WARNING: NO VERDICT, as a compiler is missing.")
-    fails = True
-  if run.strict and suite.has_gaps:
-    lines.append("WARNING: What went unchecked fails this strict run.")
     fails = True
   try:
     if writer:
@@ -52,6 +55,29 @@ def finish(
     suite.compilers = _compilers(gpu)
     suite.write(run.results_file)
   return Summary([text.plain(line) for line in lines], fails)
+
+
+def of_script(
+    run: runs.Run, gpu: devices.Device, file: str, status: int
+) -> list[str]:
+  """Returns the last lines for a `file` with no tests, given how it exited."""
+  suite = run.suite(gpu)
+  reached = f"{text.count(len(suite.users), 'kernel')} that {file} reached"
+  if refused := [each.label for each in suite.users if each.cause]:
+    verdict = f"WOULD NOT LAUNCH on {gpu.kind}: {text.some(refused)}."
+  elif status or not suite.users:
+    why = f"{file} failed" if status else "no kernel was checked"
+    verdict = f"NO VERDICT on {gpu.kind}: {why}."
+  elif len(judgement.gaps(suite)) > len(suite.unassembled):
+    verdict = (f"NO VERDICT on {gpu.kind}: no fault in the {reached}, but"
+               " something else was not checked, as listed.")
+  else:
+    what = "Instructions and device memory were"
+    if not suite.unassembled:
+      what = "Device memory was"
+    verdict = f"FITS {gpu.kind}: the {reached}. {what} not checked."
+  lines = [caveats.ZEROS] if run.outside.has_read else []
+  return [*lines, text.plain(verdict)]
 
 
 def _compilers(gpu: devices.Device) -> dict[str, str]:
@@ -96,10 +122,8 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
     counts.append(tally(refused, "other refusal"))
   mode = "Checked" if run.check_only else "Ran"
   lines = [f"{mode} as {suite.device}: {', '.join(counts)}."]
-  if run.tests:
-    lines.append(_count_tests(suite))
-  lines += map(caveats.unassembled, suite.unassembled)
-  lines += suite.notes
+  if run.tests or not users:
+    lines += judgement.coverage([suite])
   lines += section("Overflows", overflows)
   if not all(suite.is_handled(users[each]) for each in overflows):
     lines.append(f"  {caveats.SEE_FIT}")
@@ -112,22 +136,7 @@ def _describe(suite: results.Suite, run: runs.Run) -> list[str]:
   lines += _section("Configurations that the autotuner loses", [
       caveats.lost(each.label, each.device, each.lost, each.configurations)
       for each in fitting if each.lost])
-  for title, gaps in suite.gaps().items():
-    lines += _section(title, gaps, len(gaps) if run.strict else _SHOWN)
   return lines
-
-
-def _count_tests(suite: results.Suite) -> str:
-  everything = list(suite.tests.values())
-  tests = [result for test, result in suite.tests.items()
-           if test != results.OUTSIDE]
-  with_kernel = sum(bool(result.findings) for result in tests)
-  not_run = sum(bool(result.not_run) for result in everything)
-  stopped = sum(bool(result.stopped_early) for result in everything)
-  unchecked = sum(bool(result.unchecked) for result in everything)
-  return (f"{text.count(len(tests), 'test')}: {with_kernel} with a kernel,"
-          f" {len(tests) - with_kernel} without; {not_run} could not be run,"
-          f" {stopped} stopped early, {unchecked} with something not checked.")
 
 
 def _row(

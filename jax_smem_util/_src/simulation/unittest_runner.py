@@ -65,6 +65,8 @@ class _Result:
   def addSkip(self, test: unittest.TestCase, reason: str) -> None:
     self._usage.note_end(sys.exception())
     record.note_skip(sys.exception())
+    if not hasattr(test, "test_case"):  # That is a subtest's.
+      self._usage.result.skipped = reason or "no reason given"
     self._result.addSkip(test, reason)
 
 

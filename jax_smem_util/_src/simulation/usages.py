@@ -155,7 +155,7 @@ class Usage:
     if finding and finding.is_overflow:
       notes.append(caveats.SEE_FIT)
     if finding:
-      notes.append("Any later kernels of this test were not reached.")
+      notes.append("Any later kernels of this test were not checked.")
     elif self.has_read:
       notes.append("This test read placeholders, whose values are all zeros.")
     return [text.plain(note.rstrip()) for note in notes]
