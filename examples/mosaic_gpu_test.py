@@ -1,4 +1,4 @@
-"""A Mosaic GPU pipeline, under each of the three decorators.
+"""A Mosaic GPU pipeline, under each kind of decorator.
 
 To check it with no GPU:
   pytest --smem-device="RTX PRO 6000" --smem-check-only mosaic_gpu_test.py
@@ -30,10 +30,15 @@ def add_one(x, stages):
   return plgpu.kernel(add_one_kernel, out_type=out)(x)
 
 
+def exact_need(stages, device):
+  x = jax.ShapeDtypeStruct((512, 128), jnp.float32)
+  return jsu.measure(add_one, x, stages, device=device)
+
+
 @absltest.skipUnless("out_type" in inspect.signature(plgpu.kernel).parameters,
                      f"JAX {jax.__version__} has no plgpu.kernel(out_type=...)")
-@jsu.skip_if_device_kind_matches(
-    ("cpu", "gfx", "sm_7", "sm_8"), reason="written for Hopper and later")
+@jsu.skip_unless_device_kind_matches(
+    ("sm_9", "sm_1"), reason="written for Hopper and later")
 class PipelineTest(absltest.TestCase):
 
   def check(self, stages):
@@ -42,6 +47,11 @@ class PipelineTest(absltest.TestCase):
 
   @jsu.adjust_blocks_for_smem("stages", choices={"stages": (4, 3, 2, 1)})
   def test_add_one(self, stages=4):
+    self.check(stages)
+
+  # With an estimate, the body runs only once, with stages that fit.
+  @jsu.adjust_blocks_for_smem("stages", estimate=exact_need, floor=1)
+  def test_measured_first(self, stages=8):
     self.check(stages)
 
   # Here the depth is what is being tested, so there is nothing to shrink.

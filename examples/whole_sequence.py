@@ -1,19 +1,20 @@
-"""Attention that loads all its keys at once, so long sequences overflow."""
+"""A kernel that holds a whole sequence at once, so long ones overflow."""
 
 import jax
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as pltriton
-import jax.numpy as jnp
+from jax.experimental.pallas import mosaic_gpu as plgpu
 
 
-def attend(q, k, v):
-  def attend_kernel(q_ref, k_ref, v_ref, out_ref):
-    scores = jnp.dot(
-        q_ref[...], k_ref[...].T, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(scores).astype(v.dtype)
-    out_ref[...] = jnp.dot(
-        weights, v_ref[...], preferred_element_type=jnp.float32)
+def reverse(x):
+  def reverse_kernel(x_ref, out_ref, sequence):
+    @pl.loop(0, len(x))
+    def _(i):
+      sequence[i] = x_ref[i]
 
-  return pl.pallas_call(
-      attend_kernel, jax.ShapeDtypeStruct(q.shape, jnp.float32),
-      compiler_params=pltriton.CompilerParams())(q, k, v)
+    @pl.loop(0, len(x))
+    def _(i):
+      out_ref[i] = sequence[len(x) - 1 - i]
+
+  return plgpu.kernel(
+      reverse_kernel, out_type=jax.ShapeDtypeStruct(x.shape, x.dtype),
+      scratch_types=[plgpu.SMEM(x.shape, x.dtype)])(x)

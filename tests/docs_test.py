@@ -52,8 +52,6 @@ class DocsTest(support.TestCase):
     """Names what this environment lacks for a command on Pallas-Triton."""
     if "MI250" in command:
       return plugins.why_missing(jsu.get_device("MI250"))
-    if "whole_sequence" in command:
-      return plugins.why_missing(jsu.get_device("L4"))
     return None
 
   @parameterized.named_parameters((page.stem, page) for page in PAGES)

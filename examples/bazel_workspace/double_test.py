@@ -6,21 +6,21 @@ from absl import flags
 from absl.testing import absltest
 from absl.testing import parameterized
 import numpy as np
-import transpose
+import double
 
 import jax_smem_util as jsu
 
-SIZE = flags.DEFINE_integer("size", None, "The matrix's side.", required=True)
+SIZE = flags.DEFINE_integer("size", None, "The matrix's rows.", required=True)
 
 
-class TransposeTest(parameterized.TestCase):
+class DoubleTest(parameterized.TestCase):
 
   @parameterized.parameters(32, 64, 256, 512)
   @jsu.adjust_blocks_for_smem("block")
-  def test_transpose(self, block):
+  def test_double(self, block):
     rng = np.random.default_rng(int(os.environ["SEED"]))
-    x = rng.random((SIZE.value, SIZE.value), np.float32)
-    np.testing.assert_array_equal(transpose.transpose(x, block), x.T)
+    x = rng.random((SIZE.value, 128), np.float32)
+    np.testing.assert_array_equal(double.double(x, block), 2 * x)
 
 
 if __name__ == "__main__":
