@@ -46,6 +46,11 @@ def for_some_data(group, x_ref, *counts):
   pl.when(x_ref[0] > 0)(lambda: by_when(group, x_ref, *counts))
 
 
+def by_group_and_data(group, x_ref, *counts):
+  for i, count in enumerate(counts):
+    pl.when((group == i) & (x_ref[0] > 0))(lambda count=count: ask(count))
+
+
 def measure(request, counts):
   def asking_kernel(x_ref, out_ref):
     request(jax.lax.axis_index("group"), x_ref, *counts)
@@ -66,7 +71,8 @@ class WarpgroupsTest(parameterized.TestCase):
       (by_when, (232, 232, 40)), (by_when, (80, 256, 160)),
       (by_when, (None, 256, 80)), (by_when, (256, 40)),
       (by_switch, (256, 160, 80)), (by_halves, (216, 216, 40, 40)),
-      (by_data, (232, 232, 40)), (for_some_data, (80, 256, 160)))
+      (by_data, (232, 232, 40)), (for_some_data, (80, 256, 160)),
+      (by_group_and_data, (80, 256, 160)))
   def test_within_the_pool(self, request, counts):
     self.assertEmpty(doubts(measure(request, counts)))
 
@@ -82,7 +88,7 @@ class WarpgroupsTest(parameterized.TestCase):
     with self.assertRaisesRegex(jsu.KernelError, f"{words}.* would hang"):
       measure(request, counts)
 
-  @parameterized.parameters(by_data, for_some_data)
+  @parameterized.parameters(by_data, for_some_data, by_group_and_data)
   def test_request_that_is_not_sure_is_a_note(self, request):
     [note] = doubts(measure(request, (240, 240, 32)))
     self.assertIn("240 + 240 + 32", note)

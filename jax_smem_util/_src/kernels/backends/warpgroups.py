@@ -117,6 +117,8 @@ class _Thread:
     if function is None:
       return None
     operands = [self._value(operand) for operand in op.operands]
+    if name == "andi" and 0 in operands:  # Whatever the other may be.
+      return 0
     if None in operands or (name[:3] in ("div", "rem") and not operands[1]):
       return None
     return function(*operands)
