@@ -5,8 +5,8 @@ import os
 from absl import flags
 from absl.testing import absltest
 from absl.testing import parameterized
-import numpy as np
 import double
+import numpy as np
 
 import jax_smem_util as jsu
 

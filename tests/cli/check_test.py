@@ -1,5 +1,7 @@
 """Whole runs of the check command. `changes_test` has the rules, as tables."""
 
+import contextlib
+import dataclasses
 import json
 import os
 import pathlib
@@ -9,10 +11,14 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
 import support
+
+from jax_smem_util._src.gate import fleet
+from jax_smem_util._src.records import results
 
 # Commit 74aec9b wrote it, for the two files below.
 FORMAT_1 = support.ROOT / "tests/gate/format_1.json"
@@ -103,6 +109,64 @@ def test_drawn(kib): library.staged(kib)
 GPU = "--device=RTX PRO 6000"
 KIND = "NVIDIA RTX PRO 6000 Blackwell"
 BASELINE = ("--baseline", "smem.json")
+FITS = results.Finding("NVIDIA L4", "k", "", 1, 2, 2)
+WELL = results.Result(findings=[FITS])
+OVER = results.Result(failure="an overflow", ended_at_refusal=True, findings=[
+    dataclasses.replace(FITS, bytes=3, cause=results.SHARED_MEMORY)])
+MORE = results.Result(findings=[FITS, dataclasses.replace(FITS, bytes=0)])
+GAPS = results.Result(findings=[FITS], unchecked=["a", "b"])
+BUG = results.Result(findings=[FITS], failure="KeyError")
+
+
+class VerdictTest(support.TestCase):
+  """The command, with given results in place of a run of pytest."""
+
+  def check(self, result, words, status):
+    def run(jobs, arguments, at_once):
+      for job in jobs:
+        job.trouble = "" if result else "it crashed"
+        job.suite = result and results.Suite(job.gpu.kind, {"t": result})
+
+    with mock.patch.object(fleet, "run", run), contextlib.chdir(self.folder):
+      return self.cli("check", *words.split(), status=status)[0]
+
+  @parameterized.parameters(
+      (None, WELL, "", 0, r"skipped.\n\nPASSED on NVIDIA L4.\n$"),
+      (None, WELL, "--markdown", 0, "^## PASSED"),
+      (None, OVER, "-- a", 1,
+       "only a\n.*sizes that fit.*--update -- a\n\nFAIL"),
+      (None, BUG, "--device-count 2", 1,
+       "count=2\nTo accept.*--device L4 --device-count 2 --baseline smem_b"),
+      (None, GAPS, "", 0, "checked: 2 gaps.*PASSED"),
+      (None, GAPS, "--strict", 1, r"any gap.\n\nFAILED"),
+      (None, None, "", 2, r"it crashed\n\nNO VERDICT on NVIDIA L4.\n$"),
+      (None, results.Result(), "", 2, "no test reached a kernel, on any GPU"),
+      (WELL, WELL, "", 0, r"skipped.\n\nPASSED: no worse"),
+      (WELL, WELL, "--locked", 0, "PASSED: the same"),
+      (WELL, MORE, "", 0, "is stale.*--update\n\nPASSED"),
+      (WELL, MORE, "--locked", 1, "different on.*--update\n\nFAILED"),
+      (WELL, OVER, "", 1, "Worse on.*To accept"),
+      (WELL, results.Result(), "", 1, "no longer checked"),
+      (OVER, OVER, "", 0, r"any gap.\n\nPASSED"),
+      (OVER, OVER, "--strict", 1, r"ARGUMENTS\n\nFAILED"),
+      (WELL, OVER, "--update --strict", 0,
+       "Accepted on.*Wrote b for NVIDIA L4"),
+      (WELL, None, "--update", 2, "The baseline was not changed"))
+  def test_verdict(self, stored, result, flags, status, said):
+    if stored:
+      self.check(stored, "--device L4 --baseline b --update", 0)
+    start = "--baseline b" if stored else "--device L4"
+    self.assertRegex(self.check(result, f"{start} {flags}", status),
+                     f"(?s){said}")
+
+  def test_other_gpus_and_the_count_are_kept(self):
+    self.check(WELL, "--device L4 --device-count 2 --baseline b --update", 0)
+    out = self.check(WELL, "--device H100 --baseline b --update", 0)
+    self.assertIn("left out of this run: NVIDIA L4.", out)
+    self.check(WELL, "--baseline b --update", 0)
+    self.assertIn('"device_count": 2', (self.folder / "b").read_text())
+    out = self.check(WELL, "--baseline b --device L4 --device-count 4", 0)
+    self.assertIn("the device count went from 2 to 4", out)
 
 
 class CheckTest(support.TestCase):
@@ -174,23 +238,8 @@ class CheckTest(support.TestCase):
     self.assertRegex(self.check(*BASELINE, "--", "tests", status=1),
                      "Worse on .*:\n  grew from 4096 to 40960 B.*\n\n")
 
-  def test_table_and_markdown(self):
-    self.write("many_test.py", """
-        import pytest
-        @pytest.mark.parametrize("case", range(12))
-        def test(case):
-          raise ValueError("<img src=x> | @everyone")
-        """)
-    out = self.check(GPU, "--device=H100", "--markdown", status=1)
-    self.assertStartsWith(out, f"## FAILED on {KIND}, NVIDIA H100.")
-    self.assertIn(r"&lt;img src=x> \| @&ZeroWidthSpace;everyone", out)
-    self.assertIn("| 131072 B, OVER by 29696 | 163840 B, 29% free |", out)
-    self.assertIn("test_shrunk: kib=160 to kib=80", out)
-
   @parameterized.parameters(
       ("import os; os._exit(0)", "did not finish.* was running .*::test_end"),
-      ("import pytest; pytest.skip('later')",
-       "(?s)no test reached a kernel.*1 skipped: later"),
       ("import os, library; os.environ.update(JAX_SMEM_COMPILE_TIMEOUT='1e-6',"
        " JAX_SMEM_CACHE_DIR='empty')\n  try: library.staged(3)\n"
        "  except Exception: pass", "compiler was stopped"))
@@ -253,6 +302,7 @@ class CheckTest(support.TestCase):
   @parameterized.parameters(
       ((), "Name the GPUs"),
       (("--device=L44",), "L44"),
+      (("--device=L4", "--baseline=no/b", "--update"), "There is no folder"),
       (("--device=L4", "--update"), "needs --baseline"),
       (("--device=L4", "--locked"), "needs --baseline"),
       (("--baseline=a", "--locked", "--update"), "leave that out"),

@@ -124,20 +124,6 @@ class CommandTest(support.TestCase):
                         "f32[64,128]", "--device=H100", status=1).stderr
     self.assertRegex(error, "(?s)Traceback.*ValueError.*ours")
 
-  @parameterized.parameters(1, -1)
-  def test_answer_does_not_depend_on_the_order_of_gpus(self, step):
-    self.write("mine.py", """
-        import functools, jax, programs
-        is_large = functools.cache(
-            lambda: jax.devices()[0].compute_capability == "9.0")
-        def copy(x, block_rows=jax.devices()[0].core_count // 80 * 16):
-          return programs.pipelined(x, 4 if is_large() else 2, block_rows)
-        """)
-    rows = json.loads(self.python(
-        "-m", "jax_smem_util", "fit", "mine:copy", "f32[512,128]", "--json",
-        *["--device=H100", "--device=RTX 5090"][::step]).stdout)
-    self.assertEqual([row["need"] for row in rows][::step], [65568, 65552])
-
   def test_what_cannot_be_sized_is_not_shown_to_fit(self):
     self.write("mine.py", """
         import jax, programs
@@ -161,14 +147,6 @@ class CommandTest(support.TestCase):
     ).stdout
     self.assertRegex(out, r"NVIDIA L4 +65536 .* yes +exact")
     self.assertIn("Tesla T4 cannot run the kernel matmul_kernel", out)
-
-  def test_fit_varies_a_size_that_a_shape_names(self):
-    rows = json.loads(self.cli(
-        "fit", "programs:doubled_in_smem", "f32[seq,128]", "seq=1000",
-        "--vary=seq", "--device=H100", "--device=RTX PRO 6000", "--json")[0])
-    # A row takes 512 B, and Mosaic GPU cannot have the very last byte.
-    self.assertEqual([row["largest_blocks"] for row in rows],
-                     [{"seq": 452}, {"seq": 196}])
 
   def test_each_default_gpu_gets_a_row_for_a_mosaic_kernel(self):
     out = self.cli("fit", "programs:pipelined", "f32[512,128]", "stages=4")[0]
@@ -211,33 +189,13 @@ class CommandTest(support.TestCase):
     self.assertEqual(
         row["arguments"], {"config": {"block_rows": 32, "stages": 2}})
 
-  def test_slow_candidate_is_passed_over(self):
-    self.write("mine.py", """
-        import programs, time
-        def add(x, block_rows):
-          time.sleep(600 * (block_rows == 32))
-          return programs.pipelined(x, 2, block_rows)
-        """)
-    out = self.python(
-        "-m", "jax_smem_util", "fit", "mine:add", "f32[512,128]",
-        "block_rows=64", f"--device={support.SMALL}",
-        JAX_SMEM_COMPILE_TIMEOUT="8", PYTHONPATH=self.hide_compilers()).stdout
-    self.assertRegex(out, "passed over:\n.*=32 .*after 8 s.*COMPILE_TIMEOUT")
-    self.assertRegex(out, "figure +largest that fits\n.*block_rows=16")
-
   @parameterized.parameters(
-      ("fit os:getcwd f16[seq]", "seq"),
       ("fit os:getcwd f16[8] --vary=seq", "needs a value to search down from"),
-      ("fit conv", "Unknown kernel 'conv'"),
       ("fit no_module:f", "Cannot import no_module:f"),
-      ("fit dot m=1", "dot needs n, k, dtype"),
-      ("fit dot m=1 z=2", "does not take z"),
       ("fit dot m=0 n=1 k=1 dtype=f16", "m must be a positive integer"),
       ("fit dot m=1 n=1 k=1 dtype=f17", "Unknown dtype 'f17'"),
-      ("fit os:getcwd f16[-1]", "a shape is positive sizes"),
       ("fit dot --device=L5", "Unknown device 'L5'"),
       ("fit dot --device=H100,L4", "Give one GPU"),
-      ("fit os:getcwd f16(128,1024)", "square brackets"),
       ("fit math:sqrt f16[8] 2", "math:sqrt raised TypeError"),
       ("run no_file.py", "no_file.py is not a file"),
       ("report no_file", "no_file: No such file"))

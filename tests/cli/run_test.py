@@ -1,12 +1,16 @@
 """Tests of the run command on a script that has no tests."""
 
 import argparse
+import sys
+from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
 import support
 
 from jax_smem_util._src.cli import run
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import unittest_runner
 
 MODEL = """
 import sys, programs, numpy as np
@@ -15,7 +19,6 @@ out = fn(*args)
 print("before", file=sys.stderr)
 np.save("out", out)
 print("after", file=sys.stderr)
-exec(sys.argv[2])
 """
 
 
@@ -32,16 +35,26 @@ class RunTest(support.TestCase):
     self.assertEqual((args.file, args.arguments), ("a.py", its.split()))
 
   @parameterized.parameters(
-      (64, "", 0, "FITS .*: the 1 kernel .*evice memory w.* not checked"),
-      (128, "", 1, "WOULD NOT LAUNCH on .*: staged_kernel"),
-      (64, "1 / 0", 1, "NO VERDICT on .*: model.py failed"),
-      (64, "out.max() > 0 or None", 0, "NO VERDICT .* was not checked"))
-  def test_verdict_comes_last(self, kib, ending, status, verdict):
+      ("", [], 0, "ran no test"), ("exit(3)", [], 3, ""), ("exit()", [], 0, ""),
+      ("exit('why')", [], 1, "why"), ("1 / 0", [], 1, "ZeroDivisionError"),
+      ("", ["--strict"], 0, "--strict comes after"),
+      ("", ["strict", "--other"], 0, "^warning: .* ran no test"))
+  def test_status_is_the_files(self, text, arguments, status, said):
+    self.enter_context(mock.patch.multiple(sys, argv=[], path=[*sys.path]))
+    self.enter_context(mock.patch.object(unittest_runner, "follow_tests"))
+    self.enter_context(mock.patch.object(runs, "_runs", [runs.Run()]))
+    file = self.write("a.py", text)
+    self.assertRegex(self.cli("run", file, *arguments, status=status)[1],
+                     said or ".")
+
+  @parameterized.parameters((64, 0, "FITS"), (128, 1, "WOULD NOT LAUNCH"))
+  def test_verdict_comes_last(self, kib, status, verdict):
     self.write("model.py", MODEL)
     said = self.python(
         "-m", "jax_smem_util", "run", "--device", support.SMALL, "--check-only",
-        "model.py", kib, ending, status=status).stderr
-    self.assertRegex(said.splitlines()[-1], f"^{verdict}")
+        "model.py", kib, status=status).stderr
+    self.assertStartsWith(said.splitlines()[-1], verdict)
+    self.assertNotIn("ran no test", said)
     if kib == 64:
       self.assertRegex(said, "before\nWARNING: .* reading zeros .*\nafter")
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import re
 import types
 from unittest import mock
 
@@ -83,6 +84,16 @@ class NameTest(parameterized.TestCase):
     platform = "rocm" if "gfx" in arch else "cuda"
     self.assertEqual((device.platform, device.arch, device.smem_limit),
                      (platform, arch, limit))
+
+  def test_each_architectures_limit(self):
+    # From NVIDIA's programming guide and AMD's table of specifications.
+    kibs = {64: "sm_75 gfx90. gfx942 gfx1[01].. gfx120.", 96: "sm_7[02]",
+            99: "sm_8[69] sm_12.", 160: "gfx950", 163: "sm_8[07]",
+            227: "sm_90 sm_1[01].", 320: "gfx1250"}
+    for arch in gpus.SPECS:
+      [kib] = [kib for kib, patterns in kibs.items()
+               if re.fullmatch(patterns.replace(" ", "|"), arch)]
+      self.assertEqual(jsu.get_device(arch).smem_limit, 1024 * kib, arch)
 
   def test_no_product_is_taken_for_another(self):
     for kind in (product.kind for product in gpus.PRODUCTS):

@@ -58,6 +58,22 @@ error: new overflows: 1
   def test_gate(self, old, new, growth, status):
     self.diff([line(old)], [line(new)], "--max-growth", growth, status=status)
 
+  @parameterized.parameters(
+      (line(5, lost_configurations=0), 5, "1 lost a configuration"),
+      (line(5, lost_configurations=1), 5, "no change"),
+      (line(5), 5, "no change"),
+      (line(5), 4, "1 lost a configuration"), (line(5), 6, "1 grew"))
+  def test_lost_configuration(self, old, size, said):
+    out = self.diff([old], [line(size, lost_configurations=1)])
+    self.assertStartsWith(out, f"L4: {said}")
+    self.assertEqual("1 lost  " in out, "lost" in said)
+
+  def test_same_id_in_two_files(self):
+    old, new = ([line(a, file="a.py"), line(b, file="b.py")]
+                for a, b in ((500, 900), (900, 500)))
+    self.assertRegex(self.diff(old, new), "grew .* a.py: t")
+    self.assertIn("no change", self.diff([line(500), line(900)], new))
+
   def test_new_kernel_that_overflows_fails(self):
     self.diff([LINE], [LINE, line(2000)], status=1)
 

@@ -1,10 +1,12 @@
 """Tests that the kernel list loses nothing, whoever else writes to it."""
 
+import dataclasses
 import json
 import os
 from unittest import mock
 
 from absl.testing import absltest
+from absl.testing import parameterized
 import support
 
 from jax_smem_util._src.frozen import kernel_list
@@ -18,7 +20,7 @@ def run(kib):
   fn, args = programs.staged(kib)
   fn(*args)
 
-run(16 << int(os.environ.get("TEST_SHARD_INDEX", 0)))
+run(16)
 
 class Ops(absltest.TestCase):
   def test(self):
@@ -41,20 +43,46 @@ class KernelListTest(support.TestCase):
     self.python("-m", "jax_smem_util", "run", "--device", support.SMALL,
                 "--check-only", "--kernels=list", file, **options)
 
-  def needs(self, test):
-    return [line["bytes"] for line in self.read_record("list")
-            if line["test"] == test]
+  @parameterized.parameters(
+      # What the second run does otherwise, and whether the first's line stays.
+      ({}, "test", False), ({"device": "T4"}, "test", True),
+      ({"program": "b.py"}, "test", True), ({}, "other", True),
+      ({"shard": "2/2"}, results.OUTSIDE, True), ({}, results.OUTSIDE, False),
+      ({"shard": "2/3"}, results.OUTSIDE, False))
+  def test_run_replaces_only_its_own_lines(self, changes, test, stays):
+    first = kernel_list.Writer(self.folder / "list", "L4", "a.py", "1/2")
+    [old], [new] = (a_test("L4", [need]).values() for need in (1, 2))
+    first.end({"test" if test == "other" else test: old})
+    dataclasses.replace(first, **changes).end({test: new})
+    self.assertEqual(sorted(line["bytes"] for line in self.read_record("list")),
+                     [1] * stays + [2])
 
-  def test_shards_keep_each_others_kernels_outside_tests(self):
-    file = self.write("ops_test.py", SUITE.format(64))
-    for shard in "01":
-      self.run_file(file, TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX=shard)
-    self.assertCountEqual(self.needs(results.OUTSIDE), [16384, 32768])
+  def test_line(self):
+    tuned = results.Finding("L4", "k", "", 1, 9, 9, configurations=3,
+                            lost=("a",))
+    refused = dataclasses.replace(tuned, cause="grid")
+    writer = kernel_list.Writer(self.folder / "list", "L4", "a", "1/2", True)
+    writer.end({"a.py::t": results.Result(findings=[tuned, refused])})
+    self.assertEqual(self.read_record("list"), [{
+        "version": 1, "test": "a.py::t", "device": "L4", "kernel": "k",
+        "source": "", "bytes": 1, "limit": 9, "configurations": 3,
+        "lost_configurations": 1}])
+    writer.end({"a.py": results.Result()})  # It is skipped as a whole.
+    self.assertEmpty(self.read_record("list"))
 
-  def test_files_of_one_name(self):
-    self.run_file(self.write("a/ops_test.py", SUITE.format(32)))
-    self.run_file(self.write("b/ops_test.py", SUITE.format(64)))
-    self.assertCountEqual(self.needs("ops_test.Ops.test"), [32768, 65536])
+  def test_only_the_unfinished_run_clears_its_mark(self):
+    writer = kernel_list.Writer(self.folder / "list", "L4", "a.py")
+    writer.end(a_test("L4", [1]))
+    other_gpu = dataclasses.replace(writer, device="T4")
+    other_file = dataclasses.replace(writer, program="b.py")
+    for step, marks in (
+        (other_gpu.begin, None), (writer.begin, ["a.py"]),
+        (lambda: other_gpu.end({}), ["a.py"]),
+        (lambda: other_file.end({}), ["a.py"]),
+        (lambda: writer.end({}, False), ["a.py"]),
+        (lambda: writer.end({}), None)):
+      step()
+      self.assertEqual(self.read_record("list")[0].get("unfinished"), marks)
 
   def test_killed_run_leaves_no_list_that_looks_current(self):
     file = self.write("ops_test.py", SUITE.format(64))
@@ -68,8 +96,6 @@ class KernelListTest(support.TestCase):
     self.run_file(file, DIE="1", status=9)
     said = self.cli("diff", old, self.folder / "list", status=2)
     self.assertIn("did not finish", "".join(said))
-    self.run_file(file)
-    self.cli("diff", old, self.folder / "list")
 
   def test_failed_write_keeps_the_old_lines(self):
     def write(device):

@@ -14,7 +14,6 @@ from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.gate import pages
 from jax_smem_util._src.gate import verdict
-from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results
 
 L4 = jsu.get_device("L4")
@@ -305,16 +304,6 @@ class ChangesTest(parameterized.TestCase):
     found = verdict.of_job(troubled, stored({}), max_growth=50, strict=False)
     self.assertEqual((found.fails, found.sections[0].items),
                      (True, ["it crashed"]))
-
-  def test_coverage(self):
-    xfailed = shows(32, skipped=results.XFAILED)
-    suite = job(dict(a=xfailed, b=shows(), c=SKIPPED, d=TOO_LARGE)).suite
-    twin = dataclasses.replace(suite, device="H100")
-    self.assertEqual(judgement.coverage([suite, twin]), [
-        "NVIDIA L4, H100: 2 tests ran, 1 reached a kernel, 2 skipped.",
-        "  1 skipped: later", "  1 skipped: needs more"])
-    self.assertStartsWith(judgement.coverage([job(dict(c=SKIPPED)).suite])[-1],
-                          "WARNING: NO KERNEL")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,11 @@ class JudgeTest(parameterized.TestCase):
 
   @parameterized.parameters(
       ("sm_89", {"bytes": 101376, "block": (16, 1, 64)}, None),
+      ("sm_89", {"bytes": 101377, "static_bytes": 1}, "shared memory"),
+      ("sm_89", {"bytes": 101375, "static_bytes": 1}, None),
+      ("sm_89", {"options": {"num_warps": 0}}, "warps"),
+      ("sm_90", {"requests": (256, 240, 8), "requests_are_sure": True}, None),
+      ("sm_90", {"requests": (256, 256, 8)}, None),
       ("sm_89", {"bytes": 101377}, "shared memory"),
       ("sm_89", {"bytes": 101377, "block": (1025, 1, 1)}, "threads"),
       ("sm_89", {"block": (1, 1, 65)}, "threads"),
@@ -86,6 +91,19 @@ class JudgeTest(parameterized.TestCase):
     spec = launches.spec_of(jsu.get_device(device))
     self.assertIsNone(launches.judge(launch, spec))
     self.assertEqual(bool(launches.doubts(launch, spec)), is_doubted)
+
+  @parameterized.parameters(
+      ("sm_89", {"block": (1025, 1, 1), "options": {"num_warps": 32}},
+       "num_warps=32 makes 1025 threads"),
+      ("sm_89", {"cluster": 2}, "num_ctas makes .* has no clusters"),
+      ("sm_90", {"cluster": 9}, "the limit is 8"),
+      ("gfx90a", {"built_for": ("cuda",), "built_by": "it"}, "for NVIDIA's"),
+      ("sm_90", {"requests": (256, 256, 8), "requests_are_sure": True},
+       "520 .* have 504"))
+  def test_reason(self, arch, fields, reason):
+    refusal = launches.judge(launches.Launch("kernel", 0, **fields),
+                             launches.spec_of(jsu.get_device(arch)))
+    self.assertRegex(refusal.reason, reason)
 
   def test_autotuner_drops_an_overflow_but_not_another_refusal(self):
     small = launches.Launch("kernel", 1, configuration="small")

@@ -18,6 +18,27 @@ import jax_smem_util as jsu
 from jax_smem_util._src.toolchain import xla
 
 
+class MeasurementTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ([], (0, True, None)), ([(10, 0), (3, 7)], (10, True, 7)),
+      ([(3, 0), (11, None)], (11, False, None)))
+  def test_largest_kernel_counts(self, kernels, expected):
+    it = jsu.Measurement(
+        tuple(jsu.Kernel("k", size, spilled_bytes=spill)
+              for size, spill in kernels),
+        jsu.Device("Tiny", "cuda", "sm_90", 10), exact=True)
+    self.assertEqual((it.bytes, it.fits, it.spilled_bytes), expected)
+
+  def test_guessed_cores_are_a_note(self):
+    it = jsu.measure(lambda: jax.devices()[0].core_count, device="sm_90")
+    self.assertFalse(it.exact)
+    self.assertIn("is a guess", it.notes[0])
+
+  def test_no_function(self):
+    self.assertRaisesRegex(TypeError, "needs a function", jsu.measure, 1)
+
+
 class FigureTest(support.TritonTestCase):
 
   @parameterized.parameters(

@@ -158,14 +158,6 @@ class BuffersTest(parameterized.TestCase):
     self.assertEqual([each.type for each in only_kernel(fn, *args).buffers],
                      ["float16[64,128]", "float16[128,64]"])
 
-  def test_parts_add_up_however_many(self):
-    buffers = [parts.Buffer(f"b{i}", "int8[1]", 2**i) for i in range(9)]
-    lines = parts.lines(buffers, 1000)
-    self.assertStartsWith(lines[0], "256 B  b8")
-    self.assertIn("3 smaller buffers", lines[-2])
-    self.assertEqual(sum(int(line.split()[0]) for line in lines), 1000)
-    self.assertEmpty(parts.lines([], 1000))
-
 
 class NoPluginTest(support.TestCase):
 

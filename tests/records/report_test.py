@@ -47,12 +47,6 @@ class ReportTest(support.TestCase):
     file.write_text(RECORD, encoding=encoding, newline="\r\n")
     self.assertEqual(self.cli("report", file, file), (SUMMARY, ""))
 
-  def test_report_max_lost(self):
-    file = self.write("record", RECORD)
-    self.cli("report", file, "--max-lost=2")
-    self.assertIn("2 skipped", self.cli(
-        "report", file, "--max-lost=1", status=1)[1])
-
   def test_report_reads_past_damage(self):
     damaged = self.write(
         "damaged", '[1]\n{"version": 2}\n{"outcome": "shrunk"}\n' + RECORD

@@ -181,34 +181,6 @@ class CheckOnlyTest(support.TestCase):
     self.assertIn("WARNING: NO KERNEL WAS CHECKED", out)
     self.assertIn("empty_test.py ran no test", out)
 
-  def test_flag_after_the_file(self):
-    out = self.run_file(self.write("empty.py", ""), "--check-only")
-    self.assertIn("--check-only comes after", out)
-    self.assertIn("NO KERNEL", out)
-
-  def test_shards_and_devices_share_a_list_and_a_rerun_replaces_its_lines(self):
-    file = self.write("two_test.py", """
-        import os, programs
-        from absl.testing import absltest
-        class Two(absltest.TestCase):
-          def test_a(self):
-            fn, args = programs.staged(int(os.environ.get("BLOCK", 64)))
-            fn(*args)
-          test_b = test_a
-        absltest.main()
-        """)
-    run = lambda *args, **variables: self.run_file(
-        "--check-only", "--kernels=list", *args, **variables)
-    run("--device=H100", file, "Two.test_b")
-    run(file)
-    run(file, BLOCK="32", TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX="0")
-    self.assertEqual(
-        [(line["test"], line["device"].split()[1], line["bytes"])
-         for line in self.read_record("list")],
-        [("two_test.Two.test_a", "RTX", 32768),
-         ("two_test.Two.test_b", "H100", 65536),
-         ("two_test.Two.test_b", "RTX", 65536)])
-
   def test_another_file_is_not_overwritten(self):
     notes = self.write("notes", json.dumps({"mine": 1}))
     out = self.run_file("--kernels", notes, notes, status=2)

@@ -1,5 +1,7 @@
 """Tests of the four rules for how a check-only test ends, as a table."""
 
+import dataclasses
+
 from absl.testing import absltest
 from absl.testing import parameterized
 
@@ -7,6 +9,7 @@ from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import usages
 
 OVERFLOW = results.Finding("L4", "k", "", 2, 1, 1, results.SHARED_MEMORY)
+FITS = results.Finding("L4", "k", "", 1, 1, 1)
 SURE = AssertionError("of another shape")
 MET = {"met_placeholder": True}
 READ = MET | {"has_read": True}
@@ -42,6 +45,53 @@ class UsageTest(parameterized.TestCase):
     usage = usages.Usage(**state)
     end = "checked" if usage.excuse(error) else "its own"
     self.assertEqual("stopped" if usage.result.stopped_early else end, expected)
+
+  @parameterized.parameters(
+      ({}, "checked: no kernel, and placeholders stood in for arrays"),
+      ({"passed_over": 2, "result": results.Result(
+          findings=[FITS, dataclasses.replace(FITS, bytes=0), OVERFLOW],
+          unchecked=["it"])},
+       "checked: 2 kernels not run; the largest fits in 1 B; 1 refused, which"
+       " the test handled; 1 not checked; 2 assertions passed over"))
+  def test_reason(self, state, reason):
+    self.assertEqual(usages.Usage(**MET | state).excuse(None), reason)
+
+  @parameterized.parameters(
+      (OVERFLOW, "an overflow", "k needs 2 of 1 B", "overflows on L4.*sizes"),
+      (dataclasses.replace(OVERFLOW, cause="grid", reason="wide"), "a refusal",
+       "wide", "is refused on L4. Any later"))
+  def test_failure_that_a_kernel_caused(self, finding, stored, in_full, notes):
+    cause = ValueError()
+    usage = usages.Usage(refusals={cause: finding})
+    error = during(cause, KeyError())
+    usage.note_failure(error)
+    self.assertEqual(usage.result.failure, stored)
+    self.assertStartsWith(usage.result.failure_in_full, in_full)
+    self.assertTrue(usage.result.ended_at_refusal)
+    self.assertRegex(" ".join(error.__notes__), notes)
+
+  def test_other_failure(self):
+    usage = usages.Usage(**READ)
+    error = AssertionError("assert /a/b\n where more")
+    usage.note_failure(error)
+    self.assertEqual(usage.result.failure, "AssertionError: assert <path>")
+    self.assertFalse(usage.result.ended_at_refusal)
+    self.assertIn("all zeros", error.__notes__[0])
+    self.assertEqual(usage.failure(None).failure, "a failure")
+
+  def test_only_progress_lets_a_loop_go_on(self):
+    usage = usages.Usage()
+    for progress in (usage.note_passed_over, lambda: usage.note_finding(FITS),
+                     lambda: usage.note_finding(FITS)):
+      for _ in range(3000):
+        usage.note_read()
+      progress()
+    self.assertRaises(usages.EndlessWait, usage.note_read)
+
+  @parameterized.parameters(({}, False), (READ, True),
+                            ({"passed_over": 1}, True))
+  def test_has_used_zeros(self, state, expected):
+    self.assertEqual(usages.Usage(**state).has_used_zeros, expected)
 
 
 if __name__ == "__main__":

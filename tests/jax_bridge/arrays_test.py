@@ -1,0 +1,61 @@
+"""Tests of placeholders, and of the watch on who reads them."""
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_smem_util._src.jax_bridge import arrays
+from jax_smem_util._src.jax_bridge import patching
+
+
+def placeholder(like):
+  return arrays.placeholder(
+      jax.typeof(like), arrays.on_one_device(jax.devices()[0]))
+
+
+class ArraysTest(parameterized.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.heard = set()
+    watch = patching.Patches(lambda: arrays.patches(
+        lambda: self.heard.add("read"), lambda _: self.heard.add("choice"),
+        watch.undo))
+    self.enter_context(watch)
+
+  @parameterized.parameters(
+      (np.asarray, {"read"}), (float, {"read"}), (bool, {"read", "choice"}),
+      (repr, set()), (jax.device_put, set()), (np.shape, set()))
+  def test_watch(self, use, heard):
+    use(jnp.float32(1))
+    self.assertEmpty(self.heard)
+    use(placeholder(1.0))
+    self.assertEqual(self.heard, heard)
+
+  @parameterized.parameters(
+      jax.device_put, lambda x: x.addressable_data(0),
+      lambda x: x.addressable_shards[0].data,
+      lambda x: jax.device_put([jnp.ones(2), x], jax.devices()[0])[1],
+      lambda x: jax.device_put(x, jax.sharding.NamedSharding(
+          jax.make_mesh((1,), ("x",)), jax.sharding.PartitionSpec())))
+  def test_copy_is_one_too(self, copy):
+    self.assertTrue(arrays.is_placeholder(copy(placeholder(np.ones(2)))))
+    self.assertFalse(arrays.is_placeholder(copy(jnp.ones(2))))
+
+  def test_key(self):
+    key = jax.random.key(0)
+    self.assertTrue(arrays.can_make(jax.typeof(key)))
+    self.assertTrue(arrays.is_placeholder(placeholder(key)))
+    self.assertIn("Placeholder", repr(placeholder(1.0)))
+
+  def test_donation_takes_one_argument_for_each_output(self):
+    args = [jnp.ones(size) for size in (2, 3, 2, 2)]
+    arrays.donate(args, [False, True, True, True], [jnp.ones(2)])
+    self.assertEqual([arg.is_deleted() for arg in args],
+                     [False, False, True, False])
+
+
+if __name__ == "__main__":
+  absltest.main()

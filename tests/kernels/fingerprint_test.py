@@ -1,0 +1,61 @@
+"""Tests that the cache's key tells kernels apart, and only that."""
+
+import dataclasses
+import types
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import numpy as np
+
+from jax_smem_util._src.kernels import fingerprint
+
+
+@dataclasses.dataclass
+class Holder:
+  value: object = dataclasses.field(repr=False)
+
+
+def mesh(name):
+  return jax.sharding.Mesh(np.array(jax.devices()[:1]), [name])
+
+
+def traced(fn):
+  return jax.make_jaxpr(fn)(1.0, 1.0)
+
+
+def long_array(last):
+  return np.append(np.zeros(9999), last)
+
+
+MAKERS = (
+    lambda n: n, lambda n: b"a" * n, lambda n: [[n]], lambda n: {"a": n},
+    lambda n: {0, n}, Holder, long_array, lambda n: np.dtype(f"i{n}"),
+    lambda n: Holder([Holder(n)]), lambda n: {"a": Holder(n)},
+    lambda n: jax.core.ShapedArray((n,), "float32"),
+    lambda n: jax.core.ShapedArray((), "float32", weak_type=n == 1),
+    lambda n: mesh("x" * n), lambda n: mesh("x" * n).abstract_mesh,
+    lambda n: jax.tree.structure([0] * n),
+    lambda n: types.SimpleNamespace(cache_key="a" * n, run=print),
+    lambda n: traced(lambda *xs: xs[n - 1] - xs[2 - n]),
+    lambda n: traced(lambda x, y: x * (1 + n * 2**-22)),
+    lambda n: traced(lambda x, y: x * long_array(n)),
+    lambda n: traced(lambda x, y: jax.nn.relu(x) ** n))
+
+
+class FingerprintTest(parameterized.TestCase):
+
+  @parameterized.parameters(*MAKERS)
+  def test_same_only_for_the_same(self, make):
+    one, again, two = (fingerprint.fingerprint(make(n)) for n in (1, 1, 2))
+    self.assertIsNotNone(one)
+    self.assertEqual(one, again)
+    self.assertNotEqual(one, two)
+
+  @parameterized.parameters(print, object(), Holder(lambda: 0))
+  def test_what_cannot_be_read_has_none(self, value):
+    self.assertIsNone(fingerprint.fingerprint(value))
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,42 @@
+"""Tests of what is cached of a call."""
+
+import os
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import programs
+import support
+
+from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels import sizing
+
+
+class SizingTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.enter_context(
+        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
+
+  @parameterized.parameters(
+      ("key", {}, 1), (None, {}, 2), ("key", {"complaint": "no wgmma"}, 1),
+      ("key", {"complaint": "libdevice not found"}, 2),
+      ("key", {"unassembled": "Unsupported .version"}, 2))
+  def test_only_a_verdict_on_the_kernel_is_kept(self, key, fields, compiles):
+    found = [[launches.Launch("a", 1), launches.Launch("b", 2, **fields)]]
+    compile_now = mock.Mock(return_value=found)
+    for _ in range(2):
+      self.assertEqual(sizing._cached(key, compile_now), found)
+    self.assertEqual(compile_now.call_count, compiles)
+
+  def test_kernel_is_lowered_once_for_each_gpu(self):
+    with mock.patch.object(lowering, "lower", wraps=lowering.lower) as lower:
+      for gpu in ("H100", "H100", "B200"):
+        support.measure(programs.staged(512), gpu)
+    self.assertEqual(lower.call_count, 2)
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,36 @@
+"""Tests of which child processes are gaps."""
+
+import os
+import subprocess
+import sys
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import support
+
+from jax_smem_util._src.simulation import children
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import usages
+
+
+class ChildrenTest(support.TestCase):
+
+  @parameterized.parameters(
+      ("true", None), ("true pythonic", None),
+      ("true python3.12", "python3.12"),
+      ("true 'a/b.sh'", "b.sh"), ("{tool}", "tool"))
+  def test_command(self, command, name):
+    tool = self.write("tool", f"#!{sys.executable} -S")
+    tool.chmod(0o755)
+    command = command.format(tool=tool)
+    for start, how in ((subprocess.run, command.split()),
+                       (lambda words: os.system(words), command)):
+      with children.patches, runs.current().tracking(usages.Usage()) as usage:
+        start(how)
+      self.assertEqual(
+          usage.result.unchecked,
+          [f"any kernel in a child process ({name})"] if name else [])
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,68 @@
+"""Tests of what stands in for a GPU's own rules."""
+
+import types
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_smem_util as jsu
+from jax_smem_util._src import errors
+from jax_smem_util._src.records import results
+from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import substitutes
+
+
+def raised(error):
+  def atomic_rule():
+    raise error
+
+  try:
+    atomic_rule()
+  except Exception:
+    return error
+
+
+class SubstitutesTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      (NotImplementedError("no TMA\nmore"), False, "no TMA"),
+      (NotImplementedError(), False, "atomic_rule is not implemented for it"),
+      (NameError("Found an unbound axis name"), True, "it has no named axes"),
+      (NameError("Found an unbound axis name"), False, None),
+      (ValueError("not enough values to unpack"), False,
+       "it has no atomics on a whole reference"),
+      (ValueError("a bug"), True, None))
+  def test_only_a_missing_feature_is_excused(self, error, has_compiled, words):
+    self.assertEqual(
+        substitutes._missing_feature(raised(error), has_compiled), words)
+
+  @parameterized.parameters(
+      ("H200", jsu.KernelError(), True), ("L4", jsu.KernelError(), False),
+      ("L4", errors.MissingPluginError(), True), ("L4", [[""]], True),
+      ("L4", [["", results.SHARED_MEMORY]], False))
+  def test_real_gpu_runs_only_what_it_can(self, simulated, found, can_run):
+    if isinstance(found, list):
+      found = [[types.SimpleNamespace(cause=cause) for cause in found[0]]]
+    gpus = map(jsu.get_device, ("H100", simulated))
+    with mock.patch.object(checking, "findings_of", side_effect=found):
+      self.assertEqual(substitutes._can_run(None, *gpus), can_run)
+
+  @parameterized.parameters(
+      ("F16_F16_F32", 1.0), ("BF16_BF16_F32_X3", 1 + 2**-12),
+      ("F32_F32_F32", 1 + 2**-12))
+  def test_dot_rounds_as_its_algorithm_does(self, algorithm, expected):
+    if not checking.on_cpu():
+      self.skipTest("a GPU has its own")
+    x = np.full(1, 1 + 2**-12, np.float32)
+    with jsu.simulate_device("H100"):
+      out = jnp.dot(x, np.ones_like(x),
+                    precision=jax.lax.DotAlgorithmPreset[algorithm])
+    self.assertEqual(out, expected)
+
+
+if __name__ == "__main__":
+  absltest.main()
