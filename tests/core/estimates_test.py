@@ -48,6 +48,14 @@ NEEDS = {
         gfx1201 256 64 16 int8 False True 4096
         gfx1201 64 256 64 float32 False True 65536
         gfx1201 16 256 128 float16 False True 16384
+        gfx90a 256 16 64 float32 True True 16384
+        gfx950 128 16 256 float16 True True 65536
+        gfx950 16 32 32 int8 False True 1024
+        gfx950 32 256 32 float16 False True 8192
+        sm_100 256 128 16 int8 True False 16384
+        sm_100 256 64 16 float32 True False 8192
+        sm_120 128 64 32 bfloat16 True False 8192
+        sm_80 128 128 256 int8 True True 16384
         """,
     ("matmul",
      "device block_m block_n block_k dtype num_warps num_stages bytes "): """
@@ -75,6 +83,12 @@ NEEDS = {
         gfx1201 32 32 128 int8 8 3 16384
         gfx1201 16 64 16 float32 8 3 10240
         gfx1201 64 64 64 float32 4 2 32768
+        gfx942 16 32 16 int8 4 2 2048
+        gfx950 32 16 16 int8 4 4 2304
+        sm_100 128 128 64 int8 4 3 49168
+        sm_100 64 128 16 float16 8 1 8192
+        sm_80 256 64 64 int8 8 2 32768
+        sm_90 64 64 256 int8 4 4 81920
         """,
     ("attention_forward",
      "device block_q block_k head_dim dtype causal segment_ids "
@@ -103,6 +117,10 @@ NEEDS = {
         gfx1201 16 128 64 bfloat16 False False 3 65536
         gfx1201 256 256 72 bfloat16 False False 4 131072
         gfx1201 256 16 128 bfloat16 False False 1 65536
+        gfx1201 16 16 32 float32 True True 4 4096
+        gfx1201 64 64 64 bfloat16 False False 2 16384
+        gfx950 128 64 32 float32 True False 2 16384
+        sm_90 128 64 32 float32 True False 2 40960
         """,
     ("attention_backward",
      "device block_q_dkv block_kv_dkv block_kv_dq head_dim dtype causal "
@@ -131,6 +149,12 @@ NEEDS = {
         gfx1201 128 128 128 32 float32 True True 128 98304
         gfx1201 128 32 64 72 bfloat16 True False 32 32768
         gfx1201 16 128 128 256 float16 False False 128 131072
+        gfx1201 32 32 64 256 float32 False True 32 69632
+        sm_100 64 128 64 64 bfloat16 True True 128 99136
+        sm_80 16 32 32 32 float32 False True 32 16512
+        sm_90 16 64 256 32 float32 False True 64 115712
+        sm_90 32 128 64 32 float32 True False 128 65792
+        sm_90 64 128 128 32 float16 True True 128 49920
         """,
     ("paged_attention",
      "device block_h page_size pages_per_compute_block head_dim dtype "
@@ -147,6 +171,7 @@ NEEDS = {
         gfx1201 128 16 4 256 float16 65536
         gfx1201 16 64 1 128 float32 32768
         gfx1201 16 32 2 256 bfloat16 65536
+        gfx90a 32 32 2 32 float32 16384
         """,
 }
 
