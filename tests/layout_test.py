@@ -13,7 +13,7 @@ import jax_smem_util as jsu
 SOURCE = pathlib.Path(jsu.__file__).parent / "_src"
 MAY_IMPORT = {
     "core": "",
-    "records": "errors core",
+    "records": "core",
     "upstream": "errors",
     "jax_bridge": "errors core",
     "toolchain": "errors core jax_bridge",

@@ -146,7 +146,7 @@ class DisguiseTest(support.TestCase):
 
   @parameterized.parameters(
       'os.environ["JAX_PLATFORMS"] = "cuda"',
-      'import jax; jax.config.update("jax_platforms", "gpu,cpu")',
+      'import jax; jax.config.update("jax_platforms", "rocm,cpu")',
       'import jax; jax.config.update("jax_platform_name", "gpu")')
   def test_suite_that_selects_the_gpu(self, selection):
     result = self.script(f"""

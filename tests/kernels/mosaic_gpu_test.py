@@ -1,6 +1,7 @@
 """Tests of Mosaic GPU's figures, names and buffers. None needs a plugin."""
 
 import functools
+import importlib.util
 import inspect
 import pathlib
 
@@ -15,6 +16,7 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.records import parts
+from jax_smem_util._src.toolchain import assembler
 
 ROW = programs.Array((128,), jnp.float32)
 ROWS = programs.Array((2, 128), jnp.float32)
@@ -178,7 +180,9 @@ class NoPluginTest(support.TestCase):
         """)
     old = self.write("bin/ptxas", "#!/bin/sh\necho V12.0.1")
     old.chmod(0o755)
-    for variables in ({}, self.hidden):
+    has_pips_ptxas = importlib.util.find_spec("nvidia") and (
+        assembler.find().ptx_version >= 92)
+    for variables in [self.hidden, {}] if has_pips_ptxas else [self.hidden]:
       out = self.python(script, PATH=str(old.parent), **variables,
                         JAX_SMEM_CACHE_DIR=str(self.folder / "cache")).stdout
       self.assertEqual(out, "True\n")

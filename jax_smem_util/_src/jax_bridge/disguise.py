@@ -179,8 +179,9 @@ def _backends(real: Callable[[], Any]) -> Any:
   if xla_bridge._default_backend or not poses.current():
     return real()
   asked = jax.config.jax_platforms
-  names_a_gpu = any(name in _GPU_PLATFORMS for name in str(asked).split(","))
-  if not names_a_gpu or drivers.has_nvidia_gpu() or drivers.has_amd_gpu():
+  is_here = {"cuda": drivers.has_nvidia_gpu(), "rocm": drivers.has_amd_gpu()}
+  is_here["gpu"] = any(is_here.values())
+  if all(is_here.get(name, True) for name in str(asked).split(",")):
     return real()
   jax.config.update("jax_platforms", "cpu")
   try:
