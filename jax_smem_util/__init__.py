@@ -27,7 +27,7 @@ from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure
 from jax_smem_util._src.simulation import activation as _activation
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "Device",

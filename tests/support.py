@@ -1,5 +1,6 @@
 """Helpers that the outer layer's tests share."""
 
+import atexit
 import contextlib
 import importlib.util
 import io
@@ -33,6 +34,9 @@ import programs, jax_smem_util as jsu
 fn, args = programs.matmul(64)
 print(jsu.measure(fn, *args, device="{}").bytes)
 """
+# No earlier run's figures may hide a change to the code that finds them.
+_CACHE = tempfile.TemporaryDirectory()
+atexit.register(_CACHE.cleanup)
 
 
 def measure(program, device="L4"):
@@ -137,11 +141,22 @@ class TestCase(parameterized.TestCase):
 
 
 class TritonTestCase(TestCase):
-  """Has Pallas-Triton, its compiler for NVIDIA, and an empty cache."""
+  """Has Pallas-Triton, and its compiler for NVIDIA."""
 
   def setUp(self):
     super().setUp()
     self.require_triton()
-    self.cache = self.folder / "cache"
+    self.use_cache(pathlib.Path(_CACHE.name))
+
+  def use_cache(self, folder):
+    self.cache = folder
     self.enter_context(
-        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.cache)))
+        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(folder)))
+
+
+class CompilingTestCase(TritonTestCase):
+  """Has an empty cache too."""
+
+  def setUp(self):
+    super().setUp()
+    self.use_cache(self.folder / "cache")

@@ -160,6 +160,7 @@ class SpillTest(support.TritonTestCase):
     self.assertIsNone(result.spilled_bytes)
 
   def test_need_is_found_even_if_a_release_does_not_log_it(self):
+    self.use_cache(self.folder)
     with mock.patch.object(xla._Worker, "log", return_value=""):
       result = measure(programs.matmul(64))
     self.assertEqual((result.bytes, result.spilled_bytes), (65536, None))

@@ -19,7 +19,7 @@ from jax_smem_util._src.kernels import fingerprint
 from jax_smem_util._src.toolchain import xla
 
 
-class CacheTest(support.TritonTestCase):
+class CacheTest(support.CompilingTestCase):
 
   def without_compiler(self):
     return mock.patch.object(xla.Compiler, "start", side_effect=LookupError)

@@ -30,7 +30,7 @@ waiting.wait()
 """
 
 
-class IsolationTest(support.TritonTestCase):
+class IsolationTest(support.CompilingTestCase):
 
   def test_threads(self):
     def job(i):
