@@ -67,7 +67,7 @@ assert "jax._src.smem_util" in jtu.skip_if_smem_exceeded.__module__
     self.assertFalse((self.tree / "jax/_src/smem_util/blocks.py").exists())
     self.apply()
     self.run_ported_tests(
-        "blocks", "devices", "estimates", "overflows", "skips")
+        "arguments", "blocks", "devices", "estimates", "overflows", "skips")
     self.assertIn('srcs = ["a.py"] + glob(["smem_util/*.py"]),\n',
                   (self.tree / "jax/_src/BUILD").read_text())
 

@@ -25,6 +25,14 @@ class PosesTest(parameterized.TestCase):
     self.assertEqual(pose(name, Purpose.LOWER).kind, kind)
 
   @parameterized.parameters(
+      ("H100", "NVIDIA H100 80GB HBM3", "9.0"),
+      (jsu.Device("Mine", "cuda", "sm_120", 9), "Mine", "12.0"),
+      (jsu.Device("Mine", "rocm", "gfx90a", 9), "Mine", "gfx90a"))
+  def test_what_a_test_is_told(self, name, kind, capability):
+    self.assertEqual(pose(name).kind, kind)
+    self.assertEqual(pose(name).compute_capability, capability)
+
+  @parameterized.parameters(
       ("H100", False), ("sm_90", True),
       (jsu.Device("Mine", "cuda", "sm_90", 9), True))
   def test_guess_is_heard_when_read(self, name, is_guess):
