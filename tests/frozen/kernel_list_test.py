@@ -70,6 +70,13 @@ class KernelListTest(support.TestCase):
     writer.end({"a.py": results.Result()})  # It is skipped as a whole.
     self.assertEmpty(self.read_record("list"))
 
+  @parameterized.parameters(("1/2", "1/2"), ("", None))
+  def test_import_names_its_shard_if_it_has_one(self, shard, written):
+    [result] = a_test("L4", [1]).values()
+    writer = kernel_list.Writer(self.folder / "list", "L4", "a.py", shard)
+    writer.end({results.OUTSIDE: result})
+    self.assertEqual(self.read_record("list")[0].get("shard"), written)
+
   def test_only_the_unfinished_run_clears_its_mark(self):
     writer = kernel_list.Writer(self.folder / "list", "L4", "a.py")
     writer.end(a_test("L4", [1]))

@@ -66,8 +66,8 @@ assert "jax._src.smem_util" in jtu.skip_if_smem_exceeded.__module__
 """)
     self.assertFalse((self.tree / "jax/_src/smem_util/blocks.py").exists())
     self.apply()
-    self.run_ported_tests(
-        "arguments", "blocks", "devices", "estimates", "overflows", "skips")
+    self.run_ported_tests("arguments", "blocks", "devices", "estimates",
+                          "outcomes", "overflows", "skips")
     self.assertIn('srcs = ["a.py"] + glob(["smem_util/*.py"]),\n',
                   (self.tree / "jax/_src/BUILD").read_text())
 

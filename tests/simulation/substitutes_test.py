@@ -6,6 +6,7 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+from jax.extend import core
 import jax.numpy as jnp
 import numpy as np
 
@@ -50,6 +51,13 @@ class SubstitutesTest(parameterized.TestCase):
     gpus = map(jsu.get_device, ("H100", simulated))
     with mock.patch.object(checking, "findings_of", side_effect=found):
       self.assertEqual(substitutes._can_run(None, *gpus), can_run)
+
+  def test_primitive_with_no_rule_at_all_fails_and_is_no_skip(self):
+    primitive = core.Primitive("unfinished")
+    primitive.def_abstract_eval(lambda x: x)
+    with jsu.simulate_device("H100"), self.assertRaises(Exception) as caught:
+      jax.jit(primitive.bind)(1.0)
+    self.assertIsInstance(caught.exception, NotImplementedError)
 
   @parameterized.parameters(
       ("F16_F16_F32", 1.0), ("BF16_BF16_F32_X3", 1 + 2**-12),
