@@ -194,6 +194,13 @@ class EstimateTest(parameterized.TestCase):
           estimate("attention_forward", block_q=q, block_k=k, head_dim=head_dim,
                    device=arch), need, 1.03 * need)
 
+  def test_backward_with_one_dot_on_tcgen05_is_close_and_never_low(self):
+    need = 99328  # By the compiler of JAX 0.11.2.
+    self.assertBetween(
+        estimate("attention_backward", block_q_dkv=128, block_kv_dkv=32,
+                 block_q_dq=32, block_kv_dq=16, dtype="float32", causal=False,
+                 segment_ids=False, device="sm_100"), need, 1.01 * need)
+
   @parameterized.parameters((*key, table) for key, table in NEEDS.items())
   def test_equals_the_compiler(self, kernel, columns, table):
     for row in table.strip().splitlines():

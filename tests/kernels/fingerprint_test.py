@@ -6,6 +6,7 @@ import types
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 import numpy as np
 
@@ -29,8 +30,10 @@ def long_array(last):
   return np.append(np.zeros(9999), last)
 
 
-def tensor_memory(n):  # Packed or not, it prints the same.
-  return plgpu.TMEM((128, 64), "float16", packed=n == 1).get_ref_aval()
+def union(n):  # It prints only its size, which is its larger member's.
+  members = [plgpu.SMEM((size,), "float32") for size in (n, 1024)]
+  home = pl if hasattr(pl, "RefUnion") else plgpu
+  return home.RefUnion(*members).get_ref_aval()
 
 
 MAKERS = (
@@ -40,7 +43,7 @@ MAKERS = (
     lambda n: jax.core.ShapedArray((n,), "float32"),
     lambda n: jax.core.ShapedArray((), "float32", weak_type=n == 1),
     lambda n: mesh("x" * n), lambda n: mesh("x" * n).abstract_mesh,
-    lambda n: jax.tree.structure([0] * n), tensor_memory,
+    lambda n: jax.tree.structure([0] * n), union,
     lambda n: types.SimpleNamespace(cache_key="a" * n, run=print),
     lambda n: traced(lambda *xs: xs[n - 1] - xs[2 - n]),
     lambda n: traced(lambda x, y: x * (1 + n * 2**-22)),
