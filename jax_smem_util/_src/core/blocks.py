@@ -189,14 +189,13 @@ class _Search:
       return self._is_within(blocks, gpu)
     except (refusals.NoVerdictError, arguments.BadEstimateError):
       raise
-    except Exception as error:
-      if not isinstance(error, (refusals.KernelError, *self._rejections)):
-        raise
-      if not isinstance(error, refusals.KernelError):
-        self._rejection = self._rejection or error
-      self._vain_runs += 1
-      self.pass_over(error, blocks)
-      return False
+    except refusals.KernelError as refusal:
+      self.pass_over(refusal, blocks)
+    except self._rejections as rejection:
+      self._rejection = self._rejection or rejection
+      self.pass_over(rejection, blocks)
+    self._vain_runs += 1
+    return False
 
   def _is_within(self, blocks: Blocks, gpu: devices.Device) -> bool:
     rules = self._rules
