@@ -63,7 +63,7 @@ class SearchTest(parameterized.TestCase):
       (dict(stages=101), dict(stages=100)),
       (dict(block=101, stages=2), None))
   def test_blocks_go_first_and_then_stages(self, numbers, found):
-    [row], _ = fit(staged, **numbers)
+    [row], _ = fit(staged, is_for_json=True, **numbers)
     self.assertEqual(row.recommended_blocks, found)
     self.assertEqual(row.arguments, found and numbers | found)
 

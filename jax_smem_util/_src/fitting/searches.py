@@ -62,7 +62,7 @@ class Row:
   searched: list[str] = dataclasses.field(default_factory=list)
   largest_blocks: dict[str, int] | None = None
   recommended_blocks: dict[str, int] | None = None
-  arguments: dict[str, Any] | None = None
+  arguments: dict[str, Any] | None = None  # Only --json shows them.
   are_spills_known: bool = False  # Of the recommended blocks.
   error: str | None = None
   steps: list[Step] = dataclasses.field(default_factory=list)
@@ -193,9 +193,9 @@ class Search:
     if found := row.recommended_blocks:
       row.notes += self._subject.size(gpu, found).notes
       self._add_remarks(row, [gpu], found)
-    if found or row.fits:
+    if self._is_for_json and (found or row.fits):
       row.arguments, unheld = self._subject.arguments(gpu, found or {})
-      if unheld and self._is_for_json:
+      if unheld:
         row.notes.append(f"JSON cannot hold {', '.join(unheld)}. Pass the same"
                          " values again, as the answer may depend on them.")
     row.notes = list(dict.fromkeys(row.notes))
