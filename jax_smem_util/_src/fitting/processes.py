@@ -135,7 +135,8 @@ class _Process:
     try:
       if not self._has_imported:  # That is not timed.
         self._socket.send(("numbers", {}))
-        self._has_imported = self._socket.recv() is not None
+        self._socket.recv()
+        self._has_imported = True
       self._socket.send((question, changes))
       if self._socket.poll(limit):
         return self._socket.recv()

@@ -195,7 +195,7 @@ def _read_text(word: str, slot: Slot) -> Any:
       or isinstance(slot.default, np.dtype) or "dtype" in slot.name.lower()
       or (is_unknown and re.fullmatch(r"(b?f(loat)?|u?int|[ius])\d\w*", word)))
   if takes_a_type and not slot.choices:
-    dtype = _dtype(word.rpartition(".")[2])  # As in jnp.float16.
+    dtype = read_dtype(word.rpartition(".")[2])  # As in jnp.float16.
     if is_a_scalar_type:
       import jax.numpy as jnp
 
@@ -231,10 +231,10 @@ def _array(dtype: str, shape: str) -> Array:
           f"{dtype}[{shape}]: a shape is positive sizes or names,"
           " as in f16[128,64] or f16[seq,64].")
   is_bool = dtype in ("bool", "pred")
-  return Array(bool if is_bool else _dtype(dtype), tuple(sizes))
+  return Array(bool if is_bool else read_dtype(dtype), tuple(sizes))
 
 
-def _dtype(name: str) -> Any:
+def read_dtype(name: Any) -> Any:
   with errors.reading_input():
     return estimates.as_dtype(name)
 

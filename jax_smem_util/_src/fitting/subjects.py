@@ -80,8 +80,7 @@ class Subject:
       raise errors.InputError(
           f"{self.name} {problem}. Its arguments, each given as NAME=VALUE, are"
           f" {', '.join(params)}.")
-    with errors.reading_input():
-      self._kwargs["dtype"] = estimates.as_dtype(self._kwargs["dtype"])
+    self._kwargs["dtype"] = reading.read_dtype(self._kwargs["dtype"])
 
   def arguments(
       self, changes: dict[str, int]
