@@ -190,12 +190,11 @@ def _convert_callers(step: _Step, tree: _Tree, notes: list[str]) -> str:
 
 def _add_helpers(step: _Step, tree: _Tree, tests: list[str]) -> str:
   test_util = tree.read(_TEST_UTIL) or ""
-  diff = tree.change(
-      _TEST_UTIL, add_helpers(test_util, step.helpers))
+  diff = tree.change(_TEST_UTIL, _with_helpers(test_util, step.helpers))
   build = tree.read("tests/BUILD")
   if build and f'"{_TEST}"' not in build:
     diff += tree.change("tests/BUILD", build + sources.test_target(_TEST))
-  return diff + tree.change(f"tests/{_TEST}.py", test_file(tests))
+  return diff + tree.change(f"tests/{_TEST}.py", _test_file(tests))
 
 
 def _author(root: pathlib.Path) -> str:
@@ -218,7 +217,7 @@ def _text_of(source: sources.Source, node: ast.stmt) -> str:
   return "\n".join(source.lines(source.start_of(node), sources.end_of(node)))
 
 
-def add_helpers(test_util: str, names: tuple[str, ...]) -> str:
+def _with_helpers(test_util: str, names: tuple[str, ...]) -> str:
   """Returns test_util.py with `names` from additions.py, and their imports."""
   ours, theirs = _ours("additions.py"), sources.Source(_TEST_UTIL, test_util)
   for name in names:
@@ -266,7 +265,7 @@ def _import_from(source: sources.Source, package: str, names: set[str]) -> None:
       source.replace(node.lineno, sources.end_of(node), lines)
 
 
-def test_file(names: list[str]) -> str:
+def _test_file(names: list[str]) -> str:
   """Returns a file of tests with `names` from addition_tests.py."""
   ours = _ours("addition_tests.py")
   main = ours.tree.body[-1]
