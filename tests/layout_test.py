@@ -55,7 +55,8 @@ class LayoutTest(parameterized.TestCase):
 
   def test_only_the_bridge_uses_jaxs_internals(self):
     for file in SOURCE.parent.rglob("*.py"):
-      if file.parent.name not in ("jax_bridge", "upstream", "frozen"):
+      is_for_jax = file.parent.name == "upstream" or file.stem == "whole_core"
+      if file.parent.name != "jax_bridge" and not is_for_jax:
         self.assertNotRegex(file.read_text(), r"jax(lib)?\._src", file)
     self.assertIn("jax._src.pjit", list(imports("jax_bridge")))
 
