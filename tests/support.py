@@ -52,6 +52,11 @@ class TestCase(parameterized.TestCase):
     folder = self.enter_context(tempfile.TemporaryDirectory())
     self.folder = pathlib.Path(folder)
 
+  def use_cache(self, folder):
+    self.cache = folder
+    self.enter_context(
+        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(folder)))
+
   def _require(self, extra, cause):
     if cause:
       (self.fail if extra in REQUIRED.split(",") else self.skipTest)(cause)
@@ -147,11 +152,6 @@ class TritonTestCase(TestCase):
     super().setUp()
     self.require_triton()
     self.use_cache(pathlib.Path(_CACHE.name))
-
-  def use_cache(self, folder):
-    self.cache = folder
-    self.enter_context(
-        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(folder)))
 
 
 class CompilingTestCase(TritonTestCase):

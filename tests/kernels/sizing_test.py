@@ -1,6 +1,5 @@
 """Tests of what is cached of a call."""
 
-import os
 from unittest import mock
 
 from absl.testing import absltest
@@ -17,8 +16,7 @@ class SizingTest(support.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.enter_context(
-        mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR=str(self.folder)))
+    self.use_cache(self.folder)
 
   @parameterized.parameters(
       ("key", {}, 1), (None, {}, 2), ("key", {"complaint": "no wgmma"}, 1),
