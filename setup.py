@@ -24,12 +24,7 @@ setuptools.setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.11",
-    packages=[
-        *setuptools.find_packages(include=["jax_smem_util*"]),
-        "jax_smem_util.core_tests",
-    ],
-    # The upstream patch carries the core's tests, so a wheel must have them.
-    package_dir={"jax_smem_util.core_tests": "tests/core"},
+    packages=setuptools.find_packages(include=["jax_smem_util*"]),
     package_data={"jax_smem_util": ["py.typed"]},
     install_requires=["absl-py", "jax>=0.8.0", "jaxlib>=0.8.0", "numpy"],
     # JAX's own extras pin each plugin to jaxlib's version, which ours cannot.

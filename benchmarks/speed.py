@@ -7,7 +7,6 @@ too. Run it on an idle machine, from the repository's root.
 from collections.abc import Callable
 import gc
 import importlib.util
-import json
 import os
 import re
 import statistics
@@ -16,7 +15,6 @@ import sys
 import tempfile
 import time
 import timeit
-import tracemalloc
 import unittest
 
 import jax
@@ -25,10 +23,7 @@ import numpy as np
 
 import jax_smem_util as jsu
 from jax_smem_util._src.fitting import known_kernels
-from jax_smem_util._src.frozen import diff
-from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.kernels import launches
-from jax_smem_util._src.records import reading
 from jax_smem_util._src.toolchain import xla
 
 CASE = dict(block_q=128, block_k=64, head_dim=128, dtype="float16")
@@ -170,26 +165,6 @@ def jax_triton_ratio() -> float:
           / best(lambda fn, *args: jax.make_jaxpr(fn)(*args)))
 
 
-def diff_cost(lines: int) -> np.ndarray:
-  """The time and the memory to compare two lists in which every line grew."""
-  def compare() -> None:
-    sides = [reading.Reader("list", kernel_list.parse, "kernel") for _ in data]
-    for side, text in zip(sides, data):
-      side.read("list", text)
-    changes = diff.compare(*(side.entries for side in sides))
-    diff.describe(changes, ["L4"], as_markdown=False)
-
-  data = ["\n".join(json.dumps({
-      "test": f"t{i}", "device": "L4", "kernel": "k", "bytes": i + more,
-      "limit": 101376}) for i in range(lines)).encode() for more in (0, 1)]
-  elapsed = min(seconds(compare) for _ in range(2))
-  tracemalloc.start()
-  compare()
-  peak = tracemalloc.get_traced_memory()[1]
-  tracemalloc.stop()
-  return np.array([elapsed, peak])
-
-
 def main() -> None:
   def row(name: str, ratio: float) -> None:
     print(f"| {name} | {ratio:.2g} |", flush=True)
@@ -210,9 +185,6 @@ def main() -> None:
     row("its next repeats / tracing", warm[1])
     if importlib.util.find_spec("jax_triton"):
       row("a cached jax-triton kernel / tracing", jax_triton_ratio())
-    for name, ratio in zip(
-        ("time", "memory"), diff_cost(100_000) / diff_cost(10_000)):
-      row(f"diff's {name} at 100,000 lines / at 10,000", ratio)
     row("simulated suite / interpreted suite", suite_ratio())
     for name, ratio in zip(("process", "worker"), memory_growth()):
       row(f"the {name}'s memory after 1,000 kernels / after 200", ratio)

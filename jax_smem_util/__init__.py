@@ -21,13 +21,12 @@ from jax_smem_util._src.core.skips import skip_if_smem_exceeded
 from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
 from jax_smem_util._src.core.skips import skip_unless_device_kind_matches
 from jax_smem_util._src.errors import MissingCompilerError
-from jax_smem_util._src.frozen import released as _released
 from jax_smem_util._src.kernels.measurement import Kernel
 from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure
 from jax_smem_util._src.simulation import activation as _activation
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 __all__ = [
     "Device",
@@ -54,5 +53,4 @@ __all__ = [
     "skip_unless_device_kind_matches",
 ]
 
-_released.add_old_modules()
 _activation.apply_variables()

@@ -32,8 +32,6 @@ def pytest_addoption(
       help="Fail the run on any gap: anything that was not checked.")
   add("--smem-device-count", type=activation.positive_count, metavar="N",
       help="Simulate this many of that GPU.")
-  add("--smem-kernels", metavar="FILE",
-      help="List each test's kernels in this file. Frozen: prefer `check`.")
   add("--smem-report", metavar="FILE",
       help="Append each skip and shrink to this file, as JSON lines.")
   # How the `check` command hears from the runs that it starts.
@@ -64,12 +62,11 @@ def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
       check_only=flags.smem_check_only or outer.check_only,
       strict=flags.smem_strict or outer.strict,
       device_count=flags.smem_device_count or outer.device_count,
-      kernel_file=flags.smem_kernels or outer.kernel_file,
       results_file=flags.smem_results)
   report = flags.smem_report
   is_asked_for = (
       flags.smem_device is not None, run.check_only, run.strict,
-      run.device_count, run.kernel_file, report,
+      run.device_count, report,
       os.environ.get(devices.DEVICE_VARIABLE),
       os.environ.get(record.REPORT_VARIABLE))
   if _IS_STARTED in config.stash or not any(is_asked_for):

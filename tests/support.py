@@ -22,6 +22,7 @@ from jax_smem_util._src.cli import main
 from jax_smem_util._src.toolchain import plugins
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
+STORED = ROOT / "tests/stored"  # Files that earlier releases wrote.
 # What must be installed, so that its absence is a failure and no skip.
 REQUIRED = os.environ.get("EXTRAS", "cuda" if os.environ.get("CI") else "")
 ASSEMBLES_MOSAIC = jax.__version_info__ >= (0, 10) and not plugins.why_missing(

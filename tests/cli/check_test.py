@@ -21,7 +21,7 @@ from jax_smem_util._src.gate import fleet
 from jax_smem_util._src.records import results
 
 # Commit 74aec9b wrote it, for the two files below.
-FORMAT_1 = support.ROOT / "tests/gate/format_1.json"
+FORMAT_1 = support.STORED / "baseline_1.json"
 LIBRARY = """
 import inspect
 import jax

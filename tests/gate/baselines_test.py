@@ -2,7 +2,6 @@
 
 import codecs
 import dataclasses
-import pathlib
 import subprocess
 
 from absl.testing import absltest
@@ -16,7 +15,7 @@ from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import results
 
-FORMAT_1 = pathlib.Path(__file__).with_name("format_1.json").read_text()
+FORMAT_1 = (support.STORED / "baseline_1.json").read_text()
 GPU = jsu.get_device("RTX PRO 6000")
 LAUNCH = entries.Entry("a.py::test_m", kernel="k (a.py)", operands="f16[8]",
                        bytes=16384)
@@ -78,7 +77,7 @@ class BaselinesTest(support.TestCase):
       ('{"version"', '<<<<<<< HEAD\n{"version"', "conflict markers"),
       ("\n}}\n", "", "cannot be read as a baseline"),
       ('"version": 2', '"version": 3', "a newer jax_smem_util"),
-      ('"version": 2, ', "", "has no 'version'"),
+      ('"version": 2, ', "", "'version' is missing"),
       ("16384", '"lots"', "test_m has an entry of no known form"),
       ('"kernel"', '"kernels"', "no known form"),
       ('"-": []', '"test_m": []', "'test_m' twice"),

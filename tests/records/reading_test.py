@@ -1,55 +1,58 @@
 """Tests of which files are read as records, and of what is said of the rest."""
 
+import gzip
+
 from absl.testing import absltest
 from absl.testing import parameterized
 import support
 
 from jax_smem_util._src.records import reading
 
-RECORD, KERNEL = '{"test": "t", "outcome": 1}', '{"test": "t", "kernel": 1}'
+RECORD = '{"test": "t", "device": "L4", "outcome": "skipped"}'
+KERNEL = '{"test": "t", "device": "L4", "kernel": "k", "bytes": 1, "limit": 2}'
 
 
-def parse(entry):
-  return reading.check(entry, 1, {"test": str})
+def found_by(reader):
+  return " ".join(["record"] * len(reader.outcomes)
+                  + ["kernel"] * len(reader.kernels) + reader.problems
+                  + ["empty"] * len(reader.empty_files))
 
 
 class ReadingTest(support.TestCase):
 
   @parameterized.parameters(
-      # A name, its text, whether the user named it, and what comes of it.
-      ("a", RECORD, True, "entry"), ("a", RECORD, False, "entry"),
-      ("._a.jsonl", RECORD, False, ""), ("a.log", "words", False, ""),
-      ("a.jsonl", "words", False, "line 1: cut off"),
-      ("a", "words", True, "line 1: cut off"), ("a", " ", True, "empty"),
-      ("smem_report.jsonl", "", False, "empty"),
-      ("a.jsonl", "", False, "empty"),
-      ("smem_kernels.jsonl", "", False, ""),
-      ("smem_kernels.jsonl", "", True, "empty"),
-      ("a", KERNEL, False, ""), ("a", KERNEL, True, "lines of a kernel list"),
-      ("a", '{"test": true}', True, "wrong type"),
-      ("a", '{"test": "t", "version": 2}', False, "version 2"),
-      ("a", f"[\n{RECORD},\n{RECORD}\n]", True, "^entry entry$"),
-      ("a", f'\n\n{{\n "test": "t"\n}}\n\n{RECORD} 7', True, "line 7: not a"))
-  def test_file(self, name, text, is_named, expected):
-    reader = reading.Reader("record", parse, "outcome")
-    reader.read(name, text.encode(), is_named)
-    found = " ".join(["entry"] * len(reader.entries) + reader.problems
-                     + ["empty"] * len(reader.empty_files))
-    self.assertRegex(found, expected or "^$")
+      ("a", RECORD, "^record$"), ("a", KERNEL, "^kernel$"),
+      ("a", "words", "line 1: cut off"), ("a", " ", "^empty$"),
+      ("a", f"{RECORD[:20]}\n{RECORD}", "^record a, line 1: cut off[^:]*$"),
+      ("a", RECORD.replace('"t"', "true"), "wrong type"),
+      ("a", KERNEL.replace("2", "true"), "'limit' is missing"),
+      ("a", '{"version": 2}', "version 2"), ("a", "{}", "'outcome' must"),
+      ("a", f"[\n{RECORD},\n{RECORD}\n]", "^record record$"),
+      ("a", f"\n\n{{\n{RECORD[1:]}\n\n{RECORD} 7", "line 6: not a"),
+      ("a", f"\ufeff{RECORD}\r\n\ufeff{RECORD}", "^record record$"),
+      ("a", RECORD.encode("utf-16"), "not UTF-8"),
+      ("a.GZ", gzip.compress(RECORD.encode(), mtime=0), "^record$"),
+      ("a", gzip.compress(RECORD.encode(), mtime=0), "end its name with"),
+      ("a.zip", RECORD, "a damaged archive"))
+  def test_named_file(self, name, data, expected):
+    reader = reading.Reader()
+    reader.read(name, data.encode() if isinstance(data, str) else data)
+    self.assertRegex(found_by(reader), expected)
 
   @parameterized.parameters(
-      (RECORD, False, 0), ("", False, 0), ("words", True, 1), (None, True, 1))
-  def test_folder(self, text, is_unread, problems):
-    reader = reading.Reader("record", parse, "outcome")
-    reader.read("earlier", f"{RECORD}".encode())
-    reader.read("empty", b"")
+      ("deep/a.jsonl", RECORD, False, "^record$"),
+      ("a.jsonl", "", False, "^empty$"),
+      ("a.jsonl", "words", True, "^[^ ]*, line 1: cut off, or not JSON$"),
+      ("a.json", '[1, {"mine": 2}]', True, "holds no record"),
+      ("a.log", RECORD, True, "holds no record"),
+      ("._a.jsonl", RECORD, True, "holds no record"))
+  def test_folder(self, name, text, is_unread, expected):
     (self.folder / "loop").symlink_to(self.folder)
-    if text is not None:
-      self.write("deep/a.jsonl", text)
+    self.write(name, text)
+    reader = reading.Reader()
     reader.read_path(str(self.folder))
-    self.assertEqual((reader.has_unread_path, len(reader.problems)),
-                     (is_unread, problems))
-    self.assertLen(reader.entries, 1 + (text == RECORD))
+    self.assertEqual(reader.has_unread_path, is_unread)
+    self.assertRegex(found_by(reader), expected)
 
 
 if __name__ == "__main__":

@@ -175,8 +175,6 @@ class RunnerTest(support.TestCase):
     self.assertIn("Unknown device 'L5'", error("--smem-device=L5"))
     self.assertIn("JAX_SMEM_DEVICE: Unknown", error(JAX_SMEM_DEVICE="L5"))
     self.assertIn("needs a GPU to simulate", error("--smem-check-only"))
-    self.assertIn("Cannot write the kernel list",
-                  error("--smem-device=L4", "--smem-kernels=no/folder"))
     self.assertIn("Cannot write the record", error("--smem-report=no/folder"))
 
   def test_file_that_never_imports_this_package(self):

@@ -41,7 +41,7 @@ ENTRIES = [json.loads(line) for line in RECORD.splitlines()]
 
 class ReportTest(support.TestCase):
 
-  @parameterized.parameters("utf-8", "utf-8-sig", "utf-16")
+  @parameterized.parameters("utf-8", "utf-8-sig")
   def test_report(self, encoding):
     file = self.folder / "record"
     file.write_text(RECORD, encoding=encoding, newline="\r\n")
@@ -76,14 +76,9 @@ class ReportTest(support.TestCase):
     (file := self.folder / "record").write_text(text)
     self.assertEqual(self.cli("report", file), (SUMMARY, ""))
 
-  def test_gzipped(self):
-    (file := self.folder / "record").write_bytes(gzip.compress(RECORD.encode()))
-    self.assertEqual(self.cli("report", file), (SUMMARY, ""))
-
   @parameterized.parameters(None, "zip", "gztar")
   def test_bazels_logs(self, form):
     self.write("outputs/smem_report.jsonl", RECORD)
-    self.write("outputs/smem_kernels.jsonl", '{"test": "a", "kernel": "k"}')
     self.write("logs/a/test.log", "[ RUN ] a\n{not JSON")
     self.write("logs/b/test.outputs/smem_report.jsonl", "")
     shutil.make_archive(str(self.folder / "logs/a/test.outputs/outputs"), "zip",
@@ -104,6 +99,14 @@ class ReportTest(support.TestCase):
     (file := self.folder / "record.jsonl").write_bytes(data)
     self.cli("report", file, "--max-lost=9", status=2)
     self.cli("report", self.folder, "--max-lost=9", status=2)
+
+  def test_kernel_list_that_its_release_wrote(self):
+    file = support.STORED / "kernel_list_1.jsonl"
+    out, _ = self.cli("report", file)
+    self.assertStartsWith(out, f"{support.SMALL_KIND}: 3 kernels listed")
+    self.assertRegex(out, r"overflows .*test_staged2\n +staged_kernel"
+                     r" \(library.py:\d+\) needs 131072 of 101376 B")
+    self.cli("report", file, "--max-lost=9", status=2)
 
   def test_empty_record_passes_but_no_record_does_not(self):
     self.assertIn("holds no record", self.cli(

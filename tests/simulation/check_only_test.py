@@ -1,6 +1,5 @@
-"""Tests of check-only runs, their summary and their kernel list."""
+"""Tests of check-only runs and their summary."""
 
-import json
 import re
 
 from absl.testing import absltest
@@ -120,28 +119,13 @@ class CheckOnlyTest(support.TestCase):
               print(report.nodeid.split(":")[-1],
                     "checked" if is_checked else report.outcome, file=file)
         """)
-    out = self.pytest(*CHECK, "--smem-kernels=a", "--smem-report=record.jsonl",
+    out = self.pytest(*CHECK, "--smem-report=record.jsonl",
                       status=1).stdout
     ends = (self.folder / "ends").read_text().splitlines()
     self.assert_ends(dict(map(str.split, ends)))
     self.assert_summary(out)
     self.cli("report", self.folder / "record.jsonl", "--max-lost=1")
-
-    # The list is the same in reverse, on two workers and with a warm cache.
-    self.write("conftest.py", """
-        def pytest_collection_modifyitems(items):
-          items.reverse()
-        """)
-    self.assert_summary(
-        self.pytest(*CHECK, "--smem-kernels=b", "-n2", status=1).stdout)
-    self.assertEqual(self.read_record("a"), self.read_record("b"))
-    shared = [row for row in self.read_record("a") if "shared" in row["test"]]
-    self.assertEqual(shared, [{
-        "version": 1,
-        "test": f"suite_test.py::Suite::test_checked_shared_{end}",
-        "device": support.SMALL_KIND, "kernel": "staged_kernel",
-        "source": shared[0]["source"], "bytes": 32768, "limit": 101376}
-        for end in "ab"])
+    self.assert_summary(self.pytest(*CHECK, "-n2", status=1).stdout)
 
   def test_under_absltest(self):
     file = self.write("suite_test.py", SUITE)
@@ -167,10 +151,8 @@ class CheckOnlyTest(support.TestCase):
         def test_b(out): np.testing.assert_allclose(out, 1)
         def test_c(): pass
         """)
-    self.assertIn("1 passed, 2 skipped",
-                  self.pytest(*CHECK, "--smem-kernels=list").stdout)
-    self.assertEqual([line["test"][-1] for line in self.read_record("list")],
-                     ["a", "b"])
+    self.assertRegex(self.pytest(*CHECK).stdout,
+                     "(?s)2 reached a kernel.*1 passed, 2 skipped")
 
   @parameterized.parameters(({}, 1), ({"TEST_TOTAL_SHARDS": "2"}, 0))
   def test_no_kernel_is_loud(self, variables, status):
@@ -181,13 +163,7 @@ class CheckOnlyTest(support.TestCase):
     self.assertIn("WARNING: NO KERNEL WAS CHECKED", out)
     self.assertIn("empty_test.py ran no test", out)
 
-  def test_another_file_is_not_overwritten(self):
-    notes = self.write("notes", json.dumps({"mine": 1}))
-    out = self.run_file("--kernels", notes, notes, status=2)
-    self.assertIn("something other than a kernel list", out)
-    self.assertEqual(notes.read_text(), '{"mine": 1}')
-
-  def test_variable_alone_gives_a_summary_and_bazels_list(self):
+  def test_variable_alone_gives_a_summary(self):
     out = self.script("""
         import unittest, programs, jax_smem_util
         class Case(unittest.TestCase):
@@ -195,10 +171,8 @@ class CheckOnlyTest(support.TestCase):
             fn, args = programs.mosaic_low_level(8)
             fn(*args)
         unittest.main()
-        """, JAX_SMEM_DEVICE="H100",
-        TEST_UNDECLARED_OUTPUTS_DIR=str(self.folder))
+        """, JAX_SMEM_DEVICE="H100")
     self.assertRegex(out.stderr, "(?s)Gaps:.*cannot be interpreted here")
-    self.assertLen(self.read_record("smem_kernels.jsonl"), 1)
 
 
 if __name__ == "__main__":

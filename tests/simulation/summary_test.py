@@ -1,7 +1,6 @@
 """Tests of what ends a run: its lines, and whether it fails."""
 
 import dataclasses
-from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -29,10 +28,10 @@ def like(finding=FITS, **fields):
   return dataclasses.replace(finding, **fields)
 
 
-def finish(*tests, is_shard=False, is_complete=True, writer=None, **flags):
+def finish(*tests, is_shard=False, is_complete=True, **flags):
   run = runs.Run(tests=dict(zip("abc", tests)), **flags)
   return summary.finish(
-      run, L4, writer, is_shard=is_shard, is_complete=is_complete)
+      run, L4, is_shard=is_shard, is_complete=is_complete)
 
 
 class SummaryTest(support.TestCase):
@@ -46,9 +45,7 @@ class SummaryTest(support.TestCase):
       (shows(), {"strict": True}, True),
       (shows(), {"strict": True, "is_shard": True}, False),
       (shows(FITS, missing_plugin="none"), {}, False),
-      (shows(FITS, missing_plugin="none", no_verdict="none"), {}, True),
-      (shows(FITS), {"writer": mock.Mock(**{"end.side_effect": OSError})},
-       True))
+      (shows(FITS, missing_plugin="none", no_verdict="none"), {}, True))
   def test_whether_it_fails(self, result, options, fails):
     ending = finish(result, **options)
     self.assertEqual(ending.fails_the_run, fails)

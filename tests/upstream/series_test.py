@@ -225,6 +225,13 @@ class SeriesTest(support.TestCase):
     self.assertEqual(read("BUILD").count("jax_py_test("), 1)
     self.assertIn("already has", self.make_series(status=2)[1])
 
+  def test_printed_series_is_ready_for_git_am(self):
+    patches, _ = self.make_series()
+    out = self.python("-m", "jax_smem_util", "upstream-patch", self.tree).stdout
+    (self.folder / "all.patch").write_text(out)
+    self.git("am", "--whitespace=error", self.folder / "all.patch")
+    self.assertLen(self.git("log", "--oneline").splitlines(), 1 + len(patches))
+
   def test_workaround_that_is_gone_is_reported(self):
     self.write("tree/tests/pallas/ops_test.py", DOT.replace("99 *", "98 *"))
     (self.tree / "tests/mosaic/gpu_test.py").unlink()

@@ -12,11 +12,10 @@ from jax_smem_util._src.cli import fit
 from jax_smem_util._src.cli import report
 from jax_smem_util._src.cli import run
 from jax_smem_util._src.cli import upstream_patch
-from jax_smem_util._src.frozen import diff
 
 _COMMANDS: dict[str, types.ModuleType] = {
     "check": check, "fit": fit, "devices": devices, "run": run,
-    "report": report, "diff": diff, "upstream-patch": upstream_patch}
+    "report": report, "upstream-patch": upstream_patch}
 
 
 def main(argv: list[str] | None = None) -> int:

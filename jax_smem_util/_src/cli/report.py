@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from jax_smem_util._src import errors
+from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import text
 
@@ -17,26 +18,33 @@ def _count(word: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
   add = parser.add_argument
   add("files", nargs="+", metavar="FILE",
-      help="a record, or a folder or archive that holds some")
+      help="a record or a kernel list, or a folder or archive that holds some")
   add("--markdown", action="store_true", help="print Markdown")
   add("--max-lost", type=_count, metavar="N",
       help="exit with 1 if more than N tests were skipped")
 
 
 def run(args: argparse.Namespace) -> int:
-  summary = report.Report()
+  read = reading.Reader()
   for file in args.files:
-    summary.read_path(file)
-  print(summary.markdown() if args.markdown else summary.text())
-  empty = [f"{name}: the file is empty" for name in summary.empty_files
+    read.read_path(file)
+  print(report.as_markdown(read) if args.markdown else report.as_text(read))
+  empty = [f"{name}: the file is empty" for name in read.empty_files
            if name in args.files]
-  for problem in empty + summary.problems:
+  for problem in empty + read.problems:
     print(f"warning: {text.plain(problem)}", file=sys.stderr)
-  if args.max_lost is not None and summary.lost > args.max_lost:
-    print(f"error: {summary.lost} skipped, but --max-lost={args.max_lost}",
+  if args.max_lost is None:
+    return 2 if read.has_unread_path else 0
+
+  lost = {(entry["device"], entry["test"]) for entry in read.outcomes
+          if entry["outcome"] == "skipped"}
+  if len(lost) > args.max_lost:
+    print(f"error: {len(lost)} skipped, but --max-lost={args.max_lost}",
           file=sys.stderr)
     return 1
-  if args.max_lost is not None and summary.problems:
+  if read.problems:
     raise errors.InputError(
         "--max-lost cannot pass on input that was not all read.")
-  return 2 if summary.has_unread_path else 0
+  if not (read.outcomes or read.empty_files):
+    raise errors.InputError("--max-lost needs a record, not a kernel list.")
+  return 0

@@ -13,7 +13,7 @@ from jax_smem_util._src.simulation import summary
 from jax_smem_util._src.simulation import unittest_runner
 from jax_smem_util._src.simulation import usages
 
-_FLAGS = ("device", "check-only", "kernels", "report", "strict", "device-count")
+_FLAGS = ("device", "check-only", "report", "strict", "device-count")
 _SWITCHES = ("--check-only", "--strict")
 
 
@@ -24,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("--strict", action="store_true", help="fail on any gap")
   add("--device-count", type=activation.positive_count, metavar="N",
       help="simulate this many of the GPU")
-  add("--kernels", metavar="FILE", help="list each test's kernels in this file")
   add("--report", metavar="FILE", help="the record (default: JAX_SMEM_REPORT)")
   add("file", help="a Python file")
   add("arguments", nargs="*", help="the file's own arguments")
@@ -56,24 +55,19 @@ def run(args: argparse.Namespace) -> int:
       print(f"warning: {flag} comes after {args.file}, so it goes to that file."
             " If it is meant for `run`, put it before the file's name.",
             file=sys.stderr)
-  this = runs.Run(args.check_only, args.strict, args.device_count, args.kernels)
+  this = runs.Run(args.check_only, args.strict, args.device_count)
   with activation.applied(this, "--", args.device, args.report):
     gpu = runs.gpu()  # The file may clear the variable.
-    writer = unittest_runner.list_writer(this, gpu, args.file)
-    if writer:
-      writer.begin()
     unittest_runner.follow_tests()
     status = _run_file(args.file, args.arguments, this.outside)
     activation.check_device_count(this)
     if this.is_summed_up:  # The file ran pytest.
-      if writer:
-        writer.end({})
       return status
     if not (this.tests or this.outside.result.findings):
       print(f"warning: {args.file} ran no test. If it has tests, end it with"
             " absltest.main(), or run it with pytest.", file=sys.stderr)
     is_complete = bool(this.tests) or not status
-    has_failed = unittest_runner.finish(this, gpu, writer, is_complete)
+    has_failed = unittest_runner.finish(this, gpu, is_complete)
     if gpu and not this.tests:
       print("", *summary.of_script(this, gpu, args.file, status), sep="\n",
             file=sys.stderr)

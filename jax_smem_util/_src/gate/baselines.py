@@ -12,7 +12,7 @@ import re
 from typing import Any
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.frozen import format_1
+from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import reading
@@ -149,19 +149,21 @@ def _with_no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(document: Any) -> dict[str, State]:
-  is_old = isinstance(document, dict) and document.get("version") == 1
-  version = 1 if is_old else FORMAT_VERSION
-  reading.check(document, version, {"version": int, "devices": dict})
+  reading.check_fields(document, {"version": int, "devices": dict})
+  if document["version"] not in (1, FORMAT_VERSION):
+    raise ValueError(f"it has format version {document['version']}, which a"
+                     " newer jax_smem_util may read")
+  is_old = document["version"] == 1
   states = {}
   for device, fields in document["devices"].items():
-    reading.check(fields, 1, {
+    reading.check_fields(fields, {
         "limit": int, "device_count": int | None, "compilers": str})
     compilers = dict(re.findall(r"(\w+) ([^,]+)", fields["compilers"]))
     state = State(fields["limit"], fields.get("device_count"), compilers, [])
     if is_old or "version" in fields:
       state.shown, state.in_format_1 = format_1.read(fields), fields
     else:
-      reading.check(fields, 1, {"tests": dict})
+      reading.check_fields(fields, {"tests": dict})
       state.shown = _parse_tests(fields["tests"])
     states[device] = state
   return states

@@ -3,10 +3,10 @@
 import collections
 import dataclasses
 
-from jax_smem_util._src.frozen import format_1
 from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import fleet
+from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results

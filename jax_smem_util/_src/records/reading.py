@@ -1,6 +1,9 @@
-"""Reads records and kernel lists from files, folders and archives."""
+"""Reads records and kernel lists from files, folders and archives.
 
-from collections.abc import Callable, Iterator, Mapping
+A file's name says what kind it is.
+"""
+
+from collections.abc import Iterator, Mapping
 import dataclasses
 import gzip
 import io
@@ -14,152 +17,144 @@ import zipfile
 import zlib
 
 Entry = dict[str, Any]
+_TARS = (".tar", ".tar.gz", ".tgz")
+# In a folder or an archive, only these are read. "._" starts macOS's own files.
+_NAMES = re.compile(r"(?i)(?!\._).*\.(jsonl?|ndjson|zip|tar|tgz)(\.gz)?")
 _DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error,
             tarfile.TarError)
-_OUR_NAMES = re.compile(r"\.(jsonl|ndjson|zip|tgz|tar)(\.gz)?$|^smem_.*\.json")
-_OUR_START = re.compile(r'[\s\[]*\{[^{}]*"test"\s*:')
+_SKIP = {"test": str, "device": str, "case": str | None}
+_FIELDS = {"skipped": _SKIP, "shrunk": _SKIP | {"before": dict, "after": dict}}
+_KERNEL = {"test": str, "device": str, "kernel": str, "bytes": int,
+           "limit": int}
 
 
-def check(entry: object, version: int, types: Mapping[str, Any]) -> Entry:
-  """Returns `entry` if it has this version and these fields, or raises."""
+def check_fields(entry: object, types: Mapping[str, Any]) -> None:
+  """Raises a ValueError unless `entry` is an object with such fields."""
   if not isinstance(entry, dict):
     raise ValueError("not a JSON object")
-  if "version" not in entry and version > 1:
-    raise ValueError("it has no 'version'")
-  if entry.get("version", 1) != version:
-    raise ValueError(
-        f"format version {entry['version']!r} is not the number {version}; a"
-        " newer jax_smem_util may read it")
   for field, expected in types.items():
     value = entry.get(field)
     if not isinstance(value, expected) or isinstance(value, bool):
       raise ValueError(f"{field!r} is missing or has the wrong type")
-  return entry
 
 
 @dataclasses.dataclass
 class Reader:
-  """Gathers one kind of entry, and what could not be read.
+  """Gathers the lines of any number of files.
 
   Attributes:
-    kind: What such a file is called.
-    parse: Checks an entry.
-    key: The field that only this kind of entry has.
+    outcomes: Those of records.
+    kernels: Those of kernel lists.
+    problems: What could not be read.
+    empty_files: The records of runs that gave nothing up.
+    has_unread_path: Whether a path gave none of the above.
   """
 
-  kind: str
-  parse: Callable[[Any], Entry]
-  key: str
-  entries: list[Entry] = dataclasses.field(default_factory=list)
+  outcomes: list[Entry] = dataclasses.field(default_factory=list)
+  kernels: list[Entry] = dataclasses.field(default_factory=list)
   problems: list[str] = dataclasses.field(default_factory=list)
   empty_files: list[str] = dataclasses.field(default_factory=list)
   has_unread_path: bool = False
 
   def read_path(self, path: str) -> None:
-    before = len(self.entries) + len(self.empty_files), len(self.problems)
-    if os.path.isdir(path):
-      for file in self._files_in(path, set()):
-        self._read_file(file, is_named=False)
-    else:
-      self._read_file(path, is_named=True)
-    if len(self.entries) + len(self.empty_files) == before[0]:
-      self.has_unread_path = True
-      if len(self.problems) == before[1]:
-        self.problems.append(f"{path}: it holds no {self.kind}")
-
-  def _files_in(self, folder: str, seen: set[str]) -> Iterator[str]:
-    seen.add(os.path.realpath(folder))  # Bazel's folders are full of links.
+    found, problems = self._count(), len(self.problems)
     try:
-      paths = sorted(entry.path for entry in os.scandir(folder))
-    except OSError as error:
-      self.problems.append(f"{folder}: {error.strerror}")
-      return
-    for path in paths:
       if os.path.isdir(path):
-        if os.path.realpath(path) not in seen:
-          yield from self._files_in(path, seen)
-      elif os.path.isfile(path) or _OUR_NAMES.search(os.path.basename(path)):
-        yield path
-
-  def _read_file(self, path: str, is_named: bool) -> None:
-    try:
-      self.read(path, pathlib.Path(path).read_bytes(), is_named)
+        for file in _files_in(path, set()):
+          self._read_member(file, pathlib.Path(file).read_bytes())
+      else:
+        self.read(path, pathlib.Path(path).read_bytes())
     except OSError as error:
-      self.problems.append(f"{path}: {error.strerror}")
+      self.problems.append(f"{error.filename}: {error.strerror}")
+    if self._count() == found:
+      self.has_unread_path = True
+      if len(self.problems) == problems:
+        self.problems.append(f"{path}: it holds no record named *.jsonl")
+
+  def _count(self) -> int:
+    return len(self.outcomes) + len(self.kernels) + len(self.empty_files)
+
+  def _read_member(self, name: str, data: bytes) -> None:
+    if _NAMES.fullmatch(os.path.basename(name)):
+      self.read(name, data, is_named=False)
 
   def read(self, name: str, data: bytes, is_named: bool = True) -> None:
-    """Adds a file. One that the user did not name may be something else."""
+    """Adds a file. One that the user did not name may be another program's."""
     try:
-      if data.startswith(b"\x1f\x8b"):
-        self.read(name.removesuffix(".gz"), gzip.decompress(data), is_named)
-      elif data.startswith((b"PK\3\4", b"PK\5\6")):
+      if name.lower().endswith(".zip"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-          for info in archive.infolist():
-            self.read(f"{name}/{info.filename}", archive.read(info), False)
-      elif data[257:262] == b"ustar":
+          for member in archive.namelist():
+            self._read_member(f"{name}/{member}", archive.read(member))
+      elif name.lower().endswith(_TARS):
         with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-          for member in tar:
-            if member.isfile() and (stream := tar.extractfile(member)):
-              self.read(f"{name}/{member.name}", stream.read(), False)
+          for info in tar:
+            if info.isfile() and (stream := tar.extractfile(info)):
+              self._read_member(f"{name}/{info.name}", stream.read())
+      elif name.lower().endswith(".gz"):
+        self.read(name[:-len(".gz")], gzip.decompress(data), is_named)
       else:
-        text = data.decode(json.detect_encoding(data), errors="replace")
-        self._read_text(name, text, is_named)
+        self._read_text(name, data.decode("utf-8-sig"), is_named)
+    except UnicodeDecodeError:
+      self.problems.append(
+          f"{name}: it is not UTF-8 text. Save it as that, or if it is an"
+          " archive, end its name with .zip, .tar or .gz")
     except _DAMAGED as error:
       self.problems.append(f"{name}: a damaged archive ({error})")
 
   def _read_text(self, name: str, text: str, is_named: bool) -> None:
-    text = re.sub("\r\n?", "\n", text).replace("\ufeff", "")
-    base = os.path.basename(name)
-    if not is_named and (base.startswith("._") or not (  # That is macOS's.
-        _OUR_NAMES.search(base) or _OUR_START.match(text[:4096]))):
-      return
     if not text.strip():
-      is_the_other = base.startswith("smem_") and (
-          ("kernel" in base) != (self.key == "kernel"))
-      if is_named or not is_the_other:
-        self.empty_files.append(name)
-    has_other_kind = False
+      self.empty_files.append(name)
     for line, value in _values(text):
+      is_ours = isinstance(value, dict) and "test" in value
       try:
         if isinstance(value, ValueError):
           raise value
-        if self._is_of_another_kind(value, is_named):
-          has_other_kind = True
-        else:
-          self.entries.append(self.parse(value))
+        if is_named or is_ours:
+          self._add(value)
       except ValueError as error:
         self.problems.append(f"{name}, line {line}: {error}")
-    if has_other_kind and is_named:
-      other = "record" if self.key == "kernel" else "kernel list"
-      self.problems.append(
-          f"{name}: it has the lines of a {other}, not of a {self.kind}")
 
-  def _is_of_another_kind(self, value: object, is_named: bool) -> bool:
-    """Records and kernel lists lie side by side among a test's outputs."""
-    if not isinstance(value, dict) or self.key in value:
-      return False
-    if is_named:
-      return "kernel" in value or "outcome" in value
-    return value.get("version", 1) == 1
+  def _add(self, entry: Any) -> None:
+    check_fields(entry, {})
+    if entry.get("version", 1) != 1:
+      raise ValueError(
+          f"format version {entry['version']!r} is not the number 1; a newer"
+          " jax_smem_util may read it")
+    if "kernel" in entry:
+      check_fields(entry, _KERNEL)
+      self.kernels.append(entry)
+    elif entry.get("outcome") in ("skipped", "shrunk"):
+      check_fields(entry, _FIELDS[entry["outcome"]])
+      self.outcomes.append(entry)
+    else:
+      raise ValueError("'outcome' must be 'skipped' or 'shrunk'")
+
+
+def _files_in(folder: str, seen: set[str]) -> Iterator[str]:
+  seen.add(os.path.realpath(folder))  # Bazel's folders are full of links.
+  for name in sorted(os.listdir(folder)):
+    path = os.path.join(folder, name)
+    if os.path.isdir(path):
+      if os.path.realpath(path) not in seen:
+        yield from _files_in(path, seen)
+    elif _NAMES.fullmatch(name):
+      yield path
 
 
 def _values(text: str) -> Iterator[tuple[int, Any]]:
   """Yields each JSON value with its line, or an error in place of a bad one."""
-  decoder, line = json.JSONDecoder(), 1
-  # As in jq's output, a value starts in the first column and may span lines.
-  is_array = re.match(r"\s*\[\s*\n", text)
-  for chunk in [text] if is_array else re.split(r"(?m)^(?=[{\[])", text):
-    at = 0
-    while start := _NOT_SPACE.search(chunk, at):
-      line += chunk.count("\n", at, start.start())
-      try:
-        value, at = decoder.raw_decode(chunk, start.start())
-      except (ValueError, RecursionError):
-        value, at = ValueError("cut off, or not JSON"), len(chunk)
-      for item in value if isinstance(value, list) else [value]:
-        yield line, item
-      line += chunk.count("\n", start.start(), at)
-    line += chunk.count("\n", at)
+  decoder, line, at = json.JSONDecoder(), 1, 0
+  while found := _NOT_SPACE.search(text, at):
+    start = found.start()
+    line += text.count("\n", at, start)
+    try:
+      value, at = decoder.raw_decode(text, start)
+    except (ValueError, RecursionError):
+      value = ValueError("cut off, or not JSON")
+      at = text.find("\n{", start) + 1 or len(text)
+    for item in value if isinstance(value, list) else [value]:
+      yield line, item
+    line += text.count("\n", start, at)
 
 
-_NOT_SPACE = re.compile(r"\S")
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")

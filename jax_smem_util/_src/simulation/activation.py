@@ -14,7 +14,6 @@ import types
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
-from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.records import record
@@ -112,7 +111,7 @@ def apply_variables() -> None:
 
 def _check(run: runs.Run, prefix: str, device_name: str | None) -> None:
   needing_a_gpu = {
-      "check-only": run.check_only, "kernels": run.kernel_file,
+      "check-only": run.check_only,
       "strict": run.strict, "device-count": run.device_count}
   flags = [flag for flag, value in needing_a_gpu.items() if value]
   run.has_flags = bool(flags or device_name)
@@ -133,8 +132,6 @@ def applied(
 ) -> Iterator[None]:
   """Starts a run. `prefix` is how its flags start, for messages."""
   _check(run, prefix, device_name)
-  if file := kernel_list.path(run.kernel_file):
-    run.kernel_file = str(file)  # A test may change directory.
 
   from unittest import mock  # Late: it is slow to import.
 

@@ -14,8 +14,7 @@ from _pytest import skipping
 import pytest
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.frozen import kernel_list
-from jax_smem_util._src.records import paths
+from jax_smem_util._src.records import reading
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import report
 from jax_smem_util._src.records import results
@@ -40,7 +39,6 @@ class PytestPlugin:
     self._record = record.path()
     self._start = len(self._read_record())
     self._fixtures: dict[pytest.FixtureDef[Any], usages.Usage] = {}
-    self._writer: kernel_list.Writer | None = None
     self._ended: set[str] = set()
     self._total = 0
     self._lines: list[str] = []
@@ -49,18 +47,6 @@ class PytestPlugin:
     if self._record and self._record.is_file():
       return self._record.read_bytes()
     return b""
-
-  def pytest_sessionstart(self, session: pytest.Session) -> None:
-    config, gpu = session.config, self._gpu
-    file = kernel_list.path(self._run.kernel_file)
-    if gpu and file and _sums_up(config):
-      program = " ".join(paths.portable(arg) for arg in config.args)
-      self._writer = kernel_list.Writer(
-          file, gpu.kind, program, _shard(config), ids_have_paths=True)
-      try:
-        self._writer.begin()
-      except (errors.InputError, OSError) as error:
-        raise pytest.UsageError(str(error)) from None
 
   @pytest.hookimpl(wrapper=True)
   def pytest_make_collect_report(self, collector: pytest.Collector) -> Hook:
@@ -220,7 +206,7 @@ class PytestPlugin:
     has_run_all = len(self._ended) >= session.testscollected
     is_complete = not was_cut_short and has_run_all
     ending = summary.finish(
-        self._run, gpu, self._writer, is_shard=bool(_shard(session.config)),
+        self._run, gpu, is_shard=bool(_shard(session.config)),
         is_complete=is_complete)
     self._lines = ending.lines
     if ending.fails_the_run and not session.exitstatus:
@@ -229,10 +215,10 @@ class PytestPlugin:
   def pytest_terminal_summary(self, terminalreporter: Any) -> None:
     added, lines = self._read_record()[self._start:], []
     if added or not self._lines:
-      lost = report.Report()
+      lost = reading.Reader()
       if added:
         lost.read(str(self._record), added)
-      lines = [lost.text(), *lost.problems]
+      lines = [report.as_text(lost), *lost.problems]
     terminalreporter.section("shared memory")
     for line in lines + self._lines:
       is_warning = line.startswith("WARNING")

@@ -27,7 +27,6 @@ class Run:
     check_only: Whether kernels are checked and not run.
     strict: Whether anything unchecked fails the run.
     device_count: How many GPUs there are to be, if the user said.
-    kernel_file: Where the kernel list goes, if the user said.
     results_file: Where `check` waits for the results.
     has_flags: Whether a flag of ours asked for it, and not the variable alone.
     tests: The result of each test that has ended.
@@ -38,7 +37,6 @@ class Run:
   check_only: bool = False
   strict: bool = False
   device_count: int | None = None
-  kernel_file: str | None = None
   results_file: pathlib.Path | None = None
   has_flags: bool = False
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)

@@ -6,9 +6,7 @@ import importlib.metadata
 import itertools
 import sys
 
-from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.records import caveats
 from jax_smem_util._src.records import judgement
 from jax_smem_util._src.records import results
@@ -27,7 +25,7 @@ class Summary:
 
 
 def finish(
-    run: runs.Run, gpu: devices.Device, writer: kernel_list.Writer | None,
+    run: runs.Run, gpu: devices.Device,
     *, is_shard: bool, is_complete: bool,
 ) -> Summary:
   suite = run.suite(gpu)
@@ -44,12 +42,6 @@ def finish(
     lines.append("WARNING: The gaps fail this strict run.")
   if run.lacks_a_verdict:
     lines.append("WARNING: NO VERDICT, as a compiler is missing.")
-    fails = True
-  try:
-    if writer:
-      writer.end(suite.tests, is_complete)
-  except (OSError, errors.InputError) as error:
-    lines.append(f"WARNING: {error}")
     fails = True
   if run.results_file and is_complete:
     suite.compilers = _compilers(gpu)

@@ -4,16 +4,13 @@ import atexit
 import collections
 import functools
 import os
-import pathlib
 import sys
 import types
 from typing import Any
 import unittest
 
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.frozen import kernel_list
 from jax_smem_util._src.jax_bridge import patching
-from jax_smem_util._src.records import paths
 from jax_smem_util._src.records import record
 from jax_smem_util._src.records import results
 from jax_smem_util._src.simulation import runs
@@ -109,9 +106,6 @@ def _run_shared(
 
 def _set_up_class(real: Any, suite: Any, case: Any, result: Any) -> None:
   _run_shared(type(case), functools.partial(real, suite, case), result)
-  if isinstance(case, unittest.TestCase) and not runs.current().is_in_test:
-    # Even if it will not be run, its old lines in the kernel list must go.
-    runs.current().add_result(record.name_of(case), results.Result())
 
 
 def _tear_down_class(real: Any, suite: Any, case: Any, result: Any) -> None:
@@ -141,29 +135,16 @@ def follow_tests() -> None:
     setattr(*patching.wrap(owner, name, wrapper))  # type: ignore[arg-type]
 
 
-def list_writer(
-    run: runs.Run, gpu: devices.Device | None, program: str
-) -> kernel_list.Writer | None:
-  file = kernel_list.path(run.kernel_file)
-  if not (file and gpu):
-    return None
-  path = pathlib.Path(program).absolute()
-  if path.is_relative_to(file.parent):  # The same from any folder.
-    path = path.relative_to(file.parent)
-  return kernel_list.Writer(
-      file, gpu.kind, paths.portable(str(path)), runs.bazels_shard())
-
-
 def finish(
     run: runs.Run, gpu: devices.Device | None,
-    writer: kernel_list.Writer | None, is_complete: bool = True,
+    is_complete: bool = True,
 ) -> bool:
   """Prints the run's summary. Returns whether the run must fail."""
   if not gpu:
     return False
   was_stopped = any(result.shouldStop for result in _results)
   ending = summary.finish(
-      run, gpu, writer, is_shard=bool(runs.bazels_shard()),
+      run, gpu, is_shard=bool(runs.bazels_shard()),
       is_complete=is_complete and not was_stopped)
   sys.stdout.flush()
   print("", *ending.lines, sep="\n", file=sys.stderr)
@@ -175,7 +156,7 @@ def finish_at_exit(run: runs.Run) -> None:
   def finish_unless_idle(pid: int) -> None:
     is_idle = not (run.tests or run.outside.result.findings)
     if pid == os.getpid() and not is_idle and not run.is_summed_up:
-      finish(run, runs.gpu(), list_writer(run, runs.gpu(), sys.argv[0]))
+      finish(run, runs.gpu())
 
   follow_tests()
   atexit.register(finish_unless_idle, os.getpid())

@@ -108,10 +108,8 @@ def diff(name: str, old: str | None, new: str) -> str:
       for line in lines)
 
 
-def test_target(name: str, *packages: str) -> str:
+def test_target(name: str) -> str:
   """Returns a rule for JAX's tests/BUILD."""
-  listed = "".join(
-      f'        "{package}",\n' for package in ("absl/testing", *packages))
   return f"""
 jax_py_test(
     name = "{name}",
@@ -119,8 +117,7 @@ jax_py_test(
     deps = [
         "//jax",
         "//jax/_src:test_util",
-    ] + py_deps([
-{listed}    ]),
+    ] + py_deps("absl/testing"),
 )
 """
 

@@ -21,7 +21,7 @@ _LINE = re.compile(
 
 
 def read(fields: dict[str, Any]) -> list[entries.Entry]:
-  reading.check(fields, 1, {
+  reading.check_fields(fields, {
       "kernels": dict, "shrunk": int, "skipped": int, "failing": dict})
   found = []
   for kernel, line in fields["kernels"].items():

@@ -3,7 +3,7 @@
 from absl.testing import absltest
 from absl.testing import parameterized
 
-from jax_smem_util._src.frozen import format_1
+from jax_smem_util._src.gate import format_1
 from jax_smem_util._src.records import entries
 from jax_smem_util._src.records import results
 

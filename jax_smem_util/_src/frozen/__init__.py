@@ -1,1 +1,0 @@
-"""Released features that keep working and gain nothing. Pass them by."""
