@@ -12,6 +12,7 @@ import collections
 import json
 import os
 import pathlib
+import pickle
 import re
 import resource
 import subprocess
@@ -64,6 +65,9 @@ def pytest_runtest_logreport(report):
   if report.failed or not is_subtest and (
       report.when == "call" or report.skipped):
     _log(test=report.nodeid, outcome=report.outcome)
+  if hasattr(report, "smem_result"):
+    findings = pickle.loads(report.smem_result).findings
+    _log(test=report.nodeid, bytes=[each.bytes or 0 for each in findings])
 
 
 def pytest_sessionfinish():
@@ -123,12 +127,10 @@ def main():
   with tempfile.TemporaryDirectory() as folder:
     def check():
       return run(args, f"--smem-device={args.device}", "--smem-check-only",
-                 f"--smem-kernels={folder}/list", JAX_PLATFORMS="cpu",
-                 JAX_SMEM_CACHE_DIR=f"{folder}/cache")
+                 JAX_PLATFORMS="cpu", JAX_SMEM_CACHE_DIR=folder)
 
-    (got, cold, gib), found = check(), collections.defaultdict(set)
-    for row in read(f"{folder}/list"):
-      found[row["test"]].add(row["bytes"])
+    got, cold, gib = check()
+    found = {test: set(row["bytes"]) for test, row in got.items()}
     warm = check()[1] if on_gpu else None
 
   sound = [row for row in read(args.truth)

@@ -1,6 +1,7 @@
 """Pallas tests that pass, shrink or skip on GPUs with less shared memory."""
 
 from jax_smem_util import estimate
+from jax_smem_util._src.cli import variables as _variables
 from jax_smem_util._src.core.blocks import NoFitError
 from jax_smem_util._src.core.blocks import adjust_blocks_for_smem
 from jax_smem_util._src.core.blocks import fit_blocks
@@ -24,7 +25,6 @@ from jax_smem_util._src.errors import MissingCompilerError
 from jax_smem_util._src.kernels.measurement import Kernel
 from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure
-from jax_smem_util._src.simulation import activation as _activation
 
 __version__ = "0.6.0"
 
@@ -53,4 +53,4 @@ __all__ = [
     "skip_unless_device_kind_matches",
 ]
 
-_activation.apply_variables()
+_variables.apply()

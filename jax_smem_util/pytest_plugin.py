@@ -1,85 +1,107 @@
 """pytest's --smem flags. Idle unless asked."""
 
 import argparse
+from collections.abc import Generator
 import contextlib
-import os
 import pathlib
-import tempfile
+from typing import Any
 
 import pytest
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.core import devices
-from jax_smem_util._src.records import record
+from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src import verdict
+from jax_smem_util._src.display import summary
+from jax_smem_util._src.runners import mailbox
+from jax_smem_util._src.runners import pytest_runner
 from jax_smem_util._src.simulation import activation
-from jax_smem_util._src.simulation import pytest_runner
 from jax_smem_util._src.simulation import runs
 
-_IS_STARTED = pytest.StashKey[bool]()
+# Where other plugins keep their number of shards.
+_SHARD_COUNTS = ("num_shards", "splits", "test-group-count")
+_RUNNER = "jax_smem_util.runner"
 
 
-def pytest_addoption(
-    parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager
-) -> None:
+def pytest_addoption(parser: Any, pluginmanager: Any) -> None:
   if not pluginmanager.has_plugin("cacheprovider"):
     parser.addini("cache_dir", "Unused. The `check` command always sets it.")
   add = parser.getgroup("jax_smem_util", "GPU shared memory").addoption
-  add("--smem-device", metavar="GPU",
-      help="Run as this GPU would, such as L4, MI250 or sm_89.")
-  add("--smem-check-only", action="store_true",
-      help="Check every kernel against that GPU, and run none.")
-  add("--smem-strict", action="store_true",
-      help="Fail the run on any gap: anything that was not checked.")
-  add("--smem-device-count", type=activation.positive_count, metavar="N",
-      help="Simulate this many of that GPU.")
-  add("--smem-report", metavar="FILE",
-      help="Append each skip and shrink to this file, as JSON lines.")
+  settings_lib.add_flags_of_one_run(add, "--smem-")
   # How the `check` command hears from the runs that it starts.
-  add("--smem-results", type=pathlib.Path, help=argparse.SUPPRESS)
+  add("--smem-mailbox", type=pathlib.Path, help=argparse.SUPPRESS)
   # "I/N" has the I-th of N scouts fill the cache, from the last test back.
   add("--smem-scout", help=argparse.SUPPRESS)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+def pytest_load_initial_conftests(early_config: Any) -> None:
   # Before any conftest.py can ask JAX for its device.
   _start(early_config, early_config.known_args_namespace)
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def pytest_configure(config: Any) -> None:
   _start(config, config.option)  # In case a conftest.py loaded this plugin.
 
 
-def pytest_collection_finish(session: pytest.Session) -> None:
+def pytest_collection_finish(session: Any) -> None:
   if share := session.config.option.smem_scout:
     index, count = map(int, share.split("/"))
     session.items = session.items[::-1][index::count]
 
 
-def _start(config: pytest.Config, flags: argparse.Namespace) -> None:
-  outer = runs.current()  # The `run` command's, if its file calls pytest.
-  run = runs.Run(
-      check_only=flags.smem_check_only or outer.check_only,
-      strict=flags.smem_strict or outer.strict,
-      device_count=flags.smem_device_count or outer.device_count,
-      results_file=flags.smem_results)
-  report = flags.smem_report
-  is_asked_for = (
-      flags.smem_device is not None, run.check_only, run.strict,
-      run.device_count, report,
-      os.environ.get(devices.DEVICE_VARIABLE),
-      os.environ.get(record.REPORT_VARIABLE))
-  if _IS_STARTED in config.stash or not any(is_asked_for):
+def _start(config: Any, options: argparse.Namespace) -> None:
+  if config.pluginmanager.has_plugin(_RUNNER):
     return
-  config.stash[_IS_STARTED] = True
+  # Those of the `run` command count too, if its file calls pytest.
+  flags = vars(runs.current().settings) | {"device": None}
+  for name, value in vars(options).items():
+    if name.startswith("smem_") and value not in (None, False):
+      flags[name.removeprefix("smem_")] = value
+    elif name in _SHARD_COUNTS and (value or 0) > 1:
+      flags["is_shard"] = True
   stack = contextlib.ExitStack()
   config.add_cleanup(stack.close)
-  if not report and not record.path():
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    report = os.path.join(folder, "smem_report.jsonl")
   try:
-    stack.enter_context(
-        activation.applied(run, "--smem-", flags.smem_device, report))
+    settings = settings_lib.read(flags, "--smem-")
+    if not (settings.device or settings.report):
+      return
+    run = stack.enter_context(activation.running(settings))
   except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
-  config.pluginmanager.register(pytest_runner.PytestPlugin(run))
+  runner = pytest_runner.Runner(run, options.smem_mailbox)
+  config.pluginmanager.register(runner, _RUNNER)
+  config.pluginmanager.register(_Ending(runner, settings))
+
+
+class _Ending:
+  """Sums a session up, and gives it the verdict's last line and exit status."""
+
+  def __init__(
+      self, runner: pytest_runner.Runner, settings: settings_lib.Settings
+  ):
+    self._runner, self._settings = runner, settings
+    self._verdict: verdict.Verdict | None = None
+
+  @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+  def pytest_sessionfinish(self, session: Any) -> Generator[None, None, None]:
+    config, gpu = session.config, self._settings.gpu
+    if hasattr(config, "workerinput") or config.option.collectonly:
+      yield
+      return
+    suite = self._runner.suite(session)
+    if gpu and config.option.smem_mailbox:
+      suite.compilers = mailbox.compilers(gpu)
+      mailbox.leave(config.option.smem_mailbox, suite)
+    else:
+      self._verdict = verdict.judge(suite, self._settings)
+    yield
+    if gpu and self._verdict:
+      if session.exitstatus in (0, 1):  # Any other says more than ours.
+        session.exitstatus = self._verdict.status
+      if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        terminal.write_line(summary.last_line([self._verdict]), bold=True)
+
+  def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    if self._verdict and (lines := summary.of_run(self._verdict)):
+      terminalreporter.section("shared memory")
+      terminalreporter.write_line("\n".join(lines))

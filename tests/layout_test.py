@@ -11,15 +11,19 @@ import jax_smem_util as jsu
 SOURCE = pathlib.Path(jsu.__file__).parent / "_src"
 MAY_IMPORT = {
     "core": "",
-    "records": "core",
+    "results": "core",
     "upstream": "errors",
     "jax_bridge": "errors core",
     "toolchain": "errors core jax_bridge",
-    "kernels": "errors core records jax_bridge toolchain",
-    "simulation": "errors core records jax_bridge toolchain kernels",
-    "gate": "errors core records",
-    "fitting": "errors core records toolchain kernels",
-    "cli": "errors core records fitting simulation gate upstream"}
+    "kernels": "errors core results jax_bridge toolchain",
+    "simulation": "errors text settings core results jax_bridge kernels",
+    "runners": "errors text settings core results jax_bridge toolchain"
+               " simulation",
+    "gate": "errors text results",
+    "fitting": "errors core results toolchain kernels",
+    "display": "text core results gate verdict fitting",
+    "cli": "errors text settings core results simulation runners gate verdict"
+           " fitting upstream display"}
 
 
 def imports(folder):

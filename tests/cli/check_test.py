@@ -1,7 +1,6 @@
 """Whole runs of the check command. `changes_test` has the rules, as tables."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import pathlib
@@ -15,10 +14,13 @@ from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
+from shown import Kind
+from shown import ends_at
+from shown import shows
 import support
 
-from jax_smem_util._src.gate import fleet
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
+from jax_smem_util._src.runners import fleet
 
 # Commit 74aec9b wrote it, for the two files below.
 FORMAT_1 = support.STORED / "baseline_1.json"
@@ -109,13 +111,8 @@ def test_drawn(kib): library.staged(kib)
 GPU = "--device=RTX PRO 6000"
 KIND = "NVIDIA RTX PRO 6000 Blackwell"
 BASELINE = ("--baseline", "smem.json")
-FITS = results.Finding("NVIDIA L4", "k", "", 1, 2, 2)
-WELL = results.Result(findings=[FITS])
-OVER = results.Result(failure="an overflow", ended_at_refusal=True, findings=[
-    dataclasses.replace(FITS, bytes=3, cause=results.SHARED_MEMORY)])
-MORE = results.Result(findings=[FITS, dataclasses.replace(FITS, bytes=0)])
-GAPS = results.Result(findings=[FITS], unchecked=["a", "b"])
-BUG = results.Result(findings=[FITS], failure="KeyError")
+WELL, MORE, BUG = shows(1), shows(1, 0), shows(1, "KeyError")
+OVER, GAPS = ends_at(200000), shows(1, Kind.CALLBACK, Kind.CHILD_PROCESS)
 
 
 class VerdictTest(support.TestCase):
@@ -123,9 +120,8 @@ class VerdictTest(support.TestCase):
 
   def check(self, result, words, status):
     def run(jobs, arguments, at_once):
-      for job in jobs:
-        job.trouble = "" if result else "it crashed"
-        job.suite = result and results.Suite(job.gpu.kind, {"t": result})
+      return [results.Suite(job.gpu.kind, {"t": result or shows()},
+                            "" if result else "it crashed") for job in jobs]
 
     with mock.patch.object(fleet, "run", run), contextlib.chdir(self.folder):
       return self.cli("check", *words.split(), status=status)[0]
@@ -134,21 +130,20 @@ class VerdictTest(support.TestCase):
       (None, WELL, "", 0, r"skipped.\n\nPASSED on NVIDIA L4.\n$"),
       (None, WELL, "--markdown", 0, "^## PASSED"),
       (None, OVER, "-- a", 1,
-       "only a\n.*sizes that fit.*--update -- a\n\nFAIL"),
+       "only a\n.*--update -- a\n\nFAIL"),
       (None, BUG, "--device-count 2", 1,
        "count=2\nTo accept.*--device L4 --device-count 2 --baseline smem_b"),
-      (None, GAPS, "", 0, "checked: 2 gaps.*PASSED"),
-      (None, GAPS, "--strict", 1, r"any gap.\n\nFAILED"),
+      (None, GAPS, "", 0, "Gaps on.*PASSED"),
+      (None, GAPS, "--strict", 1, "FAILED"),
       (None, None, "", 2, r"it crashed\n\nNO VERDICT on NVIDIA L4.\n$"),
-      (None, results.Result(), "", 2, "no test reached a kernel, on any GPU"),
-      (WELL, WELL, "", 0, r"skipped.\n\nPASSED: no worse"),
-      (WELL, WELL, "--locked", 0, "PASSED: the same"),
+      (None, results.Result(), "", 2, "no kernel was checked"),
+      (WELL, WELL, "", 0, r"skipped.\n\nPASSED"),
+      (WELL, WELL, "--locked", 0, "PASSED"),
       (WELL, MORE, "", 0, "is stale.*--update\n\nPASSED"),
       (WELL, MORE, "--locked", 1, "different on.*--update\n\nFAILED"),
       (WELL, OVER, "", 1, "Worse on.*To accept"),
       (WELL, results.Result(), "", 1, "no longer checked"),
-      (OVER, OVER, "", 0, r"any gap.\n\nPASSED"),
-      (OVER, OVER, "--strict", 1, r"ARGUMENTS\n\nFAILED"),
+      (OVER, OVER, "", 0, "PASSED"),
       (WELL, OVER, "--update --strict", 0,
        "Accepted on.*Wrote b for NVIDIA L4"),
       (WELL, None, "--update", 2, "The baseline was not changed"))

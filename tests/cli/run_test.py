@@ -9,8 +9,8 @@ from absl.testing import parameterized
 import support
 
 from jax_smem_util._src.cli import run
+from jax_smem_util._src.runners import unittest_runner
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import unittest_runner
 
 MODEL = """
 import sys, programs, numpy as np

@@ -8,9 +8,9 @@ from absl.testing import parameterized
 import jax_smem_util as jsu
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.display import fit as tables
 from jax_smem_util._src.fitting import searches
 from jax_smem_util._src.fitting import subjects
-from jax_smem_util._src.fitting import tables
 
 SMALL = jsu.Device("Small", "cuda", "sm_89", 1000)
 TWIN = dataclasses.replace(SMALL, kind="Twin")

@@ -10,10 +10,8 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.gate import baselines
-from jax_smem_util._src.gate import fleet
-from jax_smem_util._src.gate import verdict
-from jax_smem_util._src.records import entries
-from jax_smem_util._src.records import results
+from jax_smem_util._src.gate import entries
+from jax_smem_util._src.results import results
 
 FORMAT_1 = (support.STORED / "baseline_1.json").read_text()
 GPU = jsu.get_device("RTX PRO 6000")
@@ -43,11 +41,12 @@ AS_IT_WAS = {
     "staged0": results.Result(findings=[staged(32)]),
     "staged1": results.Result(findings=[staged(64)]),
     "staged2": results.Result(
-        findings=[staged(128)], failure=results.AN_OVERFLOW),
+        findings=[staged(128)],
+        failure=results.Failure("ValueError", "", staged(128))),
     "batched": results.Result(findings=[staged(16, "batched_body")]),
     "shrunk": results.Result(
-        findings=[staged(160), staged(80)], gave_up="shrunk", shrink="a to b"),
-    "known_failure": results.Result(failure="AssertionError: 2 != 3")}
+        findings=[staged(160), staged(80)], fallback=results.Fallback.SHRUNK),
+    "known_failure": results.Result(failure=results.Failure("AssertionError"))}
 
 
 class BaselinesTest(support.TestCase):
@@ -118,14 +117,12 @@ class BaselinesTest(support.TestCase):
       ("gone", {"staged0": []}, "no longer checked at 32768"))
   def test_format_1_gives_verdicts(self, changes, said):
     tests = AS_IT_WAS | {
-        test: results.Result(findings=findings, unchecked=["never held"])
+        test: results.Result(findings=findings)
         for test, findings in changes.items()}
-    job = fleet.Job(GPU, "", None, results.Suite(GPU.kind, tests))
     old = baselines.read(self.write("old.json", FORMAT_1))[GPU.kind]
-    found = verdict.of_job(job, old, max_growth=50, strict=False)
-    causes = [item for section in found.sections if section.is_cause
-              for item in section.items]
-    self.assertEqual(found.fails, bool(said), causes)
+    found = baselines.compare(old, results.Suite(GPU.kind, tests), 50)
+    causes = [change.words for change in found if change.fails]
+    self.assertEqual(bool(causes), bool(said), causes)
     if said:
       self.assertRegex("\n".join(causes), said)
 

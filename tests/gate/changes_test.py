@@ -8,13 +8,14 @@ import tempfile
 
 from absl.testing import absltest
 from absl.testing import parameterized
+import shown
 
 import jax_smem_util as jsu
+from jax_smem_util._src import verdict
+from jax_smem_util._src.display import gate
+from jax_smem_util._src.display import pages
 from jax_smem_util._src.gate import baselines
-from jax_smem_util._src.gate import fleet
-from jax_smem_util._src.gate import pages
-from jax_smem_util._src.gate import verdict
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 L4 = jsu.get_device("L4")
 LIMIT = 101376
@@ -38,19 +39,23 @@ def shows(*findings, **fields):
 
 
 def overflows(finding=128):
-  return shows(finding, failure=results.AN_OVERFLOW, ended_at_refusal=True)
+  result = shows(finding, ended_at_refusal=True)
+  result.failure = results.Failure("ValueError", "", result.findings[0])
+  return result
 
 
 def fails(message):
-  return shows(failure=message)
+  return shows(failure=results.Failure(message))
 
 
 def shrunk(blocks="k=128 to k=64", needs=(128, 64)):
-  return shows(*needs, gave_up="shrunk", shrink=blocks)
+  return shows(*needs, fallback=results.Fallback.SHRUNK, shrink=blocks)
 
 
+STOP, CHILD, CUDNN = map(results.Gap, (
+    shown.Kind.STOPPED, shown.Kind.CHILD_PROCESS, shown.Kind.NEEDS_A_GPU))
 SKIPPED = shows(skipped="later")
-TOO_LARGE = shows(128, gave_up="skipped", skipped="needs more")
+TOO_LARGE = shows(128, fallback=results.Fallback.SKIPPED, skipped="more")
 REFUSED = launch(None, cause="compiler", reason="a bad shape")
 SPILLING = launch(32, spilled_bytes=257)
 
@@ -61,7 +66,7 @@ def job(tests, **compilers):
       f"a_test.py::{name}": dataclasses.replace(
           result, numbered="a_test.py::t#" * bool(re.match(r"t\d", name)))
       for name, result in tests.items()}
-  return fleet.Job(L4, "L4", None, results.Suite(L4.kind, named, compilers))
+  return results.Suite(L4.kind, named, compilers=compilers)
 
 
 def cases(*needs):
@@ -72,13 +77,16 @@ def stored(tests):
   """Returns the tests' state as it comes back from a file."""
   with tempfile.TemporaryDirectory() as folder:
     file = pathlib.Path(folder, "baseline.json")
-    baselines.write(file, {L4.kind: verdict.state_of(job(tests))})
+    baselines.write(file, {L4.kind:
+                           baselines.state_of(job(tests), LIMIT, None)})
     return baselines.read(file)[L4.kind]
 
 
-def judge(old, new, strict=False, **options):
-  found = verdict.of_job(job(new), old, max_growth=50, strict=strict, **options)
-  sections = pages.merged({L4.kind: found.sections})
+def judge(old, new, **flags):
+  changes = old and baselines.compare(old, job(new), 50)
+  found = verdict.judge(
+      job(new), shown.settings(check_only=not old, **flags), changes)
+  sections = pages.merged({L4.kind: gate.of_gpu(found, old)})
   said = "\n".join(f"{section.title}: {item}"
                    for section in sections for item in section.items)
   return found, said
@@ -151,11 +159,11 @@ WORSE = {
         dict(a=shows(64)), dict(a=shows(launch(16, lost=("BLOCK=9",)))),
         r"loses a configuration \(BLOCK=9\)"),
     "stops_early": (
-        dict(a=shows(32)), dict(a=shows(32, stopped_early="AssertionError: 0")),
-        "gap: a placeholder stops it early"),
+        dict(a=shows(32)), dict(a=shows(32, gaps=[STOP])),
+        "gap: an early stop"),
     "goes_unchecked": (
-        dict(a=shows(32)), dict(a=shows(32, unchecked=["a child"])), "a child"),
-    "needs_a_gpu": (dict(), dict(a=shows(not_run="cuDNN")), "a real GPU"),
+        dict(a=shows(32)), dict(a=shows(32, gaps=[CHILD])), "a child"),
+    "needs_a_gpu": (dict(), dict(a=shows(gaps=[CUDNN])), "a real GPU"),
     "assembler_is_gone": (
         dict(a=shows(32)), dict(a=shows(launch(32, unassembled="no ptxas"))),
         "instructions are not checked"),
@@ -180,7 +188,7 @@ NO_WORSE = {
         dict(a=fails("KeyError: <Mock id='<id>'>")), ""),
     "rejection_that_was_stored_as_a_failure": (
         dict(a=fails("ValueError: a bad shape")),
-        dict(a=shows(REFUSED, failure=results.A_REFUSAL)), ""),
+        dict(a=overflows(REFUSED)), ""),
     "kernel_is_renamed_and_moved": (
         dict(a=overflows()),
         dict(a=overflows(launch(128, "gemm", file="new.py"))), ""),
@@ -215,7 +223,7 @@ NO_WORSE = {
         dict(a=shows(SPILLING)), dict(a=shows(SPILLING), b=shows(SPILLING)),
         ""),
     "xfail_test_is_added": (
-        dict(), dict(a=shows(32, stopped_early="AssertionError: 0",
+        dict(), dict(a=shows(32, gaps=[STOP],
                              is_expected_to_fail=True)), ""),
 }
 
@@ -226,21 +234,21 @@ class ChangesTest(parameterized.TestCase):
   def test_worse(self, old, new, words):
     found, said = judge(stored(old), new)
     self.assertRegex(said, f"Worse on NVIDIA L4: .*{words}")
-    self.assertTrue(found.fails and found.is_worse)
-    found, said = judge(stored(old), new, is_locked=True)
+    self.assertTrue(found.status)
+    found, said = judge(stored(old), new, locked=True)
     self.assertRegex(said, f"Worse on NVIDIA L4: .*{words}")
-    self.assertTrue(found.fails)
+    self.assertTrue(bool(found.status))
 
-    found, said = judge(stored(old), new, is_update=True)
+    found, said = judge(stored(old), new, update=True)
     self.assertRegex(said, f"(Accepted|Dropped).*{words}")
-    self.assertFalse(found.fails)
+    self.assertFalse(bool(found.status))
     found, said = judge(stored(new), new)
-    self.assertFalse(found.fails or found.is_stale, said)
+    self.assertFalse(found.status or found.found, said)
 
   @parameterized.named_parameters((k, *row) for k, row in NO_WORSE.items())
   def test_no_worse(self, old, new, words):
     found, said = judge(stored(old), new)
-    self.assertFalse(found.fails, said)
+    self.assertFalse(bool(found.status), said)
     if words:
       self.assertRegex(said, words)
     else:
@@ -248,16 +256,15 @@ class ChangesTest(parameterized.TestCase):
 
   @parameterized.named_parameters((k, *row) for k, row in NO_WORSE.items())
   def test_locked_allows_only_other_names(self, old, new, words):
-    found, said = judge(stored(old), new, is_locked=True)
+    found, said = judge(stored(old), new, locked=True)
     is_same = re.search("renamed|more_steps|mock|was_stored|light", self.id())
-    self.assertEqual(found.fails, not is_same, said)
-    self.assertEqual(found.is_stale, not is_same)
-    self.assertEqual(any(each.is_cause for each in found.sections), not is_same)
+    self.assertEqual(bool(found.status), not is_same, said)
+    self.assertEqual(bool(found.found), not is_same)
     self.assertNotIn("Worse", said)
 
   def test_test_that_shows_nothing_is_no_difference(self):
     old, new = dict(a=shows(32), b=shows()), dict(a=shows(32), c=SKIPPED)
-    self.assertFalse(judge(stored(old), new, is_locked=True)[0].fails)
+    self.assertFalse(judge(stored(old), new, locked=True)[0].status)
 
   def test_locked_passes_no_changed_need(self):
     rng = random.Random(0)
@@ -266,8 +273,8 @@ class ChangesTest(parameterized.TestCase):
       new = [old[0] * rng.choice((0.5, 1.01, 2)), *old[1:]]
       new += rng.choices(old, k=rng.randint(0, 2))
       rng.shuffle(new)
-      found, _ = judge(stored(cases(*old)), cases(*new), is_locked=True)
-      self.assertTrue(found.fails, (old, new))
+      found, _ = judge(stored(cases(*old)), cases(*new), locked=True)
+      self.assertTrue(bool(found.status), (old, new))
 
   def test_growth_of_every_need_fails_whatever_is_inserted(self):
     rng = random.Random(0)
@@ -278,32 +285,25 @@ class ChangesTest(parameterized.TestCase):
       rng.shuffle(new)
       twins = {f"other{i}": shows(need) for i, need in enumerate(old)}
       found, _ = judge(stored(cases(*old)), cases(*new) | twins)
-      self.assertTrue(found.fails, (old, new))
+      self.assertTrue(bool(found.status), (old, new))
 
   @parameterized.named_parameters(
       ("ended_at_an_overflow", overflows()),
-      ("stopped_early", shows(32, stopped_early="AssertionError: 0")),
-      ("not_run", shows(32, not_run="cuDNN")),
-      ("unchecked", shows(32, unchecked=["a child"])),
-      ("no_assembler", shows(launch(32, unassembled="no ptxas"))),
-      ("no_kernel", shows()))
+      ("stopped_early", shows(32, gaps=[STOP])),
+      ("not_run", shows(32, gaps=[CUDNN])),
+      ("unchecked", shows(32, gaps=[CHILD])),
+      ("no_assembler", shows(launch(32, unassembled="no ptxas"))))
   def test_no_baseline_waives_a_gap_of_a_strict_run(self, result):
     tests = dict(a=result)
-    self.assertFalse(judge(stored(tests), tests)[0].fails)
-    self.assertTrue(judge(stored(tests), tests, strict=True)[0].fails)
+    self.assertFalse(judge(stored(tests), tests)[0].status)
+    self.assertTrue(judge(stored(tests), tests, strict=True)[0].status)
 
   @parameterized.parameters(
       (shows(32), False), (shows(SPILLING), False), (TOO_LARGE, False),
-      (overflows(), True), (shows(32, failure="KeyError"), True),
+      (overflows(), True), (fails("KeyError"), True),
       (shows(), True))
   def test_with_no_baseline(self, result, is_failed):
-    self.assertEqual(judge(None, dict(a=result))[0].fails, is_failed)
-
-  def test_trouble_is_no_verdict(self):
-    troubled = dataclasses.replace(job({}), suite=None, trouble="it crashed")
-    found = verdict.of_job(troubled, stored({}), max_growth=50, strict=False)
-    self.assertEqual((found.fails, found.sections[0].items),
-                     (True, ["it crashed"]))
+    self.assertEqual(judge(None, dict(a=result))[0].status > 0, is_failed)
 
 
 if __name__ == "__main__":

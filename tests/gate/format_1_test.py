@@ -3,9 +3,9 @@
 from absl.testing import absltest
 from absl.testing import parameterized
 
+from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import format_1
-from jax_smem_util._src.records import entries
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 
 def facts(found):
@@ -32,7 +32,7 @@ class Format1Test(parameterized.TestCase):
       ({"line": "1; lost 2, 0"}, [entry(bytes=1, lost=2)]),
       ({"shrunk": 1, "skipped": 1}, [entry("shrunk", "a"), entry("skipped")]),
       ({"failing": {"t": "KeyError: 1"}}, [entry("fails", "KeyError: 2")]),
-      ({"failing": {"t": "overflow"}}, [entry("fails", results.AN_OVERFLOW)]),
+      ({"failing": {"t": "overflow"}}, [entry("fails", entries.AN_OVERFLOW)]),
       ({}, [entry("gap", entries.NO_ASSEMBLER)]))
   def test_stored_run_equals_the_same_run_today(self, fields, new):
     self.assertEqual(

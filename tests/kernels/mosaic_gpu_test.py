@@ -15,7 +15,8 @@ import programs
 import support
 
 import jax_smem_util as jsu
-from jax_smem_util._src.records import parts
+from jax_smem_util._src.display import buffers
+from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import assembler
 
 ROW = programs.Array((128,), jnp.float32)
@@ -124,7 +125,7 @@ class BuffersTest(parameterized.TestCase):
 
   def test_pipeline(self):
     found = only_kernel(programs.pipelined, programs.Array((512, 128), "f4"), 3)
-    self.assertEqual(parts.lines(found.buffers, found.bytes), [
+    self.assertEqual(buffers.lines(found.buffers, found.bytes), [
         "49152 B  x_smem: float32[3,32,128], 3 stages of a pipeline",
         "49152 B  out_smem: float32[3,32,128], 3 stages of a pipeline",
         "   24 B  left over, such as barriers, padding and scratch space"])
@@ -143,16 +144,17 @@ class BuffersTest(parameterized.TestCase):
     fn = programs.mosaic_call(scoped_kernel, ROW, [rows(2), plgpu.Barrier()])
     found = only_kernel(*((jax.vmap(fn), ROWS) if is_batched else (fn, ROW)))
     self.assertEqual(found.buffers, (
-        parts.Buffer("outer", "float32[2,128]", 1024),
-        parts.Buffer("second", "float32[6,128]", 3072),
-        parts.Buffer("nibbles", "int4[64,128]", 4096)))
+        results.Buffer("outer", "float32[2,128]", 1024),
+        results.Buffer("second", "float32[6,128]", 3072),
+        results.Buffer("nibbles", "int4[64,128]", 4096)))
     self.assertEqual(found.bytes, 8192 + 8)
 
   def test_union_counts_its_largest_member(self):
     home = pl if hasattr(pl, "RefUnion") else plgpu
     union = home.RefUnion([rows(2), rows(4)], rows(8, jnp.float16))
     found = only_kernel(programs.mosaic_call(negate_kernel, ROW, [union]), ROW)
-    self.assertEqual((found.bytes, parts.total(found.buffers)), (3072, 3072))
+    self.assertEqual(
+        (found.bytes, results.total_bytes(found.buffers)), (3072, 3072))
 
   @absltest.skipIf(jax.__version_info__ < (0, 10), "it keeps only tiled shapes")
   def test_shape_is_as_it_was_written(self):

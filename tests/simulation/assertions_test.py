@@ -32,7 +32,7 @@ class AssertionsTest(support.TestCase):
     try:
       runpy.run_path(file)[runner]()
     except Exception as error:
-      return assertions.cuts_nothing_short(error)
+      return assertions.is_last_statement(error)
     self.fail("It did not raise.")
 
   @parameterized.parameters(

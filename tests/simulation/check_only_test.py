@@ -106,8 +106,7 @@ class CheckOnlyTest(support.TestCase):
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" staged_kernel \(programs.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
-    self.assertRegex(text, r"division: .*stopped it early .ZeroDivision.*\n"
-                     ".*read_dtype: .*early .AssertionError")
+    self.assertRegex(text, r"division: an early stop .*ZeroDivision")
 
   def test_under_pytest(self):
     self.write("suite_test.py", SUITE)
@@ -154,13 +153,13 @@ class CheckOnlyTest(support.TestCase):
     self.assertRegex(self.pytest(*CHECK).stdout,
                      "(?s)2 reached a kernel.*1 passed, 2 skipped")
 
-  @parameterized.parameters(({}, 1), ({"TEST_TOTAL_SHARDS": "2"}, 0))
+  @parameterized.parameters(({}, 2), ({"TEST_TOTAL_SHARDS": "2"}, 0))
   def test_no_kernel_is_loud(self, variables, status):
     file = self.write("empty_test.py", "def test(): pass")
     out = self.pytest(*CHECK, status=status, **variables).stdout
-    self.assertIn("WARNING: NO KERNEL WAS CHECKED", out)
+    self.assertIn("no kernel was checked", out.splitlines()[-1].lower())
     out = self.run_file("--check-only", file, status=status, **variables)
-    self.assertIn("WARNING: NO KERNEL WAS CHECKED", out)
+    self.assertIn("no kernel was checked", out.splitlines()[-1].lower())
     self.assertIn("empty_test.py ran no test", out)
 
   def test_variable_alone_gives_a_summary(self):

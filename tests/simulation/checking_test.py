@@ -70,7 +70,7 @@ class CheckingTest(support.TestCase):
     x = jax.numpy.ones(8)
     with contextlib.suppress(Exception):  # Nothing here can run it.
       jax.ffi.ffi_call("cutlass_call", x)(x)
-    self.assertIn("launched through cutlass_call", self.result.unchecked[0])
+    self.assertIn("launched through cutlass_call", self.result.gaps[0].detail)
 
   def test_only_a_simulation_is_held_to_jaxs_cap(self):
     if not hasattr(mgpu.core, "artificial_shared_memory_limit"):

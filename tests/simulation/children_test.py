@@ -28,8 +28,7 @@ class ChildrenTest(support.TestCase):
       with children.patches, runs.current().tracking(usages.Usage()) as usage:
         start(how)
       self.assertEqual(
-          usage.result.unchecked,
-          [f"any kernel in a child process ({name})"] if name else [])
+          [gap.detail for gap in usage.result.gaps], [name] if name else [])
 
 
 if __name__ == "__main__":

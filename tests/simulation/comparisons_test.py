@@ -35,7 +35,7 @@ class ComparisonsTest(parameterized.TestCase):
         compare(zeros)
       except AssertionError:
         return "sure" if usage.sure_failures else "fails"
-    if usage.result.unchecked:
+    if usage.result.gaps:
       return "gap"
     return "passed over" if usage.passed_over else "real"
 

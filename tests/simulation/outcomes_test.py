@@ -175,13 +175,13 @@ class OutcomesTest(support.TestCase):
     self.require_assembler_for_mosaic()
     self.write("gaps_test.py", GAPS)
     cache = {"JAX_SMEM_CACHE_DIR": str(self.folder / "cache")}
-    out = self.pytest(*CHECK, "--smem-strict", status=1, **cache).stdout
+    out = self.pytest(*CHECK, "--smem-strict", status=2, **cache).stdout
     for name, said in (
         ("subprocess", "child process"), ("pool", "child process"),
-        ("callback", "callback at gaps_test.py"),
+        ("callback", "called at gaps_test.py"),
         ("interpreted", "static byte"), ("swallowed_timeout", "stopped after"),
-        ("branch", "real values would take at gaps_test.py"),
-        ("steered", "real values would take"), ("stopped", "AssertionError")):
+        ("branch", "a branch on a placeholder at gaps_test.py"),
+        ("steered", "a branch"), ("stopped", "AssertionError")):
       self.assertRegex(out, f"test_{name}: .*{said}")
     self.pytest(*CHECK, "--smem-strict", "-k", "whole", **cache)
 
@@ -215,7 +215,7 @@ absltest.main()
                      ["test_unrelated"])
     self.python(*run, file, "A", "C", "D")
     out = self.python(*run, "--strict", file, "C", status=1).stderr
-    self.assertIn("C (set-up or teardown): all after a placeholder", out)
+    self.assertIn("C (set-up or teardown): an early stop", out)
 
   def test_overflow(self):
     self.write("over_test.py", HELPERS + """

@@ -42,7 +42,7 @@ class PlaceholdersTest(parameterized.TestCase):
       is_left_out = placeholders.stand_in_for(
           jax.make_jaxpr(fn)(1.0), [1.0], kernels)
     self.assertEqual(
-        (is_left_out, usage.has_read, bool(usage.result.unchecked)), expected)
+        (is_left_out, usage.has_read, bool(usage.result.gaps)), expected)
 
   def test_placeholder_makes_placeholders(self):
     jaxpr = jax.make_jaxpr(jnp.add)(1.0, 1.0)

@@ -1,37 +1,46 @@
 """Tests of whom a run's news goes to."""
 
-import argparse
-import os
 import sys
 import threading
 from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
+from shown import shows
 
 import jax_smem_util as jsu
 from jax_smem_util._src import errors
+from jax_smem_util._src import settings
 from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
 L4 = jsu.get_device("L4")
+Fallback = results.Fallback
 NEED = outcomes.Need(2, 1, True)
 
 
 class RunsTest(parameterized.TestCase):
 
   @parameterized.parameters(
-      ({}, ("", "", False)), ({"need": NEED}, ("skipped", "", True)),
-      ({"need": NEED, "one_example": True}, ("shrunk", "", False)),
+      ({}, (None, "", False)), ({"need": NEED}, (Fallback.SKIPPED, "", True)),
+      ({"need": NEED, "one_example": True}, (Fallback.SHRUNK, "", False)),
       ({"before": {"a": 2}, "after": {"a": 1}},
-       ("shrunk", "a=2 to a=1", False)))
+       (Fallback.SHRUNK, "a=2 to a=1", False)))
   def test_outcome(self, fields, expected):
     with runs.current().tracking(usages.Usage()) as usage:
       runs.note_outcome(outcomes.Outcome(L4, "why", **fields))
     it = usage.result
-    self.assertEqual((it.gave_up, it.shrink, it.ended_at_refusal), expected)
+    self.assertEqual((it.fallback, it.shrink, it.ended_at_refusal), expected)
+
+  @parameterized.parameters(
+      (0, None, None), (3, None, "SystemExit"), (1, "KeyError", None))
+  def test_status_that_no_test_explains(self, status, failure, outside):
+    suite = runs.Run(tests={"t": shows(failure or 1)}).suite(status, "a.py")
+    found = suite.tests[results.OUTSIDE].failure
+    self.assertEqual((found and found.type, suite.script), (outside, ""))
 
   def test_thread_works_for_its_own_test_or_else_the_latest(self):
     run, heard = runs.Run(), []
@@ -49,37 +58,12 @@ class RunsTest(parameterized.TestCase):
       self.assertIs(run.usage, mine)
     self.assertFalse(run.is_in_test)
 
-  @parameterized.parameters(("", "", ""), ("1", "0", ""), ("4", "2", "3/4"))
-  def test_bazels_shard(self, total, index, shard):
-    with mock.patch.dict(
-        os.environ, TEST_TOTAL_SHARDS=total, TEST_SHARD_INDEX=index):
-      self.assertEqual(runs.bazels_shard(), shard)
-
-  @parameterized.parameters(
-      ("L4", True, True), ("L4", False, False), ("H100", True, False),
-      ("cpu", True, False))
-  def test_insists_only_on_a_flags_gpu(self, name, has_flags, insists):
-    with mock.patch.dict(os.environ, JAX_SMEM_DEVICE=name):
-      self.assertEqual(runs.Run(has_flags=has_flags).insists_on(L4), insists)
-      self.assertEqual(runs.gpu() is None, name == "cpu")
-
-  @parameterized.parameters("0", "-1", "two")
-  def test_no_count(self, word):
-    self.assertEqual(activation.positive_count("1"), 1)
-    with self.assertRaises(argparse.ArgumentTypeError):
-      activation.positive_count(word)
-
-  def test_flag_needs_a_gpu(self):
-    with self.assertRaisesRegex(errors.InputError, "--strict needs a GPU"):
-      with activation.applied(runs.Run(strict=True), "--", "cpu", None):
-        pass
-
   def test_suite_may_not_overrule_the_count(self):
     with mock.patch.dict(sys.modules, jax=mock.Mock()) as modules:
       modules["jax"].config.jax_num_cpu_devices = 4
-      activation.check_device_count(runs.Run(device_count=4))
+      activation.check_device_count(settings.Settings(device_count=4))
       with self.assertRaisesRegex(errors.InputError, "devices to 4"):
-        activation.check_device_count(runs.Run(device_count=2))
+        activation.check_device_count(settings.Settings(device_count=2))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import dataclasses
 from absl.testing import absltest
 from absl.testing import parameterized
 
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import usages
 
 OVERFLOW = results.Finding("L4", "k", "", 2, 1, 1, results.SHARED_MEMORY)
@@ -43,41 +43,36 @@ class UsageTest(parameterized.TestCase):
        ExceptionGroup("", [AssertionError(), KeyError()]), "its own"))
   def test_end(self, state, error, expected):
     usage = usages.Usage(**state)
-    end = "checked" if usage.excuse(error) else "its own"
-    self.assertEqual("stopped" if usage.result.stopped_early else end, expected)
+    end = "checked" if usage.reason_to_skip(error) else "its own"
+    self.assertEqual("stopped" if usage.result.gaps else end, expected)
 
   @parameterized.parameters(
       ({}, "checked: no kernel, and placeholders stood in for arrays"),
       ({"passed_over": 2, "result": results.Result(
           findings=[FITS, dataclasses.replace(FITS, bytes=0), OVERFLOW],
-          unchecked=["it"])},
+          gaps=["it"])},
        "checked: 2 kernels not run; the largest fits in 1 B; 1 refused, which"
-       " the test handled; 1 not checked; 2 assertions passed over"))
+       " the test handled; 1 gap; 2 assertions passed over"))
   def test_reason(self, state, reason):
-    self.assertEqual(usages.Usage(**MET | state).excuse(None), reason)
+    self.assertEqual(usages.Usage(**MET | state).reason_to_skip(None), reason)
 
   @parameterized.parameters(
-      (OVERFLOW, "an overflow", "k needs 2 of 1 B", "overflows on L4.*sizes"),
-      (dataclasses.replace(OVERFLOW, cause="grid", reason="wide"), "a refusal",
-       "wide", "is refused on L4. Any later"))
-  def test_failure_that_a_kernel_caused(self, finding, stored, in_full, notes):
+      (OVERFLOW, "overflows on L4.*Any later"),
+      (dataclasses.replace(OVERFLOW, cause="grid"), "is refused on L4"))
+  def test_failure_that_a_kernel_caused(self, finding, notes):
     cause = ValueError()
     usage = usages.Usage(refusals={cause: finding})
     error = during(cause, KeyError())
-    usage.note_failure(error)
-    self.assertEqual(usage.result.failure, stored)
-    self.assertStartsWith(usage.result.failure_in_full, in_full)
-    self.assertTrue(usage.result.ended_at_refusal)
-    self.assertRegex(" ".join(error.__notes__), notes)
+    self.assertEqual(
+        usage.failure(error), results.Failure("KeyError", "", finding))
+    self.assertRegex(" ".join(usage.notes_for(error)), notes)
 
   def test_other_failure(self):
-    usage = usages.Usage(**READ)
-    error = AssertionError("assert /a/b\n where more")
-    usage.note_failure(error)
-    self.assertEqual(usage.result.failure, "AssertionError: assert <path>")
-    self.assertFalse(usage.result.ended_at_refusal)
-    self.assertIn("all zeros", error.__notes__[0])
-    self.assertEqual(usage.failure(None).failure, "a failure")
+    usage, error = usages.Usage(**READ), AssertionError("a\n b")
+    self.assertEqual(
+        usage.failure(error), results.Failure("AssertionError", "a b"))
+    self.assertIn("all zeros", usage.notes_for(error)[0])
+    self.assertEqual(usage.failure(None).type, "a failure")
 
   def test_only_progress_lets_a_loop_go_on(self):
     usage = usages.Usage()

@@ -4,8 +4,8 @@ import argparse
 import re
 import textwrap
 
+from jax_smem_util._src import text
 from jax_smem_util._src.core import gpus
-from jax_smem_util._src.records import text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ import json
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.display import fit
 from jax_smem_util._src.fitting import processes
 from jax_smem_util._src.fitting import searches
 from jax_smem_util._src.fitting import subjects
-from jax_smem_util._src.fitting import tables
 
 _DEFAULT_DEVICES = ("A100", "A10", "L4", "H100", "B200", "RTX PRO 6000",
                     "MI250", "MI300X", "MI355X", "RX 7900", "RX 9070")
@@ -36,7 +36,7 @@ def parse(
 
 def run(args: argparse.Namespace) -> int:
   with errors.reading_input():
-    devices.process_device()  # A mistyped variable is an error now.
+    devices.named_by_variable()  # A mistyped variable is an error now.
     gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))
     for gpu in gpus:
       gpu.known_limit()
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
       print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
     else:
       common = search.common_row(gpus, rows)
-      print(tables.describe(rows, common, is_chosen=bool(args.vary)))
+      print(fit.describe(rows, common, is_chosen=bool(args.vary)))
   if search.has_crashed or all(row.has_erred for row in rows):
     return 2
   is_well = all(row.fits and not row.not_checked for row in rows)

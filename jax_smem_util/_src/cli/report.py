@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from jax_smem_util._src import errors
-from jax_smem_util._src.records import reading
-from jax_smem_util._src.records import report
-from jax_smem_util._src.records import text
+from jax_smem_util._src import text
+from jax_smem_util._src.display import report
+from jax_smem_util._src.results import reading
 
 
 def _count(word: str) -> int:

@@ -75,7 +75,7 @@ def get_device(device: DeviceLike = None) -> Device:
   101376
   """
   if device is None:
-    device = _thread.device or process_device() or _default_jax_device()
+    device = _simulated.device or named_by_variable() or _default_jax_device()
   if isinstance(device, Device):
     return device
   if isinstance(device, str):
@@ -155,7 +155,7 @@ def _from_jax(device: Any) -> Device:
                 getattr(device, "core_count", None))
 
 
-def process_device() -> Device | None:
+def named_by_variable() -> Device | None:
   """Returns the device that JAX_SMEM_DEVICE names, if it is set."""
   if name := os.environ.get(DEVICE_VARIABLE):
     try:
@@ -165,24 +165,31 @@ def process_device() -> Device | None:
   return None
 
 
-class _Thread(threading.local):
+class _Simulated(threading.local):
+  """The one holder of the simulated device: a thread's, or else the class's."""
+
   device: Device | None = None
 
 
-_thread = _Thread()
-# Contexts that `simulate_device` enters too, so that JAX itself plays along.
-simulators: list[Callable[[Device], Any]] = []
+_simulated = _Simulated()
 
 
 @contextlib.contextmanager
-def assume(device: DeviceLike, *contexts: Any) -> Iterator[Device]:
-  """Makes `get_device` answer with `device` in this thread."""
-  before, _thread.device = _thread.device, get_device(device)
-  with contextlib.ExitStack() as stack:
-    stack.callback(setattr, _thread, "device", before)
-    for context in contexts:
-      stack.enter_context(context(_thread.device))
-    yield _thread.device
+def assume(device: Device, all_threads: bool = False) -> Iterator[None]:
+  """Makes `get_device` answer with `device`."""
+  holder = _Simulated if all_threads else _simulated
+  before = vars(holder).get("device")
+  holder.device = device
+  try:
+    yield
+  finally:
+    holder.device = before
+    if before is None and not all_threads:
+      del holder.device
+
+
+# What `simulate_device` enters. The package puts in one that JAX obeys too.
+simulator: Callable[[Device], Any] = assume
 
 
 class Simulation(threading.local):
@@ -196,8 +203,9 @@ class Simulation(threading.local):
     return wrapping.wrap_tests(target, lambda test: wrapping.within(test, self))
 
   def __enter__(self) -> Device:
-    context = assume(self._device, *simulators)
-    device = context.__enter__()
+    device = get_device(self._device)
+    context = simulator(device)
+    context.__enter__()
     self._entered.append(context)
     return device
 

@@ -6,6 +6,8 @@ import re
 from typing import TypeVar
 import unittest
 
+from jax_smem_util._src.core import chains
+
 T = TypeVar("T")
 
 
@@ -75,39 +77,29 @@ def match_error(
   matches only if all its members do. A skip never matches, nor does anything
   with a failed assertion or an interrupt behind it.
   """
-  def visit(error: BaseException | None, seen: set[int]) -> T | None:
+  def visit(error: BaseException, groups: list[BaseException]) -> T | None:
     found = None
-    while error is not None and id(error) not in seen:
-      seen = seen | {id(error)}
-      if isinstance(error, unittest.SkipTest):
+    for link in chains.causes(error):
+      if link in groups:  # A member was raised from its own group.
+        break
+      if isinstance(link, unittest.SkipTest):
         return None
-      if isinstance(error, ExceptionGroup):
-        members = [visit(member, seen) for member in error.exceptions]
+      if isinstance(link, ExceptionGroup):
+        members = [visit(each, [*groups, link]) for each in link.exceptions]
         return None if None in members else members[0]
-      found = found or match(str(error))
-      error = error.__cause__
+      found = found or match(str(link))
     return found
 
-  for other in _chain(error):
+  for other in chains.everything(error):
     if isinstance(other, AssertionError) or not isinstance(other, Exception):
       return None
-  return visit(error, set())
+  return visit(error, [])
 
 
 def handled_error(error: BaseException) -> str:
   """Names any other error that `error` interrupted, for a skip's reason."""
-  for link in _chain(error):
+  for link in chains.everything(error):
     other = link.__context__
     if other and other is not link.__cause__ and not parse_smem_error(other):
       return f" (raised while handling {other!r:.200})"
   return ""
-
-
-def _chain(error: BaseException) -> list[BaseException]:
-  """Lists `error` and its causes, contexts and members, at any depth."""
-  chain = [error]
-  for link in chain:
-    members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-    chain += [other for other in (link.__cause__, link.__context__, *members)
-              if other is not None and other not in chain]
-  return chain

@@ -20,7 +20,7 @@ from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.fitting import subjects
 from jax_smem_util._src.kernels import measurement
-from jax_smem_util._src.records import caveats
+from jax_smem_util._src.results import caveats
 from jax_smem_util._src.toolchain import xla
 
 _SLOW = 3  # Seconds after which each compile is announced.

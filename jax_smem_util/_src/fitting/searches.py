@@ -15,8 +15,7 @@ from jax_smem_util._src.core import refusals
 from jax_smem_util._src.fitting import processes
 from jax_smem_util._src.fitting import subjects
 from jax_smem_util._src.kernels import measurement
-from jax_smem_util._src.records import parts
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 NO_KERNEL = "no kernel"
 # The rules by which known kernels' blocks may shrink.
@@ -69,7 +68,7 @@ class Row:
   passed_over: list[Step] = dataclasses.field(default_factory=list)
   notes: list[str] = dataclasses.field(default_factory=list)
   not_checked: list[str] = dataclasses.field(default_factory=list)
-  buffers: list[parts.Buffer] = dataclasses.field(default_factory=list)
+  buffers: list[results.Buffer] = dataclasses.field(default_factory=list)
 
   @property
   def has_erred(self) -> bool:

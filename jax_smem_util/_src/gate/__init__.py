@@ -1,1 +1,1 @@
-"""The `check` command's parts: its runs, its baseline and its verdict."""
+"""The baseline, and how a run differs from it."""

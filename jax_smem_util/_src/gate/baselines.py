@@ -12,10 +12,12 @@ import re
 from typing import Any
 
 from jax_smem_util._src import errors
+from jax_smem_util._src.gate import changes
+from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import format_1
-from jax_smem_util._src.records import entries
-from jax_smem_util._src.records import paths
-from jax_smem_util._src.records import reading
+from jax_smem_util._src.results import paths
+from jax_smem_util._src.results import reading
+from jax_smem_util._src.results import results
 
 FORMAT_VERSION = 2
 # Each field of a launch in the file, its name in an Entry, and its type.
@@ -42,6 +44,27 @@ class State:
   compilers: dict[str, str]
   shown: list[entries.Entry]
   in_format_1: dict[str, Any] | None = None
+
+
+def state_of(
+    suite: results.Suite, limit: int, device_count: int | None
+) -> State:
+  return State(limit, device_count, suite.compilers, entries.of_suite(suite))
+
+
+def compare(
+    old: State, suite: results.Suite, max_growth: float
+) -> list[changes.Change]:
+  shown, ran = entries.of_suite(suite), entries.tests_that_ran(suite)
+  if old.in_format_1:
+    shown = format_1.cut_down(shown, old.limit, "ptxas" in old.compilers)
+    ran = {format_1.ANY_TEST}
+  stored = entries.migrated(old.shown, shown)
+  if not any(changes.differences(stored, shown)):
+    return []
+  return changes.compare(
+      stored, shown, ran=ran, limit=old.limit, max_growth=max_growth,
+      also_by=format_1.CORRECTIONS if old.in_format_1 else ())
 
 
 def write(file: pathlib.Path, states: dict[str, State]) -> None:

@@ -15,8 +15,8 @@ import enum
 import math
 import re
 
-from jax_smem_util._src.records import entries
-from jax_smem_util._src.records import results
+from jax_smem_util._src.gate import entries
+from jax_smem_util._src.results import results
 
 Entries = list[entries.Entry]
 Pair = tuple[Entries, Entries]  # What one case showed, before and after.

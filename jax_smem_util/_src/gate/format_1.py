@@ -8,9 +8,9 @@ import dataclasses
 import re
 from typing import Any
 
-from jax_smem_util._src.records import entries
-from jax_smem_util._src.records import reading
-from jax_smem_util._src.records import results
+from jax_smem_util._src.gate import entries
+from jax_smem_util._src.results import reading
+from jax_smem_util._src.results import results
 
 ANY_TEST = ""
 _REFUSED = "refused"
@@ -96,5 +96,5 @@ def _needing(launch: entries.Entry, need: int, limit: int) -> entries.Entry:
 
 def _type_of(failure: str) -> str:
   start = failure.partition(":")[0]
-  reworded = {"overflow": results.AN_OVERFLOW, "refusal": results.A_REFUSAL}
+  reworded = {"overflow": entries.AN_OVERFLOW, "refusal": entries.A_REFUSAL}
   return reworded.get(start, start)

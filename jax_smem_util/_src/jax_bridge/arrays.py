@@ -8,7 +8,6 @@ import math
 import mmap
 import sys
 import threading
-import types
 from typing import Any
 import weakref
 
@@ -158,7 +157,7 @@ def _part(real: Any, self: jax.Array, index: int) -> jax.Array:
 
 
 def patches(
-    on_read: Callable[[], None], on_choice: Callable[[types.FrameType], None],
+    on_read: Callable[[], None], on_choice: Callable[[], None],
     undo: contextlib.ExitStack,
 ) -> Iterator[patching.Patch]:
   """Calls back when Python gets a placeholder's values, or its truth."""
@@ -167,7 +166,7 @@ def patches(
   def truth(real: Any, self: jax.Array) -> bool:
     __tracebackhide__ = True
     if is_placeholder(self):
-      on_choice(next(patching.callers(skipping=__name__)))
+      on_choice()
     return real(self)
 
   def read(real: Any, self: jax.Array, *args: Any, **kwargs: Any) -> Any:

@@ -52,6 +52,8 @@ def pose(
   """Has JAX answer as `device`, or as itself if that is no GPU."""
   value = poses.Pose.of(device, purpose) if device and device.is_gpu else None
   with contextlib.ExitStack() as stack:
+    if device:
+      stack.enter_context(devices.assume(device, all_threads))
     try:
       stack.enter_context(_patches)
       if all_threads:

@@ -18,6 +18,7 @@ from jax.interpreters import mlir as public_mlir
 from jaxlib.mlir import ir
 
 from jax_smem_util._src import errors
+from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs
@@ -93,9 +94,7 @@ def compile_with(
 
 def _explained(error: BaseException) -> LoweringError:
   """Finds the reason, which libraries wrap in errors that say only where."""
-  chain = [error]
-  while chain[-1].__cause__ and chain[-1].__cause__ not in chain:
-    chain.append(chain[-1].__cause__)
+  chain = chains.causes(error)
   # JAX adds causes that are no errors, and only carry a stack trace.
   root = [link for link in chain if "StackTrace" not in type(link).__name__][-1]
   reason = str(root)

@@ -10,7 +10,7 @@ from jax.extend import core
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.kernels import rejections
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 
 @dataclasses.dataclass(frozen=True)

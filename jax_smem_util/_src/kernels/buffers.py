@@ -11,32 +11,32 @@ import jax.numpy as jnp
 
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import users_names
-from jax_smem_util._src.records import parts
+from jax_smem_util._src.results import results
 
 # What Pallas calls a pipeline's buffers, whose first axis is of stages.
 _PIPELINED = re.compile(r"(in|out)_smem_refs(?:'\])?\[(\d+)\]$")
 
 
-def of_kernel(jaxpr: core.Jaxpr) -> list[parts.Buffer]:
+def of_kernel(jaxpr: core.Jaxpr) -> list[results.Buffer]:
   """Returns those that are alive when the most bytes are."""
   return [*_arguments_of(jaxpr, {}), *_fullest_scope(jaxpr)]
 
 
-def _fullest_scope(jaxpr: core.Jaxpr) -> list[parts.Buffer]:
+def _fullest_scope(jaxpr: core.Jaxpr) -> list[results.Buffer]:
   """Nested scopes add up, and those that follow each other share bytes."""
-  fullest: list[parts.Buffer] = []
+  fullest: list[results.Buffer] = []
   for eqn in jaxpr.eqns:
     for inner in jaxprs.within(eqn.params):
       alive = _fullest_scope(inner)
       if eqn.primitive.name == "run_scoped":
         alive = [*_arguments_of(inner, eqn.params), *alive]
-      fullest = max(fullest, alive, key=parts.total)
+      fullest = max(fullest, alive, key=results.total_bytes)
   return fullest
 
 
 def _arguments_of(
     jaxpr: core.Jaxpr, params: dict[str, Any]
-) -> Iterator[parts.Buffer]:
+) -> Iterator[results.Buffer]:
   names = jaxpr.debug_info.arg_names or ()
   if len(names) != len(jaxpr.invars):
     names = [f"buffer {i}" for i in range(len(jaxpr.invars))]
@@ -56,18 +56,18 @@ def _is_union(aval: Any) -> bool:
   return "Union" in type(aval).__name__
 
 
-def _buffer(name: str, var: core.Var, aval: Any) -> parts.Buffer:
+def _buffer(name: str, var: core.Var, aval: Any) -> results.Buffer:
   name = re.sub(r"^\w*kwargs\['(\w+)'\]", r"\1", name)
   if _is_union(aval):
     groups = [jax.tree.leaves(group) for group in aval.refs]
     shown = " or ".join(" + ".join(map(_type, group)) for group in groups)
-    return parts.Buffer(
+    return results.Buffer(
         name, shown, max(sum(map(_bytes, group)) for group in groups))
   users_name, slot = users_names.in_its_pipeline(var), _PIPELINED.search(name)
   if slot:
     name = f"pipeline {slot[1]}put {slot[2]}"
   stages = aval.shape[0] if users_name or slot else None
-  return parts.Buffer(users_name or name, _type(aval), _bytes(aval), stages)
+  return results.Buffer(users_name or name, _type(aval), _bytes(aval), stages)
 
 
 def _type(ref: Any) -> str:

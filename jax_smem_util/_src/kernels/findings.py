@@ -7,7 +7,7 @@ from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels import sizing
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 
 def of_call(call: base.Call, device: devices.Device) -> results.Finding:

@@ -11,7 +11,7 @@ from typing import Any
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 _VENDORS = {"cuda": "NVIDIA's GPUs", "rocm": "AMD's GPUs"}
 # For a kernel that reaches no assembler: the compute capabilities that have

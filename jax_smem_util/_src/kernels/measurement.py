@@ -11,8 +11,8 @@ from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.kernels import rejections
-from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import parts
+from jax_smem_util._src.results import caveats
+from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import plugins
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Kernel:
   lost_configurations: tuple[str, ...] = dataclasses.field(
       default=(), compare=False)
   spilled_bytes: int | None = dataclasses.field(default=None, compare=False)
-  buffers: tuple[parts.Buffer, ...] = dataclasses.field(
+  buffers: tuple[results.Buffer, ...] = dataclasses.field(
       default=(), compare=False, repr=False)
 
 
@@ -94,8 +94,7 @@ def posing(device: devices.Device) -> Iterator["poses.Pose"]:
   from jax_smem_util._src.jax_bridge import poses
   from jax_smem_util._src.kernels.backends import mosaic_gpu
 
-  with (disguise.pose(device, poses.Purpose.TRACE) as gpu,
-        devices.assume(device), mosaic_gpu.our_ptxas):
+  with disguise.pose(device, poses.Purpose.TRACE) as gpu, mosaic_gpu.our_ptxas:
     assert gpu
     yield gpu
 

@@ -10,7 +10,7 @@ import traceback
 import types
 
 from jax_smem_util._src.core import devices
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 
 _PALLAS = re.compile(r"/jax/(_src/pallas|experimental/mosaic/gpu)/")
 _NAMES_A_GPU = re.compile(r"Ampere|Hopper|Blackwell|AMD|ROCm|\bsm_?\d\d")

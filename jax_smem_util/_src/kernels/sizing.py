@@ -19,7 +19,7 @@ from jax_smem_util._src.kernels import fingerprint
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins

@@ -1,1 +1,1 @@
-"""Runs tests as another GPU would."""
+"""Has JAX act as another GPU would, and notes what each test does."""

@@ -21,7 +21,7 @@ def is_asserting(frame: types.FrameType) -> bool:
   return frame.f_lineno in _asserting_lines(frame.f_code.co_filename)
 
 
-def cuts_nothing_short(error: BaseException) -> bool:
+def is_last_statement(error: BaseException) -> bool:
   """Whether a failed assertion was the last thing that its test had to do."""
   steps, step = [], error.__traceback__
   while step:

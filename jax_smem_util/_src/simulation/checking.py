@@ -18,8 +18,8 @@ from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels import findings
 from jax_smem_util._src.kernels import sizing
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import caveats
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
@@ -79,17 +79,18 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
     try:
       has_kernels, its_failures = _check_call(call, gpu.device, usage)
     except errors.MissingPluginError as error:
-      usage.note_unchecked(f"{call.name}, for want of a compiler", _label(call))
-      usage.result.missing_plugin = str(error)
-      if runs.current().insists_on(gpu.device):
+      run = runs.current()
+      if run.has_runner and gpu.device == run.settings.gpu:
         usage.result.no_verdict = str(error)
         raise
       caveats.warn_once(caveats.unchecked(str(error)))
       continue
     except Exception as error:  # Whoever catches it, this run must know.
-      usage.note_unchecked(f"{call.name}: {error}", _label(call))
       if isinstance(error, _COMPILER_TROUBLES):
         usage.result.no_verdict = str(error)
+      else:
+        usage.note_gap(
+            results.GapKind.FOREIGN_CODE, str(error), kernel=_label(call))
       raise
     failures |= its_failures
     if has_kernels:
@@ -123,12 +124,14 @@ def _check_call(
 
   for each in found:
     if each.unsized:
-      usage.note_unchecked(each.unsized, each.label)
+      usage.note_gap(
+          results.GapKind.FOREIGN_CODE, each.unsized, kernel=each.label)
       _warn_if_no_summary(each.unsized)
       continue
     if call.asks_to_be_interpreted and each.is_refused:
       # The real GPU would interpret it too, and so the test would pass.
-      usage.note_unchecked(f"it is interpreted, but {each.reason}", each.label)
+      usage.note_gap(
+          results.GapKind.INTERPRETED, each.reason, kernel=each.label)
       return False, {}
     usage.note_finding(each)
     for note in each.notes:
@@ -151,5 +154,5 @@ def _gpus_error(finding: results.Finding) -> Exception:
 
 
 def _warn_if_no_summary(note: str) -> None:
-  if not runs.gpu():
+  if not runs.current().settings.gpu:
     caveats.warn_once(note)

@@ -10,6 +10,7 @@ import subprocess
 from typing import Any
 
 from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
 
 _MAY_RUN_PYTHON = re.compile(r"(i?python|pytest)[\d.]*|.*\.(py|sh)")
@@ -23,8 +24,7 @@ def _note(what: str) -> None:
               for frame in patching.callers(skipping=__name__))
   starter = next((name for name in packages if name != "subprocess"), "")
   if starter not in _HIDES_NO_KERNEL:
-    runs.current().usage.note_unchecked(
-        f"any kernel in a child process ({what})")
+    runs.current().usage.note_gap(results.GapKind.CHILD_PROCESS, what)
 
 
 def _is_python_script(program: str) -> bool:

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import inspect
 import numbers
-import re
 import sys
 import types
 from typing import Any
@@ -18,8 +17,9 @@ import numpy as np
 
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
-from jax_smem_util._src.records import paths
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import assertions
+from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
 
 Function = Callable[..., Any]
@@ -33,9 +33,6 @@ _UNITTEST = ("Equal", "NotEqual", "AlmostEqual", "NotAlmostEqual", "True",
 # These read arrays only to hand them to NumPy's assertions.
 _BUILT_ON_NUMPY = internals.COMPARISONS | {
     "chex": ("assert_trees_all_close", "assert_trees_all_equal")}
-# These choose no kernel, so whoever calls them answers for what they ask.
-_HELPERS = re.compile(
-    r"(_pytest|pluggy|unittest|absl|chex|numpy|jax_smem_util|jax(?!\.exp))\b")
 
 
 def _is_placeholder(value: object) -> bool:
@@ -140,7 +137,7 @@ def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
   if not assertions.is_asserting(caller):
     answer = real(*args, **kwargs)
     if any(map(_is_placeholder, pair)) and not _is_placeholder(answer):
-      note_choice(caller)
+      note_choice()
     return answer
   usage = runs.current().usage
   usage.passed_over += 1
@@ -148,16 +145,14 @@ def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
   return np.True_
 
 
-def note_choice(frame: types.FrameType) -> None:
+def note_choice() -> None:
   """Hears that code got a yes or a no from a placeholder's values."""
   usage = runs.current().usage
-  while frame.f_back and _HELPERS.match(patching.module_of(frame)):
-    frame = frame.f_back
-  is_named_so = frame.f_code.co_name.lstrip("_").startswith("assert")
-  if usage.is_comparing or is_named_so or assertions.is_asserting(frame):
-    return
-  place = paths.portable(f"{frame.f_code.co_filename}:{frame.f_lineno}")
-  usage.note_unchecked(f"the path that real values would take at {place}")
+  for frame in places.users_frames()[:1]:
+    is_named_so = frame.f_code.co_name.lstrip("_").startswith("assert")
+    if usage.is_comparing or is_named_so or assertions.is_asserting(frame):
+      return
+  usage.note_gap(results.GapKind.BRANCH)
 
 
 def _call_sealed(real: Function, *args: Any, **kwargs: Any) -> Any:

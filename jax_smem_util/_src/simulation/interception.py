@@ -27,7 +27,7 @@ from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import comparisons
 from jax_smem_util._src.simulation import placeholders
@@ -51,7 +51,7 @@ def _check(calls: list[base.Call], gpu: poses.Pose) -> list[base.Call]:
 def _skip_with_no_gpu(what: str, gpu: poses.Pose) -> None:
   __tracebackhide__ = True
   if gpu.is_check_only or checking.on_cpu():
-    runs.cannot_run(gpu.device, f"{what} needs a real GPU")
+    runs.cannot_run(f"{what} needs a real GPU")
 
 
 def _go_on(gpu: poses.Pose, step: Callable[[], Any]) -> Any:
@@ -68,7 +68,7 @@ def _go_on(gpu: poses.Pose, step: Callable[[], Any]) -> Any:
     # XLA passes on as text what is raised in a partitioned function.
     skip = re.search("(?s)custom_partitioner: .*Skipped: (.*)", str(error))
     if skip:
-      runs.cannot_run(gpu.device, skip[1].strip())
+      runs.cannot_run(skip[1].strip())
     raise
 
 
@@ -222,7 +222,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield hooks.on_dispatch(_dispatch)
   yield hooks.on_equation(substitutes.rule_for)
   yield patching.wrap(jax.stages.Traced, "lower", _lower)
-  if runs.current().check_only:
+  if runs.current().settings.check_only:
     yield from arrays.patches(
         placeholders.note_read, comparisons.note_choice, patches.undo)
   patches.undo.enter_context(mosaic_gpu.our_ptxas)

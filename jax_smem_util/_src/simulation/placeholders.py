@@ -17,8 +17,9 @@ from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import primitives
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import paths
+from jax_smem_util._src.results import caveats
+from jax_smem_util._src.results import paths
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
 
 LARGE = 2**20  # A computation with an array of more elements is not run.
@@ -64,8 +65,7 @@ def stand_in_for(
       if isinstance(value, jax.Ref):
         arrays.mark(value)
   for source in contents.callbacks:
-    usage.note_unchecked(
-        f"any kernel in the callback at {source}, which was not called")
+    usage.note_gap(results.GapKind.CALLBACK, where=source)
   return True
 
 

@@ -1,17 +1,19 @@
-"""A run: its mode and its results. This file imports no JAX."""
+"""A run: its settings and its results so far. This file imports no JAX."""
 
 from collections.abc import Iterator
 import contextlib
 import dataclasses
-import os
-import pathlib
 import threading
 from typing import NoReturn
 
+from jax_smem_util._src import settings as settings_lib
 from jax_smem_util._src.core import blocks
+from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
-from jax_smem_util._src.records import results
+from jax_smem_util._src.core import overflows
+from jax_smem_util._src.results import record
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import usages
 
 
@@ -19,35 +21,26 @@ class _Thread(threading.local):
   usage: usages.Usage | None = None
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Run:
-  """Made by a runner, from its flags or from JAX_SMEM_DEVICE.
+  """Made by an entrance.
 
   Attributes:
-    check_only: Whether kernels are checked and not run.
-    strict: Whether anything unchecked fails the run.
-    device_count: How many GPUs there are to be, if the user said.
-    results_file: Where `check` waits for the results.
-    has_flags: Whether a flag of ours asked for it, and not the variable alone.
+    settings: What the user asked for.
+    has_runner: Whether pytest's plugin or the `run` command started it, and so
+      sees every test end. If not, only a variable or `simulate_device` did.
     tests: The result of each test that has ended.
     outside: What was done outside any test.
-    is_summed_up: Whether a runner that this one started has done that.
+    is_replaced: Whether a run that this one started gives the verdict.
   """
 
-  check_only: bool = False
-  strict: bool = False
-  device_count: int | None = None
-  results_file: pathlib.Path | None = None
-  has_flags: bool = False
+  settings: settings_lib.Settings = settings_lib.Settings()
+  has_runner: bool = False
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
   outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
-  is_summed_up: bool = False
+  is_replaced: bool = False
   _open: list[usages.Usage] = dataclasses.field(default_factory=list)
   _thread: _Thread = dataclasses.field(default_factory=_Thread)
-
-  def insists_on(self, device: devices.Device) -> bool:
-    """Whether a flag asked for `device`, whose kernels must then be checked."""
-    return self.has_flags and device == gpu()
 
   @property
   def usage(self) -> usages.Usage:
@@ -74,15 +67,14 @@ class Run:
   def add_result(self, test: str, result: results.Result) -> None:
     self.tests.setdefault(test, results.Result()).add(result)
 
-  @property
-  def lacks_a_verdict(self) -> bool:
-    """Whether a compiler that it insists on is missing, whoever caught that."""
-    return any(result.missing_plugin and result.no_verdict
-               for result in (self.outside.result, *self.tests.values()))
-
-  def suite(self, device: devices.Device) -> results.Suite:
+  def suite(self, status: int = 0, program: str = "") -> results.Suite:
+    """Returns the results, given how the `program` that ran them ended."""
     tests = {results.OUTSIDE: self.outside.result} | self.tests
-    return results.Suite(device.kind, tests)
+    if status and not any(result.failure for result in tests.values()):
+      self.outside.result.failure = results.Failure(
+          "SystemExit", f"the run ended with status {status}")
+    kind = self.settings.device.kind if self.settings.device else ""
+    return results.Suite(kind, tests, script="" if self.tests else program)
 
 
 _runs = [Run()]
@@ -93,48 +85,53 @@ def current() -> Run:
   return _runs[-1]
 
 
-def gpu() -> devices.Device | None:
-  """Returns the GPU of the whole process. A flag sets the variable for it."""
-  device = devices.process_device()
-  return device if device and device.is_gpu else None
-
-
 @contextlib.contextmanager
 def entered(run: Run) -> Iterator[None]:
-  current().is_summed_up = True
+  current().is_replaced = True
   _runs.append(run)
   try:
     yield
   finally:
-    _runs.pop()
-
-
-def bazels_shard() -> str:
-  """Returns "1/4" in the first of four shards, and "" in a whole run."""
-  total = os.environ.get("TEST_TOTAL_SHARDS", "")
-  if total in ("", "0", "1"):
-    return ""
-  return f"{int(os.environ.get('TEST_SHARD_INDEX') or 0) + 1}/{total}"
+    _runs.remove(run)
 
 
 def note_outcome(outcome: outcomes.Outcome) -> None:
-  """Hears that a decorator, or a test's own skip, dealt with an overflow."""
+  """Hears of a skip or a shrink."""
+  settings, usage = current().settings, current().usage
+  if settings.device or settings.report:
+    usage.result.recorded.append(record.line_of(outcome))
+  if settings.report:
+    record.append(settings.report, usage.result.recorded[-1])
   if outcome.need is None and not outcome.after:
     return
-  usage = current().usage
   if outcome.after or outcome.one_example:
-    usage.result.gave_up = usage.result.gave_up or "shrunk"
+    usage.result.fallback = usage.result.fallback or results.Fallback.SHRUNK
     usage.refusals.clear()
     if outcome.before and outcome.after:
       usage.result.shrink = (f"{blocks.format_blocks(outcome.before)} to"
                              f" {blocks.format_blocks(outcome.after)}")
   else:
-    usage.result.gave_up = "skipped"
+    usage.result.fallback = results.Fallback.SKIPPED
     usage.result.ended_at_refusal = True
 
 
-def cannot_run(device: devices.Device, reason: str) -> NoReturn:
+def note_skip(skip: BaseException | None) -> None:
+  """Hears of a test's own skip, which counts if it came of an overflow."""
+  current().usage.note_end(skip, current().settings.gpu)
+  for link in chains.walk(skip, chains.CONTEXT):
+    if isinstance(link, outcomes.Skipped):  # It has been announced.
+      return
+    if overflows.parse_smem_error(link):
+      device = devices.get_device()
+      need = outcomes.Need.of(link, device)
+      assert need
+      outcomes.announce(outcomes.Outcome(device, need.explain(device), need))
+      return
+
+
+def cannot_run(reason: str) -> NoReturn:
   """Skips the running test, which only a real GPU can run."""
   __tracebackhide__ = True
-  current().usage.result.not_run = reason
-  outcomes.skip(outcomes.Outcome(device, reason), every_example=True)
+  current().usage.note_gap(results.GapKind.NEEDS_A_GPU, reason)
+  outcomes.skip(
+      outcomes.Outcome(devices.get_device(), reason), every_example=True)

@@ -91,7 +91,7 @@ def rule_for(equation: hooks.Equation) -> lowering.Rule | None:
     return lowering.zeros
   name = primitive.name
   hint = " (cuDNN)" if "attention" in name or "cudnn" in name else ""
-  runs.cannot_run(gpu.device, f"{name}{hint} needs a real GPU")
+  runs.cannot_run(f"{name}{hint} needs a real GPU")
 
 
 def _kernel_rule(
@@ -127,7 +127,7 @@ def _exported_rule(
     for_here = dataclasses.replace(function, platforms=platforms)
     return lambda *args, exported: jaxs(*args, exported=for_here)
   if not gpu.is_check_only:
-    runs.cannot_run(gpu.device, f"the kernels of {function.fun_name} fit, but"
+    runs.cannot_run(f"the kernels of {function.fun_name} fit, but"
                     " once exported they need a real GPU")
   return _zeros
 
@@ -169,9 +169,8 @@ def _interpreted(
       if not lacks:
         raise
   state = f"fits {device.kind}" if has_compiled else "is not checked"
-  runs.cannot_run(device, (
-      f"the kernel {call.name} {state}, but cannot be interpreted here"
-      f" ({lacks})"))
+  runs.cannot_run(f"the kernel {call.name} {state}, but cannot be interpreted"
+                  f" here ({lacks})")
 
 
 def _missing_feature(error: Exception, has_compiled: bool) -> str | None:

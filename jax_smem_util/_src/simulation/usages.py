@@ -10,32 +10,19 @@
 import dataclasses
 import re
 
+from jax_smem_util._src import text
+from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import rejections
-from jax_smem_util._src.records import caveats
-from jax_smem_util._src.records import results
-from jax_smem_util._src.records import text
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import assertions
+from jax_smem_util._src.simulation import places
 
 _MOST_READS = 3000
 _TIMEOUT = re.compile(r"Failed: Timeout|\w*Timeout\w*:")
 _EXPECTED_AN_ASSERTION = re.compile(
     "DID NOT RAISE.*AssertionError|AssertionError not raised")
-
-
-def _message(error: BaseException) -> str:
-  # How pytest explains an `assert` depends on its flags, and on $CI.
-  words = re.sub(r"(?ms)(^assert [^\n]*).*", r"\1", str(error))
-  return f"{type(error).__name__}: {words}".removesuffix(": ")
-
-
-def _chain(error: BaseException | None) -> list[BaseException]:
-  chain = []
-  while error is not None and error not in chain:
-    chain.append(error)
-    error = error.__cause__ or error.__context__
-  return chain
 
 
 class EndlessWait(BaseException):
@@ -78,16 +65,12 @@ class Usage:
       self.result.findings.append(finding)
       self.reads = 0
 
-  def note_unchecked(self, what: str, kernel: str | None = None) -> None:
-    self.result.add(results.Result(
-        unchecked=[what], unchecked_kernels=[kernel] if kernel else []))
-
-  def note_failure(self, error: BaseException) -> None:
-    """For a runner whose first word on a failure is its last."""
-    self.note_end(error)
-    self.result.add(self.failure(error))
-    for note in self.notes_for(error):
-      error.add_note(note)
+  def note_gap(
+      self, kind: results.GapKind, detail: str = "", *, where: str = "",
+      kernel: str = "",
+  ) -> None:
+    gap = results.Gap(kind, where or places.here(), detail, kernel)
+    self.result.add(results.Result(gaps=[gap]))
 
   def note_read(self) -> None:
     __tracebackhide__ = True
@@ -103,9 +86,12 @@ class Usage:
     self.passed_over += 1
     self.reads = 0
 
-  def note_end(self, error: BaseException | None) -> None:
+  def note_end(
+      self, error: BaseException | None, gpu: devices.Device | None
+  ) -> None:
     """Hears what the test was skipped by, or failed with."""
-    self._note_rejection(error)
+    if gpu:
+      self._note_rejection(error, gpu)
     self.result.ended_at_refusal |= self._refusal_behind(error) is not None
 
   @property
@@ -113,7 +99,7 @@ class Usage:
     """Whether real values could have made the test end otherwise."""
     return self.has_read or self.passed_over > 0
 
-  def excuse(self, error: BaseException | None) -> str | None:
+  def reason_to_skip(self, error: BaseException | None) -> str | None:
     """Returns a reason to skip a test that ends with `error`, or None."""
     if not self.met_placeholder:
       return None
@@ -124,25 +110,18 @@ class Usage:
       return None
     words = str(error).strip().partition("\n")[0][:200]
     stop = f"{type(error).__name__}: {words}"
-    if assertions.cuts_nothing_short(error):
+    if assertions.is_last_statement(error):
       return f"{reason}; its last assertion is left to a real GPU ({stop})"
-    self.result.stopped_early = self.result.stopped_early or stop
+    self.note_gap(results.GapKind.STOPPED, stop, where=places.of_error(error))
     return f"{reason}; stopped early by a placeholder's values ({stop})"
 
-  def failure(self, error: BaseException | None) -> results.Result:
-    """Puts a failure into words. It counts once the runner has had its say."""
-    finding = self._refusal_behind(error)
-    if finding is None:
-      failure = "a failure" if error is None else _message(error)
-      in_full = failure
-    elif finding.is_overflow:
-      failure = results.AN_OVERFLOW
-      in_full = (f"{finding.label} needs {finding.bytes} of {finding.limit} B;"
-                 f" {finding.description}")
-    else:
-      failure, in_full = results.A_REFUSAL, finding.reason
-    return results.Result(failure=text.shortened(text.without_machine(failure)),
-                          failure_in_full=text.shortened(in_full))
+  def failure(self, error: BaseException | None) -> results.Failure:
+    """Describes a failure. It counts once the runner has had its say."""
+    if error is None:
+      return results.Failure(results.PLUGINS_FAILURE)
+    return results.Failure(
+        type(error).__name__, text.shortened(str(error)),
+        self._refusal_behind(error))
 
   def notes_for(self, error: BaseException | None) -> list[str]:
     """Returns what to show with a failure."""
@@ -151,9 +130,6 @@ class Usage:
     for each in [finding] if finding else self.refusals.values():
       what = "overflows" if each.is_overflow else "is refused"
       notes.append(f"{each.label} {what} on {each.device}. {each.description}")
-      notes += [f"  {line}" for line in each.breakdown]
-    if finding and finding.is_overflow:
-      notes.append(caveats.SEE_FIT)
     if finding:
       notes.append("Any later kernels of this test were not checked.")
     elif self.has_read:
@@ -171,17 +147,16 @@ class Usage:
     refused = sum(bool(finding.cause) for finding in self.result.findings)
     if refused:
       reason += f"; {refused} refused, which the test handled"
-    if self.result.unchecked:
-      reason += f"; {len(self.result.unchecked)} not checked"
+    if self.result.gaps:
+      reason += f"; {text.count(len(self.result.gaps), 'gap')}"
     if self.passed_over:
       reason += f"; {text.count(self.passed_over, 'assertion')} passed over"
     return reason
 
-  def _note_rejection(self, error: BaseException | None) -> None:
-    gpu = devices.process_device()
-    if not (gpu and gpu.is_gpu):
-      return
-    for link in _chain(error):
+  def _note_rejection(
+      self, error: BaseException | None, gpu: devices.Device
+  ) -> None:
+    for link in chains.everything(error):
       # `measure` may have been asked about another GPU.
       if link in self.refusals or isinstance(link, refusals.KernelError):
         return
@@ -192,19 +167,20 @@ class Usage:
   def _refusal_behind(
       self, error: BaseException | None
   ) -> results.Finding | None:
-    for link in _chain(error):
+    for link in chains.everything(error):
       if link in self.refusals:
         return self.refusals[link]
     return None
 
   def _may_be_from_zeros(self, error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-      return all(map(self._may_be_from_zeros, error.exceptions))
+    chain = chains.walk(error, chains.CONTEXT, chains.MEMBERS)
+    return all(self._zeros_can_cause(link) for link in chain
+               if not isinstance(link, BaseExceptionGroup))
+
+  def _zeros_can_cause(self, error: BaseException) -> bool:
     if error in self.sure_failures:
       return False
     if _TIMEOUT.match(f"{type(error).__name__}: {error}"):
-      return False
-    if error.__context__ and not self._may_be_from_zeros(error.__context__):
       return False
     # The test wanted one of the assertions that we passed over to fail.
     if self.passed_over and _EXPECTED_AN_ASSERTION.match(str(error)):

@@ -17,7 +17,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
-from jax_smem_util._src.records import results
+from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import xla

@@ -15,7 +15,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.kernels import launches
-from jax_smem_util._src.records import parts
+from jax_smem_util._src.results import results
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Call(abc.ABC):
                     for aval in self.avals if hasattr(aval, "shape"))
 
   @property
-  def buffers(self) -> tuple[parts.Buffer, ...]:
+  def buffers(self) -> tuple[results.Buffer, ...]:
     """What it keeps in shared memory, as far as its own code says."""
     return ()
 

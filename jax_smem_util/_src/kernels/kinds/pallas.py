@@ -15,7 +15,7 @@ from jax_smem_util._src.kernels import buffers
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.records import parts
+from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
@@ -39,7 +39,7 @@ class PallasCall(base.Call):
     return self._body.source or super().source
 
   @functools.cached_property
-  def buffers(self) -> tuple[parts.Buffer, ...]:
+  def buffers(self) -> tuple[results.Buffer, ...]:
     return tuple(buffers.of_kernel(self._jaxpr))
 
   def details(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""Puts results and verdicts into words. Only the entrances import it."""

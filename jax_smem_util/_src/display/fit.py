@@ -1,0 +1,144 @@
+"""Puts the rows of `fit` into words."""
+
+import math
+import re
+
+from jax_smem_util._src import text
+from jax_smem_util._src.core import blocks
+from jax_smem_util._src.display import buffers
+from jax_smem_util._src.fitting import searches
+
+_SHOWN = 3
+
+
+def describe(
+    rows: list[searches.Row], common: searches.Row | None, is_chosen: bool
+) -> str:
+  """`is_chosen` says that the user named what to search."""
+  notes = common.notes if common else []
+  table = _table(rows, common, is_chosen)
+  return "\n\n".join([*_paragraphs(rows), *notes, table])
+
+
+def _reason(row: searches.Row) -> str:
+  """Returns a row's error, without the names of its GPU and its kernel."""
+  return re.sub(r"^\S+ raised |^.*? cannot run .*?: ", "", str(row.error))
+
+
+def _paragraphs(rows: list[searches.Row]) -> list[str]:
+  """Says each thing once, for all the GPUs that it holds for."""
+  errors_of: dict[str, tuple[str, list[str]]] = {}
+  said: dict[str, list[str]] = {}
+  for row in rows:
+    things = []
+    if row.has_erred:
+      # The table has each GPU's own words.
+      error = str(row.error).removeprefix(row.device)
+      error = f": {error}" if error == row.error else error
+      alike = error.replace(str(row.arch), "")
+      errors_of.setdefault(alike, (error, []))[1].append(row.device)
+    if row.need is not None and not row.fits:
+      things += _advice(row)
+    if row.passed_over:
+      things.append(_passed_over(row))
+    for thing in [*things, *map(text.plain, row.notes)]:
+      if thing.startswith(f"On {row.device}, "):
+        rest = text.without_gpu(thing, row.device)
+        said.setdefault(rest, []).append(row.device)
+      else:
+        said[thing] = []
+  paragraphs = [text.listed(kinds) + error
+                for error, kinds in errors_of.values()]
+  return paragraphs + [f"On {text.listed(kinds)}, {thing}" if kinds else thing
+                       for thing, kinds in said.items()]
+
+
+def _advice(row: searches.Row) -> list[str]:
+  assert row.need is not None
+  what = text.plain(row.kernel)
+  advice = (f"On {row.device}, {what} is {row.need - row.limit} B over"
+            f"{'' if row.exact else ' [estimated]'}.")
+  if row.steps:
+    advice += f" One step down needs:\n{_steps(row.steps)}"
+  lines = buffers.lines(row.buffers, row.need)
+  if not lines:
+    return [advice]
+  title = f"Where the {row.need} B of {what} go:"
+  return ["\n  ".join([title, *map(text.plain, lines)]), advice]
+
+
+def _passed_over(row: searches.Row) -> str:
+  title = f"On {row.device}, the search passed over:"
+  rest = len(row.passed_over) - _SHOWN
+  more = f"\n  and {rest} more" if rest > 0 else ""
+  return f"{title}\n{_steps(row.passed_over[:_SHOWN])}{more}"
+
+
+def _steps(steps: list[searches.Step]) -> str:
+  table = []
+  for step in steps:
+    if step.error:
+      need = "-"
+      verdict = f"no figure: {text.plain(text.shortened(step.error))}"
+    else:
+      need, verdict = str(step.need), "fits" if step.fits else "does not fit"
+    if step.spills_heavily:
+      verdict += f", but spills {step.spilled_bytes} B a thread"
+    table.append(["", blocks.format_blocks(step.changes), need, verdict])
+  return text.align(table, right=(2,))
+
+
+def _table(
+    rows: list[searches.Row], common: searches.Row | None, is_chosen: bool
+) -> str:
+  table = [["GPU", "need", "limit", "need / limit", "fits", "figure"]]
+  table += map(_figures, rows)
+  if common:
+    rows = [*rows, common]
+    verdict = ["-", ""] if common.error else _verdict(common)
+    table.append([common.device, "", "", "", *verdict])
+
+  has_search = any(row.searched or row.largest_blocks for row in rows)
+  # Blocks whose spills are unknown can be many times slower than others.
+  advised = [row for row in rows if row.are_spills_known]
+  differ = any(row.largest_blocks != row.recommended_blocks for row in advised)
+  are_all_advised = all(row.are_spills_known or not row.largest_blocks
+                        for row in rows)
+  if has_search and (differ or is_chosen or not are_all_advised):
+    table[0].append("largest that fits")
+    for line, row in zip(table[1:], rows):
+      line.append(_listed(row.largest_blocks, row))
+  if has_search and (differ or not is_chosen and (advised or are_all_advised)):
+    table[0].append("recommended blocks")
+    for line, row in zip(table[1:], rows):
+      is_unknown = row.largest_blocks and not row.are_spills_known
+      line.append("spills unknown" if is_unknown
+                  else _listed(row.recommended_blocks, row))
+
+  # A reason follows its row's last cell, so that it widens no column.
+  head, *lines = text.align(table, right=(1, 2)).split("\n")
+  for i, row in enumerate(rows):
+    if row.has_erred:
+      lines[i] += f"  {text.plain(text.shortened(_reason(row), 120))}"
+  return "\n".join([head, *lines])
+
+
+def _figures(row: searches.Row) -> list[str]:
+  if row.need is None:
+    why = "error" if row.has_erred else searches.NO_KERNEL
+    return [row.device, "-", str(row.limit), "", "-", why]
+  filled = min(10, math.ceil(10 * row.need / row.limit))
+  bar = f"[{'#' * filled:.<10}] {row.need / row.limit:4.0%}"
+  return [row.device, str(row.need), str(row.limit), bar, *_verdict(row)]
+
+
+def _verdict(row: searches.Row) -> list[str]:
+  if row.not_checked:
+    return ["?" if row.fits else "NO", "in part"]
+  return ["yes" if row.fits else "NO", "exact" if row.exact else "estimated"]
+
+
+def _listed(found: dict[str, int] | None, row: searches.Row) -> str:
+  if found:
+    return blocks.format_blocks(found)
+  return "" if row.error else "none"

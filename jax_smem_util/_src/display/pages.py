@@ -1,0 +1,185 @@
+"""Lays out what `check` has to say, for a terminal or for a pull request."""
+
+import collections
+import dataclasses
+import math
+
+from jax_smem_util._src import text
+from jax_smem_util._src.display.sections import Section
+from jax_smem_util._src.results import results
+
+_SHOWN = 10  # Of a section.
+_ROWS = 50  # Of the table, in a log.
+
+
+def merged(
+    by_gpu: dict[str, list[Section]]
+) -> list[Section]:
+  """Says each thing once, for all the GPUs that it holds for."""
+  holders: dict[tuple[str, bool, tuple[str, ...]], list[str]] = {}
+  for gpu, sections in by_gpu.items():
+    for section in sections:
+      items = [text.without_gpu(item, gpu) for item in section.items]
+      things = [items] if section.is_whole else [[item] for item in items]
+      for thing in dict.fromkeys(map(tuple, things)):
+        key = (section.title, section.is_cause, thing)
+        holders.setdefault(key, []).append(gpu)
+
+  groups = collections.defaultdict(list)
+  for (title, is_cause, thing), gpus in holders.items():
+    groups[f"{title} on {', '.join(gpus)}", is_cause].append(thing)
+  found = []
+  for (title, is_cause), group in groups.items():
+    items = [item for thing in group[:_SHOWN] for item in thing]
+    if group[_SHOWN:]:
+      items.append(f"and {len(group) - _SHOWN} more")
+    found.append(Section(title, items, is_cause))
+  return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Advice:
+  words: str
+  command: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+  headline: str
+  advice: list[Advice]
+  sections: list[Section]
+  table: list[list[str]]
+  coverage: list[str]
+
+  def as_text(self) -> str:
+    """The verdict and its causes come last, where a log is read."""
+    def listed(sections: list[Section]) -> list[list[str]]:
+      return [[f"{section.title}:", *(f"  {item}" for item in section.items)]
+              for section in sections]
+
+    paragraphs = listed(self._others)
+    if self.table[1:]:
+      rows = [list(map(text.plain, row)) for row in self.table[:_ROWS + 1]]
+      paragraphs.append(text.align(rows).split("\n"))
+      if rest := self.table[_ROWS + 1:]:
+        paragraphs[-1].append(f"and {len(rest)} more, none of them worse")
+    paragraphs += [self.coverage, *listed(self._causes), []]
+    for advice in self.advice:
+      paragraphs[-1].append(advice.words)
+      if advice.command:
+        paragraphs[-1].append(f"  {advice.command}")
+    paragraphs.append([self.headline])
+    return "\n\n".join("\n".join(map(text.plain, lines))
+                       for lines in paragraphs if lines)
+
+  def as_markdown(self) -> str:
+    """The verdict comes first, and the whole fits in a comment on GitHub."""
+    parts = [f"## {text.markdown(self.headline)}"]
+    parts.append("\n".join(
+        f"{'  ' * line.startswith(' ')}- {text.markdown(line.strip())}"
+        for line in self.coverage))
+    for advice in self.advice:
+      parts.append(text.markdown(advice.words))
+      if advice.command:  # Indented, so that nothing in it can end the block.
+        parts.append(f"    {text.plain(text.shortened(advice.command, 2000))}")
+    room = text.LONGEST_COMMENT - sum(map(len, parts))
+    parts += _listed(self._causes, room * 2 // 5)
+    if self.table[1:]:
+      parts.append(text.within(text.markdown_table(self.table), room * 2 // 5))
+    return "\n\n".join(filter(None, parts + _listed(self._others, room // 5)))
+
+  @property
+  def _causes(self) -> list[Section]:
+    return [section for section in self.sections if section.is_cause]
+
+  @property
+  def _others(self) -> list[Section]:
+    return [section for section in self.sections if not section.is_cause]
+
+
+def _listed(sections: list[Section], room: int) -> list[str]:
+  lines = []
+  for section in sections:
+    lines += ["", f"### {text.markdown(section.title)}", ""]
+    lines += [f"- {text.markdown(text.shortened(item, 600))}"
+              for item in section.items]
+  return [text.within(lines[1:], room)] if lines else []
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class _Cell:
+  badness: float
+  words: str
+
+
+_HANDLED = "(handled)"
+_NOT_LAUNCHED = _Cell(0, "not launched")
+_NO_VERDICT = _Cell(0, "no verdict")
+
+
+def kernels_by_gpus(suites: list[results.Suite]) -> list[list[str]]:
+  """Returns a heading, and a row for each kernel: the worst first."""
+  columns = list(map(_column, suites))
+  rows = {}
+  for label in set().union(*columns):
+    rows[label] = [
+        column.get(label, _NO_VERDICT if suite.trouble else _NOT_LAUNCHED)
+        for suite, column in zip(suites, columns)]
+  ranked = sorted(rows, key=lambda label: (-max(rows[label]).badness, label))
+  return [["kernel", *(suite.device for suite in suites)],
+          *([label, *(cell.words for cell in rows[label])] for label in ranked)]
+
+
+def _column(suite: results.Suite) -> dict[str, _Cell]:
+  """Gives each kernel its worst case, and what any of its cases suffers."""
+  cases, findings = collections.defaultdict(list), collections.defaultdict(list)
+  for finding in suite.users:
+    if finding.device == suite.device:
+      cases[finding.label].append(_cell(finding, suite.is_handled(finding)))
+      findings[finding.label].append(finding)
+  shrunk = collections.defaultdict(list)
+  for result in suite.tests.values():
+    for finding in result.findings:
+      if result.shrink and not finding.cause:
+        shrunk[finding.label].append(finding.bytes or 0)
+    for gap in result.gaps:
+      if gap.kernel:
+        cases[gap.kernel].append(_Cell(1.5, "not checked"))
+  column = {}
+  for label, cells in cases.items():
+    worst = max(cells)
+    remarks = _remarks(findings[label])
+    if label in shrunk and worst.words.endswith(_HANDLED):
+      remarks.insert(0, f"shrunk to {max(shrunk[label])} B")
+    words = ", ".join([worst.words, *remarks])
+    column[label] = _Cell(worst.badness, words)
+  return column
+
+
+def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
+  """What fits ranks from 0, what is handled from 2, and the rest from 4."""
+  need, limit = finding.bytes or 0, finding.limit
+  cap = f" under JAX's cap of {limit} B" if limit < finding.device_limit else ""
+  if not finding.cause:
+    words = f"{need} B, {math.floor(100 * (1 - need / limit))}% free{cap}"
+    if finding.lost:
+      lost = f"loses {len(finding.lost)} of {finding.configurations} configs"
+      return _Cell(1 + len(finding.lost) / 1e6, f"{words}, {lost}")
+    return _Cell(finding.fullness, words)
+  if finding.is_overflow:
+    rank, words = 1 - limit / need, f"{need} B, OVER by {need - limit}{cap}"
+  else:
+    rank, words = 1, f"REFUSED: {finding.cause}"
+  if is_handled:
+    return _Cell(2 + rank, f"{words} {_HANDLED}")
+  return _Cell(4 + rank, words)
+
+
+def _remarks(findings: list[results.Finding]) -> list[str]:
+  remarks = []
+  spills = [each.spilled_bytes or 0 for each in findings if each.spills_heavily]
+  if spills:
+    remarks.append(f"spills {max(spills)} B")
+  if any(each.notes for each in findings):
+    remarks.append("not sure")
+  return remarks

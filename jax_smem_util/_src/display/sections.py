@@ -1,0 +1,91 @@
+"""The lists that both a run's summary and the page of `check` have."""
+
+import collections
+from collections.abc import Iterable
+import dataclasses
+
+from jax_smem_util._src import text
+from jax_smem_util._src import verdict as verdict_lib
+from jax_smem_util._src.results import caveats
+from jax_smem_util._src.results import results
+
+_REASONS_NAMED = 3
+
+
+@dataclasses.dataclass
+class Section:
+  """A list under a title.
+
+  Attributes:
+    title: Words that " on" and a GPU can follow.
+    items: Its lines.
+    is_cause: Whether it is why the check fails, or what it wrote.
+    is_whole: Whether its lines only make sense together.
+  """
+
+  title: str
+  items: list[str]
+  is_cause: bool = False
+  is_whole: bool = False
+
+
+def unchecked(verdict: verdict_lib.Verdict) -> list[Section]:
+  """Lists what a pass would leave out. Some of the lists may be empty."""
+  suite = verdict.suite
+  gaps = list(map(caveats.unassembled, suite.unassembled))
+  for test, result in sorted(suite.tests.items()):
+    gaps += [f"{test}: {_gap(gap)}" for gap in result.gaps]
+    if result.ended_at_refusal:
+      gaps.append(f"{test}: any kernel after the overflow that ended it")
+  return [Section("Not sure", suite.notes),
+          Section("Gaps", gaps, is_cause=verdict.settings.strict),
+          Section("No verdict", _troubles(suite), is_cause=True, is_whole=True)]
+
+
+def _gap(gap: results.Gap) -> str:
+  where = f" at {gap.where}" if gap.where else ""
+  detail = f" ({text.shortened(gap.detail)})" if gap.detail else ""
+  return gap.kind.value + where + detail
+
+
+def _troubles(suite: results.Suite) -> list[str]:
+  tests = collections.defaultdict(list)
+  for test, result in suite.tests.items():
+    if result.no_verdict:
+      tests[result.no_verdict].append(test)
+  causes = [f"{text.some(tests[cause])}: {cause}" for cause in tests]
+  return "\n".join([*causes, suite.trouble]).strip().splitlines()
+
+
+def failure(it: results.Failure) -> str:
+  finding = it.finding
+  if finding is None:
+    return f"{it.type}: {it.detail}".removesuffix(": ")
+  if finding.is_overflow:
+    return (f"{finding.label} needs {finding.bytes} of {finding.limit} B;"
+            f" {text.shortened(finding.description)}")
+  return text.shortened(finding.reason)
+
+
+def coverage(suites: Iterable[results.Suite]) -> list[str]:
+  """Says how much of the suite each GPU's result is about."""
+  alike = collections.defaultdict(list)
+  for suite in suites:
+    alike[_coverage(suite)].append(suite.device)
+  lines = []
+  for (counts, *reasons), gpus in alike.items():
+    lines += [f"{', '.join(gpus)}: {counts}", *reasons]
+  return lines
+
+
+def _coverage(suite: results.Suite) -> tuple[str, ...]:
+  tests = [result for test, result in suite.tests.items()
+           if test != results.OUTSIDE]
+  ran = [result for result in tests if not result.skipped]
+  reached = sum(bool(result.findings) for result in ran)
+  reasons = collections.Counter(
+      result.skipped for result in tests if result.skipped)
+  return (f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
+          f" {reasons.total()} skipped.",
+          *(f"  {count} skipped: {text.shortened(reason, 150)}"
+            for reason, count in reasons.most_common(_REASONS_NAMED)))

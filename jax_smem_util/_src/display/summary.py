@@ -1,0 +1,133 @@
+"""The summary of one run, and the last line of any."""
+
+from collections.abc import Sequence
+import itertools
+import sys
+
+from jax_smem_util._src import text
+from jax_smem_util._src import verdict as verdict_lib
+from jax_smem_util._src.display import buffers
+from jax_smem_util._src.display import report
+from jax_smem_util._src.display import sections
+from jax_smem_util._src.results import caveats
+from jax_smem_util._src.results import results
+
+_SHOWN = 5
+_Cause = verdict_lib.Cause
+
+
+def last_line(verdicts: Sequence[verdict_lib.Verdict]) -> str:
+  """Names the GPUs that decide the exit status."""
+  status = verdict_lib.status(verdicts)
+  deciding = [each for each in verdicts if each.status == status]
+  gpus = ", ".join(each.suite.device for each in deciding)
+  cause, suite = deciding[0].cause, deciding[0].suite
+  if cause is _Cause.TROUBLE:
+    line = f"NO VERDICT on {gpus}"
+  elif cause is _Cause.SCRIPT_FAILED:
+    line = f"NO VERDICT on {gpus}: {suite.script} failed"
+  elif cause is _Cause.NO_KERNEL:
+    line = f"NO VERDICT on {gpus}: no kernel was checked"
+  elif cause is _Cause.NO_KERNEL_NEEDED:
+    line = f"NO KERNEL WAS CHECKED, so this run says nothing of {gpus}"
+  elif cause is _Cause.WOULD_NOT_LAUNCH:
+    refused = [each.label for each in suite.users if each.cause]
+    line = f"WOULD NOT LAUNCH on {gpus}: {text.some(refused)}"
+  elif cause is not _Cause.FITS:
+    line = f"FAILED on {gpus}"
+  elif suite.script:
+    line = (f"FITS {gpus}: the {text.count(len(suite.users), 'kernel')} that"
+            f" {suite.script} reached. Device memory was not checked")
+  else:
+    line = f"PASSED on {gpus}"
+  return text.plain(f"{line}.")
+
+
+def print_run(verdict: verdict_lib.Verdict) -> None:
+  sys.stdout.flush()
+  print("", *of_run(verdict), last_line([verdict]), sep="\n", file=sys.stderr)
+
+
+def of_run(verdict: verdict_lib.Verdict) -> list[str]:
+  suite = verdict.suite
+  lines = report.as_lines(
+      [line for result in suite.tests.values() for line in result.recorded])
+  if verdict.settings.gpu:
+    lines += _kernels(suite, verdict.settings.check_only)
+    for each in sections.unchecked(verdict):
+      most = len(each.items) if each.is_cause else _SHOWN
+      lines += _section(each.title, each.items, most)
+  return list(map(text.plain, lines))
+
+
+def _kernels(suite: results.Suite, is_check_only: bool) -> list[str]:
+  users = suite.users
+  overflows = [each for each in users if each.is_overflow]
+  refused = [each for each in users if each.is_refused]
+  fitting = [each for each in users if not each.cause]
+
+  def tally(findings: list[results.Finding], noun: str) -> str:
+    handled = sum(map(suite.is_handled, findings))
+    if findings and handled == len(findings):
+      return text.count(handled, f"handled {noun}")
+    said = text.count(len(findings), noun)
+    return f"{said} ({handled} handled)" if handled else said
+
+  def section(title: str, findings: list[results.Finding]) -> list[str]:
+    findings = sorted(findings, key=suite.is_handled)
+    rows = [_row(each, suite) for each in findings]
+    # One breakdown for each kernel is enough: that of its worst case.
+    worst = {each.label: each for each in reversed(findings)}
+    details = [buffers.of_overflow(each) if worst[each.label] is each else ()
+               for each in findings]
+    return _section(title, rows, 4 * _SHOWN, details)
+
+  counts = [f"{text.count(len(users), 'kernel')} checked",
+            tally(overflows, "overflow")]
+  if refused:
+    counts.append(tally(refused, "other refusal"))
+  mode = "Checked" if is_check_only else "Ran"
+  lines = [f"{mode} as {suite.device}: {', '.join(counts)}."]
+  if not suite.script:
+    lines += sections.coverage([suite])
+  lines += section("Overflows", overflows)
+  lines += section("Refused", refused)
+  lines += _section("Closest to the limit", [
+      _row(each, suite) for each in fitting[:_SHOWN]])
+  lines += _section("Heavy spills, which are likely to be slow", [
+      f"{each.spilled_bytes} B a thread: {each.label} in {text.some(tests)}"
+      for each, tests in users.items() if each.spills_heavily])
+  lines += _section("Configurations that the autotuner loses", [
+      caveats.lost(each.label, each.device, each.lost, each.configurations)
+      for each in fitting if each.lost])
+  return lines
+
+
+def _row(finding: results.Finding, suite: results.Suite) -> str:
+  where = f"in {text.some(suite.users[finding])}"
+  if finding.cause and suite.is_handled(finding):
+    where += " [handled]"
+  if finding.is_refused:
+    return f"{text.shortened(finding.reason)} ({where})"
+  size = f"{finding.bytes} of {finding.limit} B ({finding.fullness:.0%})"
+  if finding.device != suite.device:
+    size += f" on {finding.device}"
+  row = f"{size}: {finding.label} {where}"
+  if finding.is_overflow and finding.description:
+    return f"{row}; {finding.description}"
+  return row
+
+
+def _section(
+    title: str, rows: list[str], most: int = _SHOWN,
+    details: Sequence[Sequence[str]] = (),
+) -> list[str]:
+  if not rows:
+    return []
+  lines = [f"{title}:"]
+  for row, below in itertools.zip_longest(rows[:most], details[:most]):
+    lines.append(f"  {' '.join(row.splitlines())}")
+    lines += [f"    {line}" for line in below or ()]
+  if len(rows) > most:
+    lines.append(f"  and {len(rows) - most} more")
+  return lines

@@ -1,1 +1,0 @@
-"""Writes, reads and compares the record and the kernel list."""

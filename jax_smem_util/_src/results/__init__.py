@@ -1,0 +1,1 @@
+"""What tests showed, as data, and the record that stores some of it."""

@@ -1,0 +1,1 @@
+"""Each follows one way of running tests, and collects their results."""

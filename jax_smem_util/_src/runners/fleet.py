@@ -1,0 +1,181 @@
+"""Runs a suite check-only for each of several GPUs, in parallel processes."""
+
+import contextlib
+import math
+import os
+import pathlib
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src import text
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.results import results
+from jax_smem_util._src.runners import mailbox
+
+_MEMORY_PER_JOB = 3 * 2**30  # pytest's process, and its compilers' workers.
+_LAST_LINES = 30
+# Scouts take seconds to start, so only a run with much to compile gets them.
+_COMPILES_BEFORE_SCOUTS = 5
+_TESTS_WORTH_SCOUTING = 40
+_MOST_SCOUTS = 5
+
+
+class Interrupted(Exception):
+  """The runs were stopped from outside. It says where each had come to."""
+
+
+def default_jobs(cgroup: pathlib.Path = pathlib.Path("/sys/fs/cgroup")) -> int:
+  """Returns how many runs this machine, or this container, can hold."""
+  def numbers(*names: str) -> list[int]:
+    """Reads a limit. One that is "max" or -1 is none."""
+    try:
+      words = " ".join((cgroup / name).read_text() for name in names).split()
+    except OSError:
+      return []
+    return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+
+  memory = min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+                *numbers("memory.max"),
+                *numbers("memory/memory.limit_in_bytes")])
+  cores = os.cpu_count() or 1
+  if hasattr(os, "sched_getaffinity"):
+    cores = len(os.sched_getaffinity(0))
+  quota = (numbers("cpu.max")
+           or numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+  if quota:
+    cores = min(cores, math.ceil(quota[0] / quota[1]))
+  return max(1, min(cores, memory // _MEMORY_PER_JOB))
+
+
+def _start_pytest(
+    arguments: list[str], flags: list[str], folder: pathlib.Path
+) -> subprocess.Popen[bytes]:
+  (folder / "tmp").mkdir(parents=True)
+  environment = {"PYTHONHASHSEED": "0"} | os.environ
+  # A run that is killed cannot clean up, so its files go in our folder.
+  environment |= {"JAX_PLATFORMS": "cpu", "TMPDIR": str(folder / "tmp")}
+  environment.pop(devices.DEVICE_VARIABLE, None)
+  # Our flags come last, so that none of the user's can cut the run short.
+  end = arguments.index("--") if "--" in arguments else len(arguments)
+  command = [
+      sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
+      *arguments[:end], *flags, "--maxfail=0", "-o",
+      f"cache_dir={folder / 'cache'}", *arguments[end:]]
+  with (folder / "log").open("wb") as log:
+    return subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
+        stderr=subprocess.STDOUT, process_group=0)
+
+
+class _Process:
+  """One GPU's pytest, and any scouts of its.
+
+  A scout runs tests ahead of it only to fill the cache. Every result thus comes
+  from one run, in order, and is the same however many cores there are.
+  """
+
+  def __init__(
+      self, settings: settings_lib.Settings, arguments: list[str],
+      folder: pathlib.Path,
+  ):
+    assert settings.gpu
+    self.settings, self._kind = settings, settings.gpu.kind
+    self._arguments, self._folder = arguments, folder
+    self._scouts: list[subprocess.Popen[bytes]] = []
+    flags = [*settings.as_pytest_flags(), f"--smem-mailbox={folder}"]
+    self.popen = _start_pytest(arguments, flags, folder)
+
+  def _progress(self) -> mailbox.Progress:
+    return mailbox.collect(self._folder, mailbox.Progress) or mailbox.Progress()
+
+  def status(self) -> str:
+    now = self._progress()
+    done = f"{now.ended}/{now.total or '?'}" if now.test else "starting"
+    return f"{self.settings.device_name} {done}"
+
+  def whereabouts(self) -> str:
+    test = self._progress().test
+    doing = f"running {test}" if test else "still starting"
+    return f"{self._kind} was {doing}"
+
+  def send_scouts(self, count: int) -> None:
+    now = self._progress()
+    if self._scouts or now.compiled < _COMPILES_BEFORE_SCOUTS:
+      return
+    if now.total - now.ended >= _TESTS_WORTH_SCOUTING:
+      for i in range(count):
+        flags = [*self.settings.as_pytest_flags(), f"--smem-scout={i}/{count}"]
+        self._scouts.append(
+            _start_pytest(self._arguments, flags, self._folder / f"scout{i}"))
+
+  def stop(self) -> None:
+    for popen in (self.popen, *self._scouts):
+      with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(popen.pid, signal.SIGKILL)  # With all that it has started.
+      popen.wait()
+
+  def suite(self) -> results.Suite:
+    """Returns its results, once it has ended."""
+    suite = mailbox.collect(self._folder, results.Suite)
+    status = self.popen.returncode
+    if suite and not suite.trouble and status >= 0:
+      return suite
+    how = f"pytest did not finish the suite, and exited with {status}"
+    if status < 0:
+      how = f"pytest was killed ({signal.strsignal(-status)})"
+    log = (self._folder / "log").read_text(errors="replace").splitlines()
+    return results.Suite(self._kind, {}, trouble="\n".join(
+        [f"{how}. {self.whereabouts()}. Its last words:", *log[-_LAST_LINES:]]))
+
+
+def run(
+    jobs: list[settings_lib.Settings], arguments: list[str], at_once: int
+) -> list[results.Suite]:
+  """Returns the results of each job."""
+  suites = {}
+  running: list[_Process] = []
+  with contextlib.ExitStack() as stack:
+    # A signal only leaves word, so that none can cut the cleaning up short.
+    signals: list[int] = []
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+      before = signal.signal(each, lambda number, _: signals.append(number))
+      stack.callback(signal.signal, each, before)
+    folder = stack.enter_context(
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    stack.callback(_stop, running)
+
+    waiting = list(enumerate(jobs))
+    scouts_each = min(at_once // len(jobs) - 1, _MOST_SCOUTS)
+    while waiting or running:
+      while waiting and len(running) < at_once:
+        number, job = waiting.pop(0)
+        its_folder = pathlib.Path(folder, str(number))
+        running.append(_Process(job, arguments, its_folder))
+      time.sleep(0.1)
+      if signals:
+        _show_status("")
+        raise Interrupted("; ".join(each.whereabouts() for each in running))
+      for process in list(running):
+        process.send_scouts(scouts_each)
+        if process.popen.poll() is not None:
+          process.stop()
+          running.remove(process)
+          suites[process.settings] = process.suite()
+      _show_status("  ".join(process.status() for process in running))
+  return [suites[job] for job in jobs]
+
+
+def _stop(running: list[_Process]) -> None:
+  for process in running:
+    process.stop()
+
+
+def _show_status(line: str) -> None:
+  if sys.stderr.isatty():
+    width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    print(f"\r\x1b[K{text.plain(line)[:width - 1]}", end="", file=sys.stderr,
+          flush=True)

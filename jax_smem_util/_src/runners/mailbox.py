@@ -1,0 +1,55 @@
+"""What the pytest that `check` starts leaves for it, in a folder of its own."""
+
+import dataclasses
+import importlib.metadata
+import pathlib
+import pickle
+import sys
+from typing import Any
+
+from jax_smem_util._src.core import devices
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import plugins
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+  """How far it has come.
+
+  Attributes:
+    test: The test that is running.
+    ended: How many have ended.
+    total: How many there are, or 0 if that is not known.
+    compiled: How many kernels were not in the cache.
+  """
+
+  test: str = ""
+  ended: int = 0
+  total: int = 0
+  compiled: int = 0
+
+
+def leave(folder: pathlib.Path, value: object) -> None:
+  """Replaces what was left before of the same class."""
+  (folder / "draft").write_bytes(pickle.dumps(value))
+  (folder / "draft").replace(folder / type(value).__name__)
+
+
+def collect(folder: pathlib.Path, cls: type) -> Any:
+  file = folder / cls.__name__
+  return pickle.loads(file.read_bytes()) if file.exists() else None
+
+
+def compilers(gpu: devices.Device) -> dict[str, str]:
+  """Returns the versions of those that this process has for `gpu`."""
+  versions = {}
+  for package in ("jax", "jaxlib", "jax_triton", "triton"):
+    try:
+      versions[package] = importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+      if module := sys.modules.get(package):
+        versions[package] = module.__version__
+  if gpu.platform == "cuda" and not plugins.why_missing(gpu):
+    if (ptxas := assembler.find()) and not assembler.why_unusable(gpu):
+      versions["ptxas"] = ptxas.version
+  return versions

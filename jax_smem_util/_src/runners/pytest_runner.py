@@ -1,0 +1,235 @@
+"""Follows pytest's tests."""
+
+from collections.abc import Generator
+import contextlib
+import functools
+import inspect
+import os
+import pathlib
+import pickle
+import re
+import sys
+import traceback
+from typing import Any
+
+from _pytest import skipping
+import pytest
+
+from jax_smem_util._src import errors
+from jax_smem_util._src import text
+from jax_smem_util._src.results import results
+from jax_smem_util._src.runners import mailbox
+from jax_smem_util._src.simulation import activation
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.toolchain import cache
+
+Hook = Generator[None, Any, Any]
+
+
+class Runner:
+  """Registered only for a run that simulates a GPU or keeps a record.
+
+  What it adds to pytest's reports is pickled, for xdist to pass it on.
+  """
+
+  def __init__(self, run: runs.Run, folder: pathlib.Path | None = None):
+    self._run, self._mailbox = run, folder
+    self._fixtures: dict[Any, usages.Usage] = {}  # By their definitions.
+    self._ended: set[str] = set()
+    self._total = 0
+
+  @pytest.hookimpl(wrapper=True)
+  def pytest_make_collect_report(self, collector: pytest.Collector) -> Hook:
+    report = yield
+    report.smem_file = str(collector.path)
+    return report
+
+  def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+    if not report.passed:  # None of its tests will be heard of.
+      result = results.Result(file=getattr(report, "smem_file", ""))
+      if report.failed:
+        result.failure = results.Failure(
+            results.PLUGINS_FAILURE, "an error in collection")
+      else:
+        result.skipped = f"{_why_skipped(report)} (a whole file)"
+      self._run.add_result(report.nodeid, result)
+
+  def pytest_collection_finish(self) -> None:
+    try:
+      activation.check_device_count(self._run.settings)
+    except errors.InputError as error:
+      raise pytest.UsageError(str(error)) from None
+
+  @pytest.hookimpl(wrapper=True)
+  def pytest_runtest_protocol(self, item: pytest.Item) -> Hook:
+    if self._run.settings.check_only:
+      _make_repeatable(item)
+    result = results.Result(str(item.path), _numbered(item))
+    with self._run.tracking(usages.Usage(result)):
+      return (yield)
+
+  @pytest.hookimpl(wrapper=True)
+  def pytest_fixture_setup(
+      self, fixturedef: Any, request: pytest.FixtureRequest
+  ) -> Hook:
+    if fixturedef.scope == "function":
+      self._give(self._run.usage, request, fixturedef.argnames)
+      return (yield)
+    # It runs for whichever test comes first, but counts for all that use it.
+    usage = self._fixtures[fixturedef] = usages.Usage()
+    self._give(usage, request, fixturedef.argnames)
+    # Finalizers run last to first, so its teardown falls between these two.
+    teardown = contextlib.ExitStack()
+    request.addfinalizer(teardown.close)
+    try:
+      with self._run.tracking(usage):
+        return (yield)
+    finally:
+      request.addfinalizer(
+          lambda: teardown.enter_context(self._run.tracking(usage)))
+
+  def _give(
+      self, usage: usages.Usage, request: pytest.FixtureRequest | None,
+      names: tuple[str, ...] | None = None,
+  ) -> None:
+    """Has `usage` take on that of the shared fixtures which it asked for."""
+    for name, fixturedef in getattr(request, "_fixture_defs", {}).items():
+      given = self._fixtures.get(fixturedef)
+      if given and (names is None or name in names):
+        usage.inherit(given)
+        usage.result.add(given.result)
+
+  def _at_fault(self, error: BaseException | None) -> usages.Usage:
+    """A shared fixture answers for its own errors, whichever test runs."""
+    frames = traceback.walk_tb(error.__traceback__) if error else ()
+    codes = {frame.f_code for frame, _ in frames}
+    for fixturedef, usage in self._fixtures.items():
+      if getattr(inspect.unwrap(fixturedef.func), "__code__", None) in codes:
+        return usage
+    return self._run.usage
+
+  @pytest.hookimpl(wrapper=True, trylast=True)
+  def pytest_runtest_makereport(
+      self, item: pytest.Item, call: pytest.CallInfo[None]
+  ) -> Hook:
+    outcome, usage = (yield), self._run.usage
+    error = call.excinfo.value if call.excinfo else None
+    if call.when != "teardown":
+      self._give(usage, getattr(item, "_request", None))
+    if item.stash.get(skipping.xfailed_key, None):
+      usage.result.is_expected_to_fail = True
+    if outcome.skipped:
+      runs.note_skip(error)
+    elif outcome.failed or call.when == "call":
+      at_fault = self._at_fault(error)
+      self._settle(item, outcome, error, at_fault)
+      usage.result.add(at_fault.result)
+    if call.when == "teardown":
+      outcome.smem_result = pickle.dumps(usage.result)
+      outcome.smem_outside = pickle.dumps(self._run.outside.result)
+    return outcome
+
+  def _settle(
+      self, item: pytest.Item, outcome: Any, error: BaseException | None,
+      usage: usages.Usage,
+  ) -> None:
+    # Under `expectedFailure`, this is how a test that reached its end is told.
+    has_ended = str(error) == "Unexpected success"
+    xfail = item.stash.get(skipping.xfailed_key, None)
+    if xfail and xfail.strict and outcome.passed and not usage.has_used_zeros:
+      return  # It would pass on the GPU too, and pytest fails it for that.
+    reason = usage.reason_to_skip(None if has_ended else error)
+    if reason and outcome.when == "teardown":  # The test has had its word.
+      outcome.outcome, outcome.longrepr = "passed", None
+    elif reason:
+      line = (item.location[1] or 0) + 1
+      outcome.outcome, outcome.smem_is_checked = "skipped", True
+      outcome.longrepr = (str(item.path), line, reason)
+    elif outcome.failed:
+      usage.note_end(error, self._run.settings.gpu)
+      outcome.smem_failure = pickle.dumps(usage.failure(error))
+      notes = usage.notes_for(error)
+      if self._run.outside.has_read and not usage.result.ended_at_refusal:
+        notes.append("Placeholders were read on import. They are all zeros.")
+      if notes:
+        outcome.sections.append(("jax_smem_util", "\n".join(notes)))
+
+  def pytest_runtest_logreport(self, report: Any) -> None:
+    """Here a report has pytest's final word: after xfail, reruns and so on."""
+    add = functools.partial(self._run.add_result, report.nodeid)
+    if report.when not in ("setup", "call", "teardown"):  # xdist's word.
+      add(results.Result(no_verdict="its process crashed"))
+    elif report.failed and hasattr(report, "smem_failure"):
+      add(results.Result(failure=pickle.loads(report.smem_failure)))
+    elif report.failed:  # A plugin's doing, as for a strict xfail that passes.
+      words = text.shortened(str(report.longrepr or ""))
+      add(results.Result(
+          failure=results.Failure(results.PLUGINS_FAILURE, words)))
+    elif report.skipped and not hasattr(report, "smem_is_checked"):
+      if not hasattr(report, "context"):  # That is a subtest's.
+        add(results.Result(skipped=_why_skipped(report)))
+    if hasattr(report, "smem_result"):
+      self._ended.add(report.nodeid)
+      add(pickle.loads(report.smem_result))
+      self._run.outside.result.add(pickle.loads(report.smem_outside))
+
+  @pytest.hookimpl(wrapper=True)
+  def pytest_runtestloop(self, session: pytest.Session) -> Hook:
+    self._total = session.testscollected
+    return (yield)
+
+  def pytest_runtest_logstart(self, nodeid: str) -> None:
+    if self._mailbox and "PYTEST_XDIST_WORKER" not in os.environ:
+      mailbox.leave(self._mailbox, mailbox.Progress(
+          nodeid, len(self._ended), self._total, len(cache.stored_keys)))
+
+  def suite(self, session: pytest.Session) -> results.Suite:
+    """Returns the results of a session that is over."""
+    status = int(session.exitstatus)
+    suite = self._run.suite(status == pytest.ExitCode.TESTS_FAILED)
+    has_run_all = len(self._ended) >= session.testscollected
+    is_known = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED,
+                          pytest.ExitCode.NO_TESTS_COLLECTED)
+    if not (is_known and (has_run_all or session.shouldfail)):
+      suite.trouble = (
+          f"pytest did not finish the suite, and exited with {status}")
+    return suite
+
+
+def _why_skipped(report: pytest.TestReport | pytest.CollectReport) -> str:
+  """Returns "" for an expected failure, which pytest counts as a skip."""
+  if hasattr(report, "wasxfail"):
+    return "not run" if "[NOTRUN]" in report.wasxfail else ""
+  is_plain = isinstance(report.longrepr, tuple | list)  # File, line and reason.
+  longrepr: Any = report.longrepr
+  reason = str(longrepr[-1] if is_plain else longrepr)
+  return reason.removeprefix("Skipped: ") or "no reason given"
+
+
+def _numbered(item: pytest.Item) -> str:
+  """absl numbers a method's cases, and pytest the values that have no name."""
+  name = item.name
+  method = getattr(getattr(item, "cls", None), name, None)
+  if hasattr(method, "__x_params_repr__"):
+    if not getattr(method, "__x_use_name__", False):
+      stem = re.escape(getattr(method, "__name__", ""))
+      name = re.sub(rf"^({stem}|.*?)\d+$", r"\1#", name)
+  for argument in getattr(getattr(item, "callspec", None), "params", ()):
+    name = re.sub(rf"(?<=[\[-]){argument}\d+(?=[\]-])", f"{argument}#", name)
+  return "" if name == item.name else item.nodeid.removesuffix(item.name) + name
+
+
+def _make_repeatable(item: pytest.Item) -> None:
+  """Has hypothesis draw the same examples each time, and allow for compiles."""
+  hypothesis, method = sys.modules.get("hypothesis"), getattr(item, "obj", None)
+  test: Any = getattr(method, "__func__", method)
+  while hypothesis and hasattr(test, "_hypothesis_internal_use_settings"):
+    settings = test._hypothesis_internal_use_settings
+    test._hypothesis_internal_use_settings = hypothesis.settings(
+        settings, deadline=None, database=None, suppress_health_check=[
+            *settings.suppress_health_check, hypothesis.HealthCheck.too_slow])
+    if test._hypothesis_internal_use_seed is None:
+      seed = item.config.getoption("hypothesis_seed", None)
+      test._hypothesis_internal_use_seed = int(seed or 0)
+    test = getattr(test, "__wrapped__", None)  # Decorators have copies of them.

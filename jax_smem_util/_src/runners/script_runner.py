@@ -1,0 +1,28 @@
+"""Runs a Python file: a script, or one that ends by running its tests."""
+
+import os
+import runpy
+import sys
+import traceback
+
+from jax_smem_util._src.runners import unittest_runner
+from jax_smem_util._src.simulation import usages
+
+
+def run(file: str, arguments: list[str]) -> int:
+  """Runs `file` as `python file` would, and returns its exit status."""
+  unittest_runner.follow_tests()
+  sys.argv = [file, *arguments]
+  sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
+  try:
+    runpy.run_path(file, run_name="__main__")
+  except SystemExit as stop:
+    if isinstance(stop.code, int | None):
+      return stop.code or 0
+    print(stop.code, file=sys.stderr)
+    return 1
+  except (Exception, usages.EndlessWait) as error:
+    unittest_runner.note_failure(error)
+    traceback.print_exc()
+    return 1
+  return 0

@@ -1,0 +1,107 @@
+"""What the user asked for, by flags, by variables or through Bazel."""
+
+import argparse
+from collections.abc import Callable, Mapping
+import dataclasses
+import os
+import pathlib
+from typing import Any
+
+from jax_smem_util._src import errors
+from jax_smem_util._src.core import devices
+
+REPORT_VARIABLE = "JAX_SMEM_REPORT"
+_NEED_A_GPU = ("check_only", "strict", "device_count")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+  """Read once, and passed down. Each flag has the field of its name.
+
+  Attributes:
+    device: The device to simulate.
+    device_name: What the user calls it.
+    device_count: How many there are to be, if the user said.
+    check_only: Whether kernels are checked and not run.
+    strict: Whether anything unchecked fails the run.
+    report: Where the record goes.
+    is_shard: Whether other processes run the rest of the suite.
+    locked: Whether the baseline must be the whole truth.
+    update: Whether the baseline is to accept this run.
+  """
+
+  device: devices.Device | None = None
+  device_name: str = ""
+  device_count: int | None = None
+  check_only: bool = False
+  strict: bool = False
+  report: pathlib.Path | None = None
+  is_shard: bool = False
+  locked: bool = False
+  update: bool = False
+
+  @property
+  def gpu(self) -> devices.Device | None:
+    return self.device if self.device and self.device.is_gpu else None
+
+  def as_pytest_flags(self) -> list[str]:
+    """Returns the flags of a check-only run as this device."""
+    flags = [f"--smem-device={self.device_name}", "--smem-check-only"]
+    if self.device_count:
+      flags.append(f"--smem-device-count={self.device_count}")
+    return flags
+
+
+def positive_count(word: str) -> int:
+  """A type for argparse."""
+  if not word.isdecimal() or int(word) < 1:
+    raise argparse.ArgumentTypeError(f"{word!r} is not a count, such as 2")
+  return int(word)
+
+
+def add_common_flags(add: Callable[..., object], prefix: str = "--") -> None:
+  add(f"{prefix}device-count", type=positive_count, metavar="N",
+      help="simulate this many of the GPU")
+  add(f"{prefix}strict", action="store_true", help="fail on any gap")
+
+
+def add_flags_of_one_run(
+    add: Callable[..., object], prefix: str = "--"
+) -> None:
+  add(f"{prefix}device", metavar="GPU",
+      help="run as this GPU would, such as L4 (default: JAX_SMEM_DEVICE)")
+  add(f"{prefix}check-only", action="store_true",
+      help="check every kernel against that GPU, and run none")
+  add_common_flags(add, prefix)
+  add(f"{prefix}report", metavar="FILE",
+      help="append each skip and shrink to this (default: JAX_SMEM_REPORT)")
+
+
+def read(flags: Mapping[str, Any], prefix: str = "--") -> Settings:
+  """Fills in from the variables what `flags` leave out."""
+  name = flags.get("device")
+  with errors.reading_input():
+    if name is None:
+      device = devices.named_by_variable()
+      name = os.environ.get(devices.DEVICE_VARIABLE, "")
+    else:
+      device = devices.get_device(name)
+  for field in _NEED_A_GPU:
+    if flags.get(field) and not (device and device.is_gpu):
+      raise errors.InputError(
+          f"{prefix}{field.replace('_', '-')} needs a GPU to simulate. Name"
+          f" one, as in {prefix}device=L4.")
+  shards = os.environ.get("TEST_TOTAL_SHARDS", "")  # Bazel's.
+  given = {field: flags[field] for field in (*_NEED_A_GPU, "locked", "update")
+           if field in flags}
+  return Settings(
+      device, name, report=_report(flags.get("report")),
+      is_shard=flags.get("is_shard") or shards not in ("", "0", "1"), **given)
+
+
+def _report(name: str | None) -> pathlib.Path | None:
+  name = name or os.environ.get(REPORT_VARIABLE)
+  if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):  # Bazel's.
+    return pathlib.Path(outputs, name or "smem_report.jsonl")
+  # A test may change directory.
+  return pathlib.Path(name).absolute() if name else None

@@ -1,0 +1,82 @@
+"""The one judge of a run, whichever way it was started."""
+
+from collections.abc import Iterable, Sequence
+import dataclasses
+import enum
+
+from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src.gate import changes
+from jax_smem_util._src.results import results
+
+
+class Cause(enum.Enum):
+  """Why a run ends as it does. Of those that apply, the first counts."""
+
+  TROUBLE = enum.auto()  # The run or a compiler did not finish.
+  WOULD_NOT_LAUNCH = enum.auto()  # A script's kernel.
+  SCRIPT_FAILED = enum.auto()
+  DIFFERENCE = enum.auto()  # From the baseline.
+  FAILURE = enum.auto()
+  GAP = enum.auto()
+  NO_KERNEL = enum.auto()
+  NO_KERNEL_NEEDED = enum.auto()
+  FITS = enum.auto()
+
+
+_STATUS = {
+    Cause.TROUBLE: 2, Cause.WOULD_NOT_LAUNCH: 1, Cause.SCRIPT_FAILED: 2,
+    Cause.DIFFERENCE: 1, Cause.FAILURE: 1, Cause.GAP: 1, Cause.NO_KERNEL: 2,
+    Cause.NO_KERNEL_NEEDED: 0, Cause.FITS: 0}
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+  """What one GPU's run amounts to."""
+
+  cause: Cause
+  suite: results.Suite
+  settings: settings_lib.Settings
+  found: Sequence[changes.Change] | None = None  # With a baseline.
+
+  @property
+  def status(self) -> int:
+    """The exit status: 0 for a pass, 1 for a failure and 2 for no verdict."""
+    return _STATUS[self.cause]
+
+
+def status(verdicts: Iterable[Verdict]) -> int:
+  return max(each.status for each in verdicts)
+
+
+def judge(
+    suite: results.Suite, settings: settings_lib.Settings,
+    found: Sequence[changes.Change] | None = None,
+) -> Verdict:
+  return Verdict(_cause(suite, settings, found), suite, settings, found)
+
+
+def _cause(
+    suite: results.Suite, settings: settings_lib.Settings,
+    found: Sequence[changes.Change] | None,
+) -> Cause:
+  tests = suite.tests.values()
+  has_failure = any(result.failure for result in tests)
+  if suite.trouble or any(result.no_verdict for result in tests):
+    return Cause.TROUBLE
+  if suite.script and any(finding.cause for finding in suite.users):
+    return Cause.WOULD_NOT_LAUNCH
+  if suite.script and has_failure:
+    return Cause.SCRIPT_FAILED
+  if not settings.update:
+    if any(settings.locked or change.fails for change in found or ()):
+      return Cause.DIFFERENCE
+    if has_failure and found is None:
+      return Cause.FAILURE
+    has_gap = any(result.gaps or result.ended_at_refusal for result in tests)
+    if settings.strict and (has_gap or suite.unassembled):
+      return Cause.GAP
+  if suite.users:
+    return Cause.FITS
+  if (settings.check_only or settings.strict) and not settings.is_shard:
+    return Cause.NO_KERNEL
+  return Cause.NO_KERNEL_NEEDED

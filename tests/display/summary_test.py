@@ -1,0 +1,98 @@
+"""Tests of the lines that sum up one run."""
+
+from absl.testing import absltest
+from absl.testing import parameterized
+from shown import Kind
+from shown import launch
+from shown import settings
+from shown import shows
+from shown import suite
+
+from jax_smem_util._src import verdict
+from jax_smem_util._src.display import buffers
+from jax_smem_util._src.display import sections
+from jax_smem_util._src.display import summary
+from jax_smem_util._src.results import results
+
+TILE = results.Buffer("tile", "int8[8]", 8)
+
+
+def small(size, **fields):
+  return launch(size, source="", limit=4, buffers=(TILE,), **fields)
+
+
+def lines_of(*tests, **flags):
+  return summary.of_run(
+      verdict.judge(suite(dict(zip("abc", tests))), settings(**flags)))
+
+
+class SummaryTest(parameterized.TestCase):
+
+  def test_lines(self):
+    refused = small(None, cause="grid", reason="too wide")
+    slow = small(1, device="H100", spilled_bytes=300, lost=("x",),
+                 configurations=2)
+    lines = lines_of(shows(small(12), small(1), slow),
+                     shows(small(8), refused, "KeyError"))
+    self.assertEqual([line[:72] for line in lines], [
+        "Ran as NVIDIA L4: 5 kernels checked, 2 overflows (1 handled), 1 other"
+        " re",
+        "NVIDIA L4: 2 tests ran, 2 reached a kernel, 0 skipped.",
+        "Overflows:",
+        "  8 of 4 B (200%): k in b; operands f16[8]",
+        "    8 B  tile: int8[8]",
+        "  12 of 4 B (300%): k in a [handled]; operands f16[8]",
+        "Refused:", "  too wide (in b)",
+        "Closest to the limit:",
+        "  1 of 4 B (25%): k in a", "  1 of 4 B (25%) on H100: k in a",
+        "Heavy spills, which are likely to be slow:",
+        "  300 B a thread: k in a",
+        "Configurations that the autotuner loses:",
+        "  On H100, k loses 1 of its 2 configurations to shared memory: x."])
+
+  def test_handled_overflow(self):
+    self.assertRegex(lines_of(shows(small(8)), check_only=True)[0],
+                     "^Checked as .* 1 handled overflow.$")
+
+  def test_long_list_is_cut(self):
+    notes = list("abcdefg")
+    self.assertEqual(lines_of(shows(guesses=notes))[-2:],
+                     ["  e", "  and 2 more"])
+
+  def test_gap_names_its_test_and_its_line(self):
+    self.assertIn("  a: a child process at a.py:1",
+                  lines_of(shows(1, Kind.CHILD_PROCESS)))
+
+  def test_no_verdict_names_its_cause_once(self):
+    crashed = shows(no_verdict="it crashed\nbadly")
+    self.assertEqual(lines_of(crashed, crashed)[-3:],
+                     ["No verdict:", "  a and 1 more: it crashed", "  badly"])
+
+  def test_counts_add_up(self):
+    ran, twin = suite(shows(1)), suite(shows(1))
+    twin.device = "H100"
+    skipped = suite({"t": shows(skipped="later"), results.OUTSIDE: shows()})
+    self.assertEqual(sections.coverage([ran, twin, skipped]), [
+        "NVIDIA L4, H100: 1 test ran, 1 reached a kernel, 0 skipped.",
+        "NVIDIA L4: 0 tests ran, 0 reached a kernel, 1 skipped.",
+        "  1 skipped: later"])
+
+  @parameterized.parameters(
+      (None, "KeyError: x"), (small(8), "k needs 8 of 4 B; operands f16[8]"),
+      (small(1, cause="grid", reason="wide"), "wide"))
+  def test_failure(self, finding, words):
+    self.assertEqual(
+        sections.failure(results.Failure("KeyError", "x", finding)), words)
+
+  def test_buffers_add_up_however_many(self):
+    many = [results.Buffer(f"b{i}", "int8[1]", 2**i, i // 8) for i in range(9)]
+    lines = buffers.lines(many, 1000)
+    self.assertEqual(lines[0], "256 B  b8: int8[1], 1 stage of a pipeline")
+    self.assertIn("3 smaller buffers", lines[-2])
+    self.assertEqual(sum(int(line.split()[0]) for line in lines), 1000)
+    self.assertEmpty(buffers.lines([], 1000))
+    self.assertEmpty(buffers.of_overflow(small(4)))
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,84 @@
+"""Tests of how pytest's reports and ids are read."""
+
+import pickle
+import types
+
+from absl.testing import absltest
+from absl.testing import parameterized
+
+from jax_smem_util._src.results import results
+from jax_smem_util._src.runners import pytest_runner
+from jax_smem_util._src.simulation import runs
+
+
+def report(outcome="passed", when="call", **fields):
+  return types.SimpleNamespace(**{
+      "nodeid": "t", "when": when, "longrepr": None,
+      **{name: name == outcome for name in ("passed", "failed", "skipped")},
+      **fields})
+
+
+class PytestRunnerTest(parameterized.TestCase):
+
+  class Cases(parameterized.TestCase):
+
+    @parameterized.parameters(1, 2)
+    def test_f16(self, number): ...
+
+    @parameterized.named_parameters(("_64", 1))
+    def test_named(self, number): ...
+
+    def test_2(self): ...
+
+  @parameterized.parameters(
+      (report(), {}),
+      (report("failed", when="???"), {"no_verdict": "its process crashed"}),
+      (report("failed", longrepr="why"),
+       {"failure": results.Failure("a failure", "why")}),
+      (report("failed", smem_failure=pickle.dumps(results.Failure("it"))),
+       {"failure": results.Failure("it")}),
+      (report("skipped", smem_failure=None, wasxfail=""), {}),
+      (report("skipped", wasxfail="[NOTRUN]"), {"skipped": "not run"}),
+      (report("skipped", longrepr=("a", 1, "Skipped: why")),
+       {"skipped": "why"}),
+      (report("skipped", longrepr=""), {"skipped": "no reason given"}),
+      (report("skipped", smem_is_checked=True), {}),
+      (report("skipped", context="a subtest"), {}))
+  def test_report(self, its_report, fields):
+    run = runs.Run()
+    pytest_runner.Runner(run).pytest_runtest_logreport(its_report)
+    self.assertEqual(
+        run.tests.get("t", results.Result()), results.Result(**fields))
+
+  @parameterized.parameters(
+      ("passed", ""), ("failed", "an error in collection"),
+      ("skipped", "why (a whole file)"))
+  def test_collection(self, outcome, said):
+    run = runs.Run()
+    pytest_runner.Runner(run).pytest_collectreport(
+        report(outcome, longrepr="why"))
+    result = run.tests.get("t", results.Result())
+    self.assertEqual(result.skipped or getattr(result.failure, "detail", ""),
+                     said)
+
+  @parameterized.parameters(
+      ("test_f160", "a.py::test_f16#"), ("test_named_64", ""), ("test_2", ""),
+      ("test[32-config1]", "a.py::test[32-config#]"), ("test[myconfig1]", ""))
+  def test_numbered_cases(self, name, numbered):
+    item = types.SimpleNamespace(
+        name=name, nodeid=f"a.py::{name}", cls=self.Cases,
+        callspec=types.SimpleNamespace(params=["config"]))
+    self.assertEqual(pytest_runner._numbered(item), numbered)
+
+  @parameterized.parameters(
+      (0, 0, False, False), (5, 0, False, False), (1, 1, True, False),
+      (0, 1, False, True), (2, 0, False, True), (6, 0, False, True))
+  def test_trouble(self, status, left, is_maxfail, has_trouble):
+    session = types.SimpleNamespace(
+        exitstatus=status, testscollected=left, shouldfail=is_maxfail)
+    suite = pytest_runner.Runner(runs.Run()).suite(session)
+    self.assertEqual(bool(suite.trouble), has_trouble)
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,45 @@
+"""Tests of tables, and of text that must stay text."""
+
+import argparse
+
+from absl.testing import absltest
+from absl.testing import parameterized
+
+from jax_smem_util._src import text
+
+
+class TextTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      (text.count, (1, "test"), "1 test"), (text.count, (0, "test"), "0 tests"),
+      (text.some, ("ab", 2), "a, b"),
+      (text.some, ("abc", 2), "a, b and 1 more"),
+      (text.listed, ("a",), "a"), (text.listed, ("abc",), "a, b and c"),
+      (text.shortened, ("a\n bc", 4), "a bc"),
+      (text.shortened, ("abcdef", 4), "ab ... ef"),
+      (text.percent, ("0",), 0), (text.percent, ("2.5%",), 2.5),
+      (text.plain, ("a\x1b\n",), r"a\x1b\n"),
+      (text.plain, (" ::error::x",), r" \::error::x"),
+      (text.without_gpu, ("On L4, L4 cannot run", "L4"), "cannot run"),
+      (text.without_machine, ("'/a b/c' 0x7f0000aa b.py:1 1/2",),
+       "'<path>' <address> <path> 1/2"),
+      (text.without_ids, ("id='4300000000' 140230123456789 1000000000000",),
+       "id='<id>' <id> 1000000000000"),
+      (text.align, ([["a", "1", "x"], ["bb", "22", ""]], [1]),
+       "a    1  x\nbb  22"),
+      (text.within, ("abcde", 10), "a\nb\nc\nd\ne"),
+      (text.within, ("abc", 0), "a\nb\nc"),
+      (text.within, ("abcdef", 8),
+       "a\nb\nc\nd\n\n2 more rows are shown without `--markdown`."),
+      (text.markdown_table, ([["a", "b"], ["|", "c"]],),
+       ["| a | b |", "| --- | --- |", r"| \| | c |"]))
+  def test_answer(self, function, args, expected):
+    self.assertEqual(function(*args), expected)
+
+  @parameterized.parameters("-1", "inf", "nan", "lots")
+  def test_no_percentage(self, word):
+    self.assertRaises(argparse.ArgumentTypeError, text.percent, word)
+
+
+if __name__ == "__main__":
+  absltest.main()
