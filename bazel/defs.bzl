@@ -15,6 +15,7 @@ def smem_multiplatform_test(
         env = {},
         tags = [],
         check_only = False,
+        allow_gaps = False,
         strict = False,
         device_count = None,
         **kwargs):
@@ -34,7 +35,8 @@ def smem_multiplatform_test(
       env: Its environment variables.
       tags: Tags for every target.
       check_only: Whether the simulated targets check kernels and run none.
-      strict: Whether they fail on any gap.
+      allow_gaps: Whether they pass even if something could not be checked.
+      strict: Whether they demand machine code, and fail on any gap.
       device_count: How many of each GPU they simulate.
       **kwargs: Passed on to each py_test, `shard_count` for one.
     """
@@ -56,6 +58,8 @@ def smem_multiplatform_test(
     simulation_flags = []
     if check_only:
         simulation_flags.append("--check-only")
+    if allow_gaps:
+        simulation_flags.append("--allow-gaps")
     if strict:
         simulation_flags.append("--strict")
     if device_count:

@@ -10,7 +10,9 @@ import pytest
 
 from jax_smem_util._src import errors
 from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src import text
 from jax_smem_util._src import verdict
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.display import summary
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.runners import pytest_runner
@@ -19,6 +21,7 @@ from jax_smem_util._src.simulation import runs
 
 # Where other plugins keep their number of shards.
 _SHARD_COUNTS = ("num_shards", "splits", "test-group-count")
+_SHRINK = "smem_shrink"
 _RUNNER = "jax_smem_util.runner"
 
 
@@ -41,6 +44,30 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 def pytest_configure(config: Any) -> None:
   _start(config, config.option)  # In case a conftest.py loaded this plugin.
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
+  """Keeps a shrink in sight, as pytest hides a passing test's logs."""
+  def listen(outcome: outcomes.Outcome) -> None:
+    if outcome.after:
+      item.user_properties.append((_SHRINK, outcome.reason))
+
+  outcomes.listeners.append(listen)
+  yield
+  outcomes.listeners.remove(listen)
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: Any) -> None:
+  if config.pluginmanager.has_plugin(_RUNNER):  # Its summary has them.
+    return
+  lines = {text.plain(f"{report.nodeid}: {value}")
+           for reports in terminalreporter.stats.values() for report in reports
+           for name, value in getattr(report, "user_properties", ())
+           if name == _SHRINK}
+  if lines:
+    terminalreporter.section("shared memory")
+    terminalreporter.write_line("\n".join(sorted(lines)))
 
 
 def pytest_collection_finish(session: Any) -> None:

@@ -14,6 +14,7 @@ from jax_smem_util._src.display import summary
 
 BYTES_ONLY = launch(1, unassembled="no ptxas")
 CHECK, STRICT = {"check_only": True}, {"strict": True}
+ALLOW = {"allow_gaps": True}
 
 
 def script(*things, **fields):
@@ -28,9 +29,12 @@ class VerdictTest(parameterized.TestCase):
       (suite(shows(1, guesses=["cores"])), STRICT, 0, "PASSED"),
       (suite(ends_at(200000)), {}, 1, "FAILED on NVIDIA L4.$"),
       (suite(shows("KeyError")), CHECK, 1, "FAILED"),
-      (suite(shows(1, Kind.CALLBACK)), {}, 0, "PASSED"),
-      (suite(shows(1, Kind.CALLBACK)), STRICT, 1, "FAILED"),
-      (suite(shows(BYTES_ONLY)), CHECK, 0, "PASSED"),
+      (suite(shows(1, Kind.CALLBACK)), {}, 1, "FAILED"),
+      (suite(shows(Kind.CALLBACK)), CHECK, 1, "FAILED"),
+      (suite(shows(1, Kind.READ)), ALLOW, 0, "PASSED.*with 1 gap accepted"),
+      (suite(shows(1, Kind.READ, "KeyError")), ALLOW, 1, "FAILED"),
+      (suite(shows(1, Kind.READ)), STRICT | ALLOW, 1, "FAILED"),
+      (suite(shows(BYTES_ONLY)), CHECK, 0, "PASSED on NVIDIA L4, bytes only"),
       (suite(shows(BYTES_ONLY)), STRICT, 1, "FAILED"),
       (suite(shows()), {}, 0, "NO KERNEL WAS CHECKED"),
       (suite(shows()), CHECK, 2, "NO VERDICT .*no kernel"),
@@ -41,6 +45,9 @@ class VerdictTest(parameterized.TestCase):
       (script(1), {}, 0, "FITS NVIDIA L4: the 1 kernel that a.py reached"),
       (script(1, 200000), {}, 1, "WOULD NOT LAUNCH on NVIDIA L4: k"),
       (script(200000, "ValueError"), {}, 1, "WOULD NOT LAUNCH"),
+      (script(1, Kind.READ), {}, 1, "FAILED"),
+      (script(1, Kind.NEEDS_A_GPU, "Skipped"), {}, 1, "FAILED"),
+      (script(), {}, 2, "NO VERDICT .*no kernel"),
       (script(1, "KeyError"), {}, 2, "NO VERDICT .*a.py failed"))
   def test_verdict(self, results, flags, status, line):
     found = verdict.judge(results, settings(**flags))

@@ -12,6 +12,7 @@ from jax_smem_util._src.core import devices
 
 REPORT_VARIABLE = "JAX_SMEM_REPORT"
 _NEED_A_GPU = ("check_only", "strict", "device_count")
+_AS_GIVEN = (*_NEED_A_GPU, "allow_gaps", "locked", "update")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Settings:
     device_name: What the user calls it.
     device_count: How many there are to be, if the user said.
     check_only: Whether kernels are checked and not run.
-    strict: Whether anything unchecked fails the run.
+    allow_gaps: Whether a gap is accepted.
+    strict: Whether no gap is, and every kernel must go to machine code.
     report: Where the record goes.
     is_shard: Whether other processes run the rest of the suite.
     locked: Whether the baseline must be the whole truth.
@@ -34,6 +36,7 @@ class Settings:
   device_name: str = ""
   device_count: int | None = None
   check_only: bool = False
+  allow_gaps: bool = False
   strict: bool = False
   report: pathlib.Path | None = None
   is_shard: bool = False
@@ -62,7 +65,10 @@ def positive_count(word: str) -> int:
 def add_common_flags(add: Callable[..., object], prefix: str = "--") -> None:
   add(f"{prefix}device-count", type=positive_count, metavar="N",
       help="simulate this many of the GPU")
-  add(f"{prefix}strict", action="store_true", help="fail on any gap")
+  add(f"{prefix}allow-gaps", action="store_true",
+      help="pass even if something could not be checked")
+  add(f"{prefix}strict", action="store_true",
+      help="demand machine code, and fail even on gaps that are accepted")
 
 
 def add_flags_of_one_run(
@@ -92,8 +98,7 @@ def read(flags: Mapping[str, Any], prefix: str = "--") -> Settings:
           f"{prefix}{field.replace('_', '-')} needs a GPU to simulate. Name"
           f" one, as in {prefix}device=L4.")
   shards = os.environ.get("TEST_TOTAL_SHARDS", "")  # Bazel's.
-  given = {field: flags[field] for field in (*_NEED_A_GPU, "locked", "update")
-           if field in flags}
+  given = {field: flags[field] for field in _AS_GIVEN if field in flags}
   return Settings(
       device, name, report=_report(flags.get("report")),
       is_shard=flags.get("is_shard") or shards not in ("", "0", "1"), **given)

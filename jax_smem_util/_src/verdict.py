@@ -14,10 +14,10 @@ class Cause(enum.Enum):
 
   TROUBLE = enum.auto()  # The run or a compiler did not finish.
   WOULD_NOT_LAUNCH = enum.auto()  # A script's kernel.
-  SCRIPT_FAILED = enum.auto()
   DIFFERENCE = enum.auto()  # From the baseline.
   FAILURE = enum.auto()
   GAP = enum.auto()
+  SCRIPT_FAILED = enum.auto()
   NO_KERNEL = enum.auto()
   NO_KERNEL_NEEDED = enum.auto()
   FITS = enum.auto()
@@ -43,6 +43,12 @@ class Verdict:
     """The exit status: 0 for a pass, 1 for a failure and 2 for no verdict."""
     return _STATUS[self.cause]
 
+  @property
+  def fails_on_a_gap(self) -> bool:
+    has_gap = any(result.gaps for result in self.suite.tests.values())
+    is_accepted = self.settings.allow_gaps or self.found is not None
+    return has_gap and (self.settings.strict or not is_accepted)
+
 
 def status(verdicts: Iterable[Verdict]) -> int:
   return max(each.status for each in verdicts)
@@ -65,18 +71,27 @@ def _cause(
     return Cause.TROUBLE
   if suite.script and any(finding.cause for finding in suite.users):
     return Cause.WOULD_NOT_LAUNCH
-  if suite.script and has_failure:
-    return Cause.SCRIPT_FAILED
   if not settings.update:
     if any(settings.locked or change.fails for change in found or ()):
       return Cause.DIFFERENCE
-    if has_failure and found is None:
+    if has_failure and found is None and not suite.script:
       return Cause.FAILURE
-    has_gap = any(result.gaps or result.ended_at_refusal for result in tests)
-    if settings.strict and (has_gap or suite.unassembled):
+    has_gap = any(result.gaps for result in tests)
+    if has_gap and found is None and not settings.allow_gaps:
       return Cause.GAP
+    if settings.strict and (has_gap or suite.unassembled or _is_cut(suite)):
+      return Cause.GAP
+  if suite.script and has_failure:
+    return Cause.SCRIPT_FAILED
   if suite.users:
     return Cause.FITS
-  if (settings.check_only or settings.strict) and not settings.is_shard:
+  needs_a_kernel = settings.check_only or settings.strict or suite.script
+  if needs_a_kernel and not settings.is_shard:
     return Cause.NO_KERNEL
   return Cause.NO_KERNEL_NEEDED
+
+
+def _is_cut(suite: results.Suite) -> bool:
+  """Whether a kernel ended a test, whose later kernels were never reached."""
+  return any(result.failure and result.failure.finding
+             for result in suite.tests.values())

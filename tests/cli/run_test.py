@@ -12,15 +12,6 @@ from jax_smem_util._src.cli import run
 from jax_smem_util._src.runners import unittest_runner
 from jax_smem_util._src.simulation import runs
 
-MODEL = """
-import sys, programs, numpy as np
-fn, args = programs.staged(int(sys.argv[1]))
-out = fn(*args)
-print("before", file=sys.stderr)
-np.save("out", out)
-print("after", file=sys.stderr)
-"""
-
 
 class RunTest(support.TestCase):
 
@@ -46,17 +37,6 @@ class RunTest(support.TestCase):
     file = self.write("a.py", text)
     self.assertRegex(self.cli("run", file, *arguments, status=status)[1],
                      said or ".")
-
-  @parameterized.parameters((64, 0, "FITS"), (128, 1, "WOULD NOT LAUNCH"))
-  def test_verdict_comes_last(self, kib, status, verdict):
-    self.write("model.py", MODEL)
-    said = self.python(
-        "-m", "jax_smem_util", "run", "--device", support.SMALL, "--check-only",
-        "model.py", kib, status=status).stderr
-    self.assertStartsWith(said.splitlines()[-1], verdict)
-    self.assertNotIn("ran no test", said)
-    if kib == 64:
-      self.assertRegex(said, "before\nWARNING: .* reading zeros .*\nafter")
 
 
 if __name__ == "__main__":

@@ -123,13 +123,13 @@ class FitBlocksTest(parameterized.TestCase):
       ({128: None, 64: 257, 32: 256, 16: 0}, 32, None),
       ({128: None, 64: 0, 32: 999, 16: 0}, 64, None),
       ({128: None, 64: 900, 32: 300, 16: 400}, 32, "a=32 spills 300 B"),
-      ({128: None, 64: None, 32: 0, 16: 0}, 64, "spills of a=64 are not known"))
+      ({128: None, 64: None, 32: 0, 16: 0}, 64, None))
   def test_avoiding_spills(self, spills, chosen, warning):
     def need(a):
       return types.SimpleNamespace(bytes=64 * a, spilled_bytes=spills[a])
 
     with self.assertLogs() if warning else self.assertNoLogs() as logs:
-      self.assertEqual(fit({"a": 128}, need, avoid_spills=True), {"a": chosen})
+      self.assertEqual(fit({"a": 128}, need), {"a": chosen})
     if warning:
       self.assertIn(warning, logs.output[0])
 
@@ -142,11 +142,38 @@ class FitBlocksTest(parameterized.TestCase):
         jsu.fit_blocks({"a": 128}, need, device=["MI250", "L4"],
                        avoid_spills=True), {"a": 32})
 
-  def test_default_takes_a_heavy_spill_and_warns(self):
+  def test_spills_can_be_ignored(self):
     need = lambda a: types.SimpleNamespace(bytes=a, spilled_bytes=8 * a)
-    with self.assertLogs() as logs:
-      self.assertEqual(fit({"a": 64}, need), {"a": 64})
-    self.assertRegex(logs.output[0], "spills 512 B.*avoid_spills=True")
+    self.assertEqual(fit({"a": 64}, need, avoid_spills=False), {"a": 64})
+
+  def test_code_that_was_not_sized_never_fits(self):
+    size = jsu.Measurement((), GPU, False, not_checked=("It is cuTile.",))
+    self.assertFalse(size.fits)
+    with self.assertRaisesRegex(jsu.NoFitError, "It is cuTile"):
+      fit({"a": 64}, lambda a: size)
+    # A test is run, so there the GPU has the last word.
+    test = jsu.adjust_blocks_for_smem("a", estimate=lambda: size)(lambda a: a)
+    self.assertEqual(jsu.simulate_device(GPU)(test)(64), 64)
+
+  @parameterized.parameters(("Small|Tiny", 64), ("H100", 128))
+  def test_decorator_shrinks_only_on_its_devices(self, patterns, block):
+    @jsu.simulate_device(GPU)
+    @jsu.adjust_blocks_for_smem(
+        "a", estimate=lambda a: 64 * a, device_patterns=patterns)
+    def test(a):
+      return a
+
+    self.assertEqual(test(128), block)
+
+  def test_shrink_is_shown_even_if_the_test_is_then_skipped(self):
+    @jsu.simulate_device(GPU)
+    @jsu.adjust_blocks_for_smem("a", estimate=lambda a: 64 * a)
+    def test(a):
+      raise unittest.SkipTest
+
+    with self.assertLogs(level="WARNING") as logs:
+      self.assertRaises(unittest.SkipTest, test, 128)
+    self.assertIn("shrunk a=128 to a=64", logs.output[0])
 
   def test_blocks_that_a_config_rejects_are_passed_over(self):
     need = lambda a, cost: Picky(a).a * cost

@@ -62,7 +62,7 @@ class PatternTest(OnAnL4):
 
   def test_string_that_looks_like_a_regex_gets_a_warning(self):
     with self.assertLogs(level="WARNING") as logs:
-      jsu.skip_if_device_kind_matches(("Radeon(TM)", "GB10$", re.compile("a$")))
+      jsu.skip_if_errors(error_patterns=("a(b)", "GB10$", re.compile("a$")))
     self.assertLen(logs.output, 1)
     self.assertIn("use re.compile('GB10$')", logs.output[0])
 
@@ -335,12 +335,16 @@ class SkipUnlessTest(parameterized.TestCase):
         reason = str(skip)
     self.assertEqual(reason, "why" if is_skipped else "")
 
-  def test_negative_pattern_is_warned_of(self):
-    with self.assertLogs() as logs:
-      jsu.skip_if_device_kind_matches(re.compile("^(?!.*sm_90)"))
-    self.assertIn("skip_unless_device_kind_matches", logs.output[0])
-    with self.assertNoLogs():
-      jsu.skip_if_device_kind_matches(re.compile("L4(?!0)"))
+  @parameterized.parameters(
+      ("H100|B200", "B200", True), ("H100|B200", "L4", False),
+      ("L4$", "L4", True), ("L4$", "L40S", False), ("^sm_9", "H200", True),
+      ("Radeon(TM)", "L4", False), ("(", "L4", False),
+      ("Radeon(TM)", jsu.Device("AMD Radeon(TM)", "rocm", "gfx1100", 1), True),
+      ("^(?!.*H100)", "H100", False), ("^(?!.*H100)", "L4", True),
+      (re.compile("^(?!.*sm_90)"), "H100", False))
+  def test_device_pattern(self, pattern, device, matches):
+    with jsu.simulate_device(device):
+      self.assertEqual(jsu.device_kind_matches(pattern), matches)
 
 
 if __name__ == "__main__":

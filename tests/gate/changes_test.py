@@ -39,7 +39,7 @@ def shows(*findings, **fields):
 
 
 def overflows(finding=128):
-  result = shows(finding, ended_at_refusal=True)
+  result = shows(finding)
   result.failure = results.Failure("ValueError", "", result.findings[0])
   return result
 
@@ -164,9 +164,6 @@ WORSE = {
     "goes_unchecked": (
         dict(a=shows(32)), dict(a=shows(32, gaps=[CHILD])), "a child"),
     "needs_a_gpu": (dict(), dict(a=shows(gaps=[CUDNN])), "a real GPU"),
-    "assembler_is_gone": (
-        dict(a=shows(32)), dict(a=shows(launch(32, unassembled="no ptxas"))),
-        "instructions are not checked"),
 }
 NO_WORSE = {
     "tests_are_renamed": (
@@ -222,9 +219,6 @@ NO_WORSE = {
     "cached_kernel_shows_in_more_tests": (
         dict(a=shows(SPILLING)), dict(a=shows(SPILLING), b=shows(SPILLING)),
         ""),
-    "xfail_test_is_added": (
-        dict(), dict(a=shows(32, gaps=[STOP],
-                             is_expected_to_fail=True)), ""),
 }
 
 

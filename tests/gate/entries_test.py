@@ -38,9 +38,7 @@ class EntriesTest(parameterized.TestCase):
        ["skipped: for shared memory"]),
       (dict(fallback=SHRUNK, failure=BUG), ["fails: KeyError"]),
       (dict(gaps=[STOP]), ["gap: an early stop on a placeholder"]),
-      (dict(gaps=[STOP], is_expected_to_fail=True), []),
-      (dict(findings=[dataclasses.replace(launch(1), unassembled="why")]),
-       [1, "gap: instructions are not checked"]))
+      (dict(findings=[dataclasses.replace(launch(1), unassembled="why")]), [1]))
   def test_stored_words(self, fields, expected):
     self.assertEqual([each.bytes or f"{each.kind}: {each.words}"
                       for each in shown(**fields)], expected)

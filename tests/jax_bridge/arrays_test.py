@@ -21,12 +21,13 @@ class ArraysTest(parameterized.TestCase):
     super().setUp()
     self.heard = set()
     watch = patching.Patches(lambda: arrays.patches(
-        lambda: self.heard.add("read"), lambda _: self.heard.add("choice"),
-        watch.undo))
+        lambda: self.heard.add("read"), lambda: self.heard.add("choice"),
+        lambda: self.heard.add("print"), watch.undo))
     self.enter_context(watch)
 
   @parameterized.parameters(
-      (np.asarray, {"read"}), (float, {"read"}), (bool, {"read", "choice"}),
+      (np.asarray, {"read"}), (float, {"read"}), (bool, {"choice"}),
+      (str, {"print"}), ("{:.1f}".format, {"print"}),
       (repr, set()), (jax.device_put, set()), (np.shape, set()))
   def test_watch(self, use, heard):
     use(jnp.float32(1))

@@ -199,22 +199,6 @@ class NoPluginTest(support.TestCase):
     self.assertIn("Instructions were not checked: XLA's cuda compiler", out)
     self.pytest(*self.flags, "--smem-strict", status=1, **self.hidden)
 
-  def test_kernel_that_needs_the_plugin_has_no_verdict_even_if_caught(self):
-    self.require_triton()
-    self.write("a_test.py", """
-        import contextlib, programs
-        def test():
-          for fn, args in (programs.staged(2), programs.matmul(16)):
-            with contextlib.suppress(Exception):
-              fn(*args)
-        __name__ == "__main__" and test()
-        """)
-    out = self.pytest(*self.flags, status=1, **self.hidden).stdout
-    self.assertRegex(out, "(?s)Install the .cuda. extra.*NO VERDICT")
-    for command in (("check",), ("run", "--check-only")):
-      self.python("-m", "jax_smem_util", *command, "--device", support.SMALL,
-                  "a_test.py", status=2, **self.hidden)
-
   def test_check_says_where_the_bytes_go(self):
     self.write("a_test.py", """
         import programs

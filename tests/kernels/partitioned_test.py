@@ -54,18 +54,18 @@ class PartitionedTest(support.TestCase):
   @absltest.skipIf(jax.__version_info__ < (0, 9), "it names some as unchecked")
   def test_on_two_gpus(self):
     self.write("a_test.py", ON_TWO_GPUS)
-    out = self.pytest(
-        f"--smem-device={support.SMALL}", "--smem-device-count=2",
-        "--smem-check-only", "--smem-kernels=list", status=1).stdout
-    lines = map(json.loads, (self.folder / "list").read_text().splitlines())
+    out = self.python(
+        "-m", "jax_smem_util", "check", "--device", support.SMALL,
+        "--device-count=2", "--baseline=b", "--update").stdout
+    [gpu] = json.loads((self.folder / "b").read_text())["devices"].values()
     self.assertCountEqual(
-        [(line["test"].partition("::test_")[2], line["bytes"])
-         for line in lines],
+        [(test.removeprefix("test_"), entry.get("bytes") or entry["fails"])
+         for test, shown in gpu["tests"]["a_test.py"].items()
+         for entry in shown],
         [("share", 65536), ("one_gpu", 32768), ("ahead_of_time", 16384),
          ("only_the_share_overflows", 131072), ("beside_a_placeholder", 8192),
-         ("mapped", 4096)])
-    self.assertRegex(out, "1 failed, 1 passed, 5 skipped")
-    self.assertNotIn("cannot measure", out)
+         ("only_the_share_overflows", "an overflow"), ("mapped", 4096)])
+    self.assertIn("7 tests ran", out)
 
   def test_with_no_devices_to_split_among(self):
     fn = custom_partitioning.custom_partitioning(programs.doubled_in_smem)

@@ -17,11 +17,11 @@ class PathsTest(support.TestCase):
       ("/v/site-packages/p/b.py:1", "p/b.py:1"), ("/other/a/b.py", "b.py"),
       ("/x.runfiles/repo/a/b.py", "a/b.py"))
   def test_portable(self, source, expected):
-    with mock.patch.object(paths, "_START", pathlib.Path("/work-x")):
+    with mock.patch.object(paths, "START", pathlib.Path("/work-x")):
       self.assertEqual(paths.portable.__wrapped__(source), expected)
 
   def test_root_is_no_place_to_count_from(self):
-    with mock.patch.object(paths, "_START", pathlib.Path("/")):
+    with mock.patch.object(paths, "START", pathlib.Path("/")):
       self.assertEqual(paths.portable.__wrapped__("/home/me/b.py"), "b.py")
 
   @parameterized.parameters(("top", "top/sub/a.py"), ("t.runfiles", "sub/a.py"))

@@ -162,6 +162,12 @@ class RunnerTest(support.TestCase):
     self.assertIn("1 passed, 1 skipped", out)
     self.assertIn("plain_test.py::test_shrinks[128]", out)
 
+  def test_shrink_is_shown_with_no_flag(self):
+    self.write("suite_test.py", SUITE.replace(
+        "class Suite", "@jsu.simulate_device('L4')\nclass Suite"))
+    self.assertIn("test_shrinks0: shrunk block=128 to block=64",
+                  self.pytest().stdout)
+
   def test_plugin_is_idle_unless_asked(self):
     self.write("idle_test.py", """
         import sys

@@ -106,7 +106,7 @@ class CheckOnlyTest(support.TestCase):
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" staged_kernel \(programs.py:\d+\) in .*later_overflow")
     self.assertRegex(text, r"Closest to the limit:\n  65536 of 101376 B")
-    self.assertRegex(text, r"division: an early stop .*ZeroDivision")
+    self.assertRegex(text, "division: a read of a placeholder")
 
   def test_under_pytest(self):
     self.write("suite_test.py", SUITE)
@@ -144,7 +144,7 @@ class CheckOnlyTest(support.TestCase):
         @pytest.fixture(scope="module")
         def out():
           fn, args = programs.staged(64)
-          return np.asarray(fn(*args))
+          return fn(*args)
 
         def test_a(out): assert out.shape == (128, 128)
         def test_b(out): np.testing.assert_allclose(out, 1)
@@ -170,7 +170,7 @@ class CheckOnlyTest(support.TestCase):
             fn, args = programs.mosaic_low_level(8)
             fn(*args)
         unittest.main()
-        """, JAX_SMEM_DEVICE="H100")
+        """, JAX_SMEM_DEVICE="H100", status=1)
     self.assertRegex(out.stderr, "(?s)Gaps:.*cannot be interpreted here")
 
 

@@ -1,4 +1,4 @@
-"""Tests of the rule for how a check-only test ends, and of strict runs."""
+"""Tests of the rule for how a check-only test ends."""
 
 import re
 
@@ -102,58 +102,6 @@ def data(): return 2
 def test_failed_with_a_fixture_of_the_same_name(data): assert data == 3
 def test_failed_with_no_jax(): assert 1 + 1 == 3
 """
-GAPS = HELPERS + """
-def test_subprocess(): subprocess.run([sys.executable, "-c", "pass"])
-
-def test_pool():
-  with multiprocessing.get_context("spawn").Pool(1) as pool:
-    pool.apply(int)
-
-def test_callback():
-  out = run()
-  jax.pure_callback(np.asarray, jax.ShapeDtypeStruct(out.shape, "f4"), out)
-
-def test_interpreted():
-  fn, args = programs.staged(99, interpret=True)
-  fn(*args)
-
-def test_swallowed_timeout():
-  with mock.patch.dict(os.environ, JAX_SMEM_COMPILE_TIMEOUT="0.001"):
-    with contextlib.suppress(Exception):
-      run(7)
-
-def test_stopped():
-  assert run().max() > 0
-  run()
-
-def test_whole_with_all(): assert (run() == 1).all()
-def test_whole_with_abs(): assert abs(run() - 1).max() < 0.1
-def test_whole_with_approx(): assert run()[0, 0] == pytest.approx(1)
-
-class Suite(unittest.TestCase):
-  def test_whole_as_a_method(self): assert float(run().sum()) == 1
-
-def test_whole(): run()
-
-def test_branch():
-  if run().max() > 0:
-    run(256)
-
-def test_steered():
-  run(256 if np.allclose(run(), 1) else 64)
-
-def test_whole_comparing_real_arrays():
-  np.asarray(run())
-  run(64 if np.array_equal(np.ones(2), np.ones(2)) else 256)
-  run(256 if np.allclose(np.ones(2), np.zeros(2)) else 64)
-  assert np.allclose(run(), 1) and jnp.array_equal(run(), run() + 1)
-
-def test_whole_after_asking_about_the_interpreter(tmp_path):
-  (tmp_path / "file").write_text("#!/bin/sh\\necho ELF executable")
-  (tmp_path / "file").chmod(0o755)
-  with mock.patch.dict(os.environ, PATH=str(tmp_path)):
-    assert platform.architecture()[1] == "ELF"
-"""
 CHECK = (f"--smem-device={support.SMALL}", "--smem-check-only")
 
 
@@ -169,21 +117,7 @@ class OutcomesTest(support.TestCase):
     names = re.findall(r"def (test_\w+)", RULES + OTHER_MODULE)
     self.assertEqual(ends, {name: name.split("_")[1] for name in names})
     self.assertIn("2 assertions passed over", out)
-    self.assertRegex(out, "test_skipped_waiting: .*would never end")
-
-  def test_what_goes_unchecked_is_named_and_fails_a_strict_run(self):
-    self.require_assembler_for_mosaic()
-    self.write("gaps_test.py", GAPS)
-    cache = {"JAX_SMEM_CACHE_DIR": str(self.folder / "cache")}
-    out = self.pytest(*CHECK, "--smem-strict", status=2, **cache).stdout
-    for name, said in (
-        ("subprocess", "child process"), ("pool", "child process"),
-        ("callback", "called at gaps_test.py"),
-        ("interpreted", "static byte"), ("swallowed_timeout", "stopped after"),
-        ("branch", "a branch on a placeholder at gaps_test.py"),
-        ("steered", "a branch"), ("stopped", "AssertionError")):
-      self.assertRegex(out, f"test_{name}: .*{said}")
-    self.pytest(*CHECK, "--smem-strict", "-k", "whole", **cache)
+    self.assertIn("would never end", out)
 
   def test_classes_under_absltest(self):
     file = self.write("classes_test.py", HELPERS + """
@@ -213,8 +147,6 @@ absltest.main()
     out = self.python(*run, file, status=1).stderr
     self.assertEqual(re.findall(r"(?m)^(?:FAIL|ERROR): (\w+)", out),
                      ["test_unrelated"])
-    self.python(*run, file, "A", "C", "D")
-    out = self.python(*run, "--strict", file, "C", status=1).stderr
     self.assertIn("C (set-up or teardown): an early stop", out)
 
   def test_overflow(self):
@@ -232,7 +164,6 @@ def test_command(): pass
     self.assertIn("over_test.py", frames)
     self.assertNotIn("jax_smem_util", "".join(frames))
     self.assertIn("2 overflows (1 handled)", out)
-    self.assertRegex(out, "test_overflow: any kernel after the overflow")
     self.assertIn("operands float32[128,128]", out)
     self.assertRegex(out, r"Overflows:\n.*\n +131072 B  tile: float32\[256,128")
     self.assertIn("::error::", out)

@@ -1,6 +1,7 @@
 """Tests of which computations a check-only run leaves out."""
 
 import types
+from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_smem_util._src.jax_bridge import arrays
+from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
@@ -26,6 +28,10 @@ def printing(x):
 
 class PlaceholdersTest(parameterized.TestCase):
 
+  def setUp(self):
+    super().setUp()
+    self.enter_context(mock.patch.object(guard, "start"))  # It is for good.
+
   @parameterized.parameters(
       # Is it left out, do its values count as read, and is there a gap?
       (jnp.sin, [], (False, False, False)),
@@ -35,7 +41,7 @@ class PlaceholdersTest(parameterized.TestCase):
       (printing, [kernel()], (True, True, False)),
       (lambda x: jnp.ones(2**20).sum(), [], (False, False, False)),
       (lambda x: jnp.ones(2**20 + 1).sum(), [], (True, False, False)),
-      (lambda x: (x, jax.lax.create_token()), [kernel()], (False, True, False)),
+      (lambda x: (x, jax.lax.create_token()), [kernel()], (False, True, True)),
       (lambda x: jax.pure_callback(abs, x, x), [kernel()], (True, False, True)))
   def test_computation(self, fn, kernels, expected):
     with runs.current().tracking(usages.Usage()) as usage:
@@ -43,6 +49,10 @@ class PlaceholdersTest(parameterized.TestCase):
           jax.make_jaxpr(fn)(1.0), [1.0], kernels)
     self.assertEqual(
         (is_left_out, usage.has_read, bool(usage.result.gaps)), expected)
+
+  def test_run_that_is_no_check_computes_what_it_can(self):
+    jaxpr = jax.make_jaxpr(lambda: jnp.ones(2**21))()
+    self.assertFalse(placeholders.stand_in_for(jaxpr, [], [kernel()], False))
 
   def test_placeholder_makes_placeholders(self):
     jaxpr = jax.make_jaxpr(jnp.add)(1.0, 1.0)

@@ -25,15 +25,15 @@ NEED = outcomes.Need(2, 1, True)
 class RunsTest(parameterized.TestCase):
 
   @parameterized.parameters(
-      ({}, (None, "", False)), ({"need": NEED}, (Fallback.SKIPPED, "", True)),
-      ({"need": NEED, "one_example": True}, (Fallback.SHRUNK, "", False)),
+      ({}, (None, "")), ({"need": NEED}, (Fallback.SKIPPED, "")),
+      ({"need": NEED, "one_example": True}, (Fallback.SHRUNK, "")),
       ({"before": {"a": 2}, "after": {"a": 1}},
-       (Fallback.SHRUNK, "a=2 to a=1", False)))
+       (Fallback.SHRUNK, "a=2 to a=1")))
   def test_outcome(self, fields, expected):
     with runs.current().tracking(usages.Usage()) as usage:
       runs.note_outcome(outcomes.Outcome(L4, "why", **fields))
     it = usage.result
-    self.assertEqual((it.fallback, it.shrink, it.ended_at_refusal), expected)
+    self.assertEqual((it.fallback, it.shrink), expected)
 
   @parameterized.parameters(
       (0, None, None), (3, None, "SystemExit"), (1, "KeyError", None))

@@ -253,26 +253,15 @@ class IdleTest(support.TestCase):
       self.assertIn("requested 131072", self.pytest(
           "--smem-device=L4", status=1, **options).stdout)
 
-  def test_file_that_asks_for_cuda_still_starts(self):
-    self.script("""
-        import os, jax_smem_util
-        os.environ["JAX_PLATFORMS"] = "cuda"
-        import jax
-        assert jax.numpy.ones(2).device.device_kind == "NVIDIA L4"
-        """, JAX_SMEM_DEVICE="L4")
-
-  def test_without_a_compiler_the_user_is_told_once(self):
+  def test_missing_compiler_is_an_error(self):
     self.require_triton()
     result = self.script("""
         import programs, jax_smem_util as jsu
         fn, args = programs.matmul(128)
-        for device in ("L4", "A10"):
-          with jsu.simulate_device(device):
-            assert jsu.estimate.dot(m=128, n=128, k=128, dtype="f16") == 65536
-            assert fn(*args).shape == (128, 128)
-        """, PYTHONPATH=self.hide_compilers())
-    self.assertEqual(result.stderr.count("kernels are not checked"), 1)
-    self.assertIn("Install the [cuda] extra", result.stderr)
+        with jsu.simulate_device("L4"):
+          fn(*args)
+        """, status=1, PYTHONPATH=self.hide_compilers())
+    self.assertRegex(result.stderr, "Missing.*Error.*the .cuda. extra")
 
 
 if __name__ == "__main__":

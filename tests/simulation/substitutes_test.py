@@ -30,16 +30,15 @@ def raised(error):
 class SubstitutesTest(parameterized.TestCase):
 
   @parameterized.parameters(
-      (NotImplementedError("no TMA\nmore"), False, "no TMA"),
-      (NotImplementedError(), False, "atomic_rule is not implemented for it"),
-      (NameError("Found an unbound axis name"), True, "it has no named axes"),
-      (NameError("Found an unbound axis name"), False, None),
-      (ValueError("not enough values to unpack"), False,
+      (NotImplementedError("no TMA\nmore"), "no TMA"),
+      (NotImplementedError(), "atomic_rule is not implemented for it"),
+      (NameError("Found an unbound axis name"), "it has no named axes"),
+      (ValueError("not enough values to unpack"),
        "it has no atomics on a whole reference"),
-      (ValueError("a bug"), True, None))
-  def test_only_a_missing_feature_is_excused(self, error, has_compiled, words):
+      (ValueError("a bug"), None))
+  def test_only_a_missing_feature_is_excused(self, error, words):
     self.assertEqual(
-        substitutes._missing_feature(raised(error), has_compiled), words)
+        substitutes._missing_feature(raised(error)), words)
 
   @parameterized.parameters(
       ("H200", jsu.KernelError(), True), ("L4", jsu.KernelError(), False),

@@ -51,8 +51,8 @@ class UsageTest(parameterized.TestCase):
       ({"passed_over": 2, "result": results.Result(
           findings=[FITS, dataclasses.replace(FITS, bytes=0), OVERFLOW],
           gaps=["it"])},
-       "checked: 2 kernels not run; the largest fits in 1 B; 1 refused, which"
-       " the test handled; 1 gap; 2 assertions passed over"))
+       "checked: 2 kernels not run; the largest fits in 1 B; 1 would not"
+       " launch, which the test handled; 1 gap; 2 assertions passed over"))
   def test_reason(self, state, reason):
     self.assertEqual(usages.Usage(**MET | state).reason_to_skip(None), reason)
 
@@ -81,7 +81,7 @@ class UsageTest(parameterized.TestCase):
       for _ in range(3000):
         usage.note_read()
       progress()
-    self.assertRaises(usages.EndlessWait, usage.note_read)
+    self.assertRaises(usages.Stopped, usage.note_read)
 
   @parameterized.parameters(({}, False), (READ, True),
                             ({"passed_over": 1}, True))

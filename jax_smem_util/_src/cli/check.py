@@ -67,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
       empty = baselines.State(settings.gpu.known_limit(), None, {}, [])
       found = baselines.compare(
           old.get(suite.device, empty), suite, args.max_growth)
+      if settings.allow_gaps:
+        found = [each for each in found if each.entry.kind != "gap"]
     verdicts.append(verdict.judge(suite, settings, found))
   status, headline = verdict.status(verdicts), summary.last_line(verdicts)
   if args.update and status:
@@ -170,6 +172,8 @@ def _advice(
       break
   if args.update or verdict.status(verdicts) == 2:
     return advice
+  if any(each.fails_on_a_gap for each in verdicts) and not args.strict:
+    advice.append(pages.Advice(sections.WAYS_PAST_A_GAP))
   causes = {each.cause for each in verdicts}
   if causes & {verdict.Cause.DIFFERENCE, verdict.Cause.FAILURE}:
     advice.append(pages.Advice(

@@ -50,5 +50,4 @@ def run(args: argparse.Namespace) -> int:
       print(fit.describe(rows, common, is_chosen=bool(args.vary)))
   if search.has_crashed or all(row.has_erred for row in rows):
     return 2
-  is_well = all(row.fits and not row.not_checked for row in rows)
-  return int(args.check and not is_well)
+  return int(args.check and not all(row.fits for row in rows))

@@ -11,7 +11,7 @@ from jax_smem_util._src.display import summary
 from jax_smem_util._src.runners import script_runner
 from jax_smem_util._src.simulation import activation
 
-_SWITCHES = ("--check-only", "--strict")
+_SWITCHES = ("--check-only", "--allow-gaps", "--strict")
 _FLAGS = (*_SWITCHES, "--device", "--device-count", "--report")
 
 
@@ -49,12 +49,12 @@ def run(args: argparse.Namespace) -> int:
             " If it is meant for `run`, put it before the file's name.",
             file=sys.stderr)
   settings = settings_lib.read(vars(args))
-  with activation.running(settings) as this:
+  with activation.running(settings, is_script=True) as this:
     status = script_runner.run(args.file, args.arguments)
     activation.check_device_count(settings)
     if this.is_replaced:  # The file ran pytest.
       return status
-    if not (this.tests or this.outside.result.findings):
+    if this.is_idle:
       print(f"warning: {args.file} ran no test. If it has tests, end it with"
             " absltest.main(), or run it with pytest.", file=sys.stderr)
     if not settings.gpu:

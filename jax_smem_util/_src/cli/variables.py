@@ -1,6 +1,7 @@
 """The entrance for a program that imports us while our variables are set."""
 
 import atexit
+import ctypes
 import os
 import sys
 
@@ -21,13 +22,12 @@ def apply() -> None:
   outcomes.listeners.append(runs.note_outcome)
   run = runs.current()
   try:
-    settings = settings_lib.read({})
-    activation.start(settings)
+    settings = run.settings = settings_lib.read({})
+    activation.start(run)
   except (errors.InputError, OSError) as error:
     # The command line and pytest have their own ways to say so.
     activation.fail_when_used(error)
     return
-  run.settings = settings
   if settings.report:  # A process that a test starts may be in another folder.
     os.environ[settings_lib.REPORT_VARIABLE] = str(settings.report)
   if settings.gpu:
@@ -36,7 +36,13 @@ def apply() -> None:
 
 
 def _finish(run: runs.Run, pid: int) -> None:
-  is_idle = not (run.tests or run.outside.result.findings)
-  if pid == os.getpid() and not is_idle and not run.is_replaced:
-    suite = run.suite(hasattr(sys, "last_value"), sys.argv[0])
-    summary.print_run(verdict.judge(suite, run.settings))
+  if pid != os.getpid() or run.is_idle or run.is_replaced:
+    return
+  suite = run.suite(hasattr(sys, "last_value"), sys.argv[0])
+  its_verdict = verdict.judge(suite, run.settings)
+  summary.print_run(its_verdict)
+  if its_verdict.status:
+    # It is too late for sys.exit, and os._exit would lose unwritten files. So
+    # C is to exit with the status, once Python has shut down.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(its_verdict.status), None)

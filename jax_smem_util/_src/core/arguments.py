@@ -108,6 +108,7 @@ class Estimator:
 
   def __call__(self, values: Mapping[str, Any]) -> outcomes.Need:
     needs, spills, device = [], [], values["device"]
+    not_checked: list[str] = []
     for callback in self._callbacks:
       result = callback(values)
       size = getattr(result, "bytes", result)
@@ -124,12 +125,14 @@ class Estimator:
       if not 0 <= float(size) < math.inf:
         raise BadEstimateError(f"{callback.label} returned {size} bytes.")
       needs.append((math.ceil(float(size)), getattr(result, "exact", False)))
+      not_checked += getattr(result, "not_checked", ())
       for part in getattr(result, "kernels", [result]):
         if getattr(part, "spilled_bytes", None) is not None:
           spills.append(part.spilled_bytes)
     requested, exact = max(needs)
-    return outcomes.Need(requested, device.smem_limit, exact,
-                         spilled_bytes=max(spills, default=None))
+    return outcomes.Need(
+        requested, device.smem_limit, exact,
+        spilled_bytes=max(spills, default=None), not_checked=tuple(not_checked))
 
 
 def leaf(path: str) -> str:

@@ -7,12 +7,12 @@ import functools
 import heapq
 import math
 from typing import Any, TypeVar
-import unittest
 
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.core import skips
 from jax_smem_util._src.core import wrapping
 
 T = TypeVar("T")
@@ -148,14 +148,15 @@ class _Search:
 
   def __init__(
       self, rules: _Rules, values: Mapping[str, Any], *gpus: devices.Device,
-      rejections: tuple[type[Exception], ...] = (),
+      is_run: bool = False,
   ):
+    """`is_run` says that a test will run with the blocks, and so judge them."""
     self._rules, self._values, self._gpus = rules, values, gpus
-    self._rejections = rejections
+    self._is_run, self._rejections = is_run, () if is_run else _REJECTIONS
     self.start = self.latest = rules.read(values)
     self._rejection: Exception | None = None  # The first.
     self.first_need: outcomes.Need | None = None
-    self.refusal: Exception | None = None  # The first.
+    self.refusal: BaseException | None = None  # The first.
     self._spills: list[int | None] = []  # Of the latest candidate, by GPU.
     self._refused = ""  # The same, in words.
     self._least: _Overflow | None = None
@@ -173,7 +174,7 @@ class _Search:
     if overflow.size <= least:
       self._least = overflow
 
-  def pass_over(self, refusal: Exception, blocks: Blocks) -> None:
+  def pass_over(self, refusal: BaseException, blocks: Blocks) -> None:
     words = f"passed over {format_blocks(blocks)}: {refusal}"
     outcomes.logger.warning("%s", words)
     if self.refusal is None:
@@ -187,7 +188,7 @@ class _Search:
   def _may_fit(self, blocks: Blocks, gpu: devices.Device) -> bool:
     try:
       return self._is_within(blocks, gpu)
-    except (refusals.NoVerdictError, arguments.BadEstimateError):
+    except (refusals.NoVerdictError, arguments.BadEstimateError, NoFitError):
       raise
     except refusals.KernelError as refusal:
       self.pass_over(refusal, blocks)
@@ -208,6 +209,9 @@ class _Search:
     need = rules.estimator(values)
     if not need.fits:
       self.fail(need, blocks, gpu)
+    elif need.not_checked and not self._is_run:
+      raise NoFitError(
+          f"Nothing is known to fit {gpu.kind}: {' '.join(need.not_checked)}")
     self._spills.append(need.spilled_bytes)
     return need.fits
 
@@ -230,11 +234,6 @@ class _Search:
       if best is None or not is_the_end:
         raise
     assert best
-    if None in self._spills:
-      outcomes.logger.warning(
-          "The spills of %s are not known, so none could be avoided. Only"
-          " `measure` knows them, with the GPU's compiler installed.",
-          format_blocks(best[0]))
     return best
 
   def __iter__(self) -> Iterator[Blocks]:
@@ -271,7 +270,7 @@ def fit_blocks(
     scale: Mapping[str, str] | None = None,
     valid: Callable[..., bool] | None = None,
     choices: Mapping[str, Sequence[int]] | None = None,
-    avoid_spills: bool = False,
+    avoid_spills: bool = True,
     **fixed: Any,
 ) -> dict[str, int]:
   """Returns the largest blocks that fit `device`, or raises NoFitError.
@@ -282,8 +281,8 @@ def fit_blocks(
   NotImplementedError are passed over. If none then fit, that error is raised.
 
   The largest blocks often spill registers, and are then slow. `avoid_spills`
-  passes over those that spill heavily, or takes the least spill if all do. It
-  needs an `estimate` that returns a `Measurement`.
+  passes over those that spill heavily, or takes the least spill if all do.
+  Spills are known where `estimate` returns a `Measurement` of machine code.
 
   >>> fit_blocks({"n": 256}, lambda n: 1024 * n, device=["H100", "MI250"])
   {'n': 64}
@@ -302,17 +301,15 @@ def fit_blocks(
   gpus = [d for d in map(devices.get_device, many) if d.is_gpu]
   for gpu in gpus:
     gpu.known_limit()
-  search = _Search(rules, {**fixed, **blocks}, *gpus, rejections=_REJECTIONS)
-  if avoid_spills:
-    found, spilled_bytes = search.first_with_no_heavy_spill()
-    advice = "No candidate that fits was found to spill less."
-  else:
-    found, spilled_bytes = next(iter(search)), search.spilled_bytes
-    advice = "To pass over such blocks, give avoid_spills=True."
+  search = _Search(rules, {**fixed, **blocks}, *gpus)
+  if not avoid_spills:
+    return {**blocks, **next(iter(search))}
+  found, spilled_bytes = search.first_with_no_heavy_spill()
   if outcomes.is_heavy(spilled_bytes):
     outcomes.logger.warning(
-        "%s spills %d B of registers a thread, which is likely to be slow. %s",
-        format_blocks(found), spilled_bytes, advice)
+        "%s spills %d B of registers a thread, which is likely to be slow. No"
+        " candidate that fits was found to spill less.",
+        format_blocks(found), spilled_bytes)
   return {**blocks, **found}
 
 
@@ -325,6 +322,7 @@ def adjust_blocks_for_smem(
     scale: Mapping[str, str] | None = None,
     valid: Callable[..., bool] | None = None,
     choices: Mapping[str, Sequence[int]] | None = None,
+    device_patterns: skips.Patterns | None = None,
 ) -> Callable[[T], T]:
   """Runs a test with the largest blocks that fit, or skips it if none do.
 
@@ -344,7 +342,10 @@ def adjust_blocks_for_smem(
     scale: Maps a follower to its leader; it is halved as often as the leader.
     valid: Called like `estimate`; false rules a candidate out.
     choices: The sizes that a name may shrink to, in place of halving.
+    device_patterns: The devices to shrink on. On any other, an overflow fails
+      the test. None is any device.
   """
+  patterns = skips.check_device_patterns(device_patterns)
   names = [blocks] if isinstance(blocks, str) else blocks
   if not isinstance(names, Sequence) or not all(
       isinstance(name, str) for name in names):
@@ -371,7 +372,7 @@ def adjust_blocks_for_smem(
       if not any("." in name for name in rules.names):
         rules.check([*parameters.names, "device"])
     return wrapping.attempt(
-        test, functools.partial(_attempts, test, parameters, rules))
+        test, functools.partial(_attempts, test, parameters, rules, patterns))
 
   rules_for(())  # Bad options fail here, before there is a test.
   return lambda test: wrapping.wrap_tests(test, wrap, reads_args=True)
@@ -381,13 +382,14 @@ def _attempts(
     test: wrapping.Test,
     parameters: arguments.Parameters,
     rules: _Rules,
+    patterns: tuple[skips.Pattern, ...] | None,
     args: wrapping.Args,
     kwargs: wrapping.Kwargs,
 ) -> Iterator[wrapping.Attempt]:
   device = devices.get_device()
   values = parameters.read(args, kwargs)
-  search = _Search(rules, values, device)
-  if not device.is_gpu:
+  search = _Search(rules, values, device, is_run=True)
+  if not (device.is_gpu and skips.match_device(patterns, device)):
     yield contextlib.nullcontext(), args, kwargs
     return
 
@@ -404,14 +406,12 @@ def _attempts(
     is_shrunk = blocks != search.start
     try:
       yield
-    except unittest.SkipTest:
-      raise
-    except Exception as error:
+    except BaseException as error:
       if need := outcomes.Need.of(error, device):
         return search.fail(need, blocks, device)
       if is_shrunk and refusals.is_refusal(error):
         return search.pass_over(error, blocks)
-      if is_shrunk:
+      if is_shrunk:  # Even if the test is then skipped.
         error.add_note(announce_shrink(blocks))
         error.add_note(_HOW_TO_RULE_OUT)
       raise

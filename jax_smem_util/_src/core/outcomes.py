@@ -30,6 +30,7 @@ class Need:
   exact: bool
   note: str = ""
   spilled_bytes: int | None = None
+  not_checked: tuple[str, ...] = ()  # Code that `requested` leaves out.
 
   @classmethod
   def of(cls, error: BaseException, device: devices.Device) -> "Need | None":

@@ -38,10 +38,16 @@ def _check_patterns(name: str, patterns: Any) -> tuple[Pattern, ...]:
       raise ValueError(
           f"{name} has the empty pattern {pattern!r}, which would match nearly"
           " anything. Give the text to look for.")
-    if text is pattern and re.search(_LOOKS_LIKE_A_REGEX, text):
+  return checked
+
+
+def _check_literals(name: str, patterns: Any) -> tuple[Pattern, ...]:
+  checked = _check_patterns(name, patterns)
+  for pattern in checked:
+    if isinstance(pattern, str) and re.search(_LOOKS_LIKE_A_REGEX, pattern):
       outcomes.logger.warning(
           "%s has the string %r, which is matched literally. For a regular"
-          " expression, use re.compile(%r).", name, text, text)
+          " expression, use re.compile(%r).", name, pattern, pattern)
   return checked
 
 
@@ -58,7 +64,7 @@ def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
   >>> pattern_search(["H100", "L4"], "NVIDIA L4")
   'L4'
   """
-  return _search(_check_patterns("patterns", patterns), string)
+  return _search(_check_literals("patterns", patterns), string)
 
 
 def _search(patterns: Iterable[Pattern], string: str) -> Pattern | None:
@@ -69,39 +75,47 @@ def _search(patterns: Iterable[Pattern], string: str) -> Pattern | None:
   return None
 
 
-def _match_device(
+def match_device(
     patterns: tuple[Pattern, ...] | None, device: devices.Device
 ) -> Pattern | None:
   if patterns is None:
     return device.kind
-  for name in (device.kind, device.driver_kind, device.arch):
-    if name and (pattern := _search(patterns, name)):
+  names = list(filter(None, (device.kind, device.driver_kind, device.arch)))
+  for pattern in patterns:
+    # One that only excludes, such as "^(?!.*H100)", must hold for every name.
+    among = all if _is_found(pattern, "") else any
+    if among(_is_found(pattern, name) for name in names):
       return pattern
   return None
 
 
-def _check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
+def _is_found(pattern: Pattern, name: str) -> bool:
+  """A string counts as it is, and as a regular expression if it is one."""
+  if isinstance(pattern, str) and pattern in name:
+    return True
+  try:
+    return re.search(pattern, name) is not None
+  except re.error:
+    return False
+
+
+def check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
   if patterns is None:
     return None
-  checked = _check_patterns("device_patterns", patterns)
-  for pattern in checked:
-    if isinstance(pattern, re.Pattern) and re.match(
-        r"[\^(?:]*\(\?!", pattern.pattern):
-      outcomes.logger.warning(
-          "%r is searched for in a device's kind and in its architecture, so it"
-          " may match every GPU. Use skip_unless_device_kind_matches.", pattern)
-  return checked
+  return _check_patterns("device_patterns", patterns)
 
 
 def device_kind_matches(device_patterns: Patterns | None) -> bool:
   """Whether a pattern is in the current device's kind or architecture.
 
+  A string matches as a literal, or as a regular expression.
+
   >>> with simulate_device("L4"):
   ...   device_kind_matches("sm_89")
   True
   """
-  patterns = _check_device_patterns(device_patterns)
-  return _match_device(patterns, devices.get_device()) is not None
+  patterns = check_device_patterns(device_patterns)
+  return match_device(patterns, devices.get_device()) is not None
 
 
 class SkipOnDevice:
@@ -111,7 +125,7 @@ class SkipOnDevice:
       self, device_patterns: Patterns | None, reason: str | None, unless: bool
   ):
     self._unless = unless
-    self._patterns = _check_device_patterns(device_patterns)
+    self._patterns = check_device_patterns(device_patterns)
     _check_reason(reason)
     self._reason = reason
 
@@ -133,7 +147,7 @@ class SkipOnDevice:
 
   def _skip_if_matches(self, test: wrapping.Test | None) -> None:
     device = devices.get_device()
-    if bool(_match_device(self._patterns, device)) != self._unless:
+    if bool(match_device(self._patterns, device)) != self._unless:
       why = self._reason or f"not supported on {device.kind}"
       outcomes.skip(
           outcomes.Outcome(device, why, test=test), every_example=True)
@@ -173,7 +187,7 @@ class SkipOnError:
       explain: Callable[[Any, Pattern, devices.Device], str] | None,
       estimator: arguments.Estimator | None = None,
   ):
-    self._patterns = _check_device_patterns(device_patterns)
+    self._patterns = check_device_patterns(device_patterns)
     self._match = match
     self._explain = explain
     self._estimator = estimator
@@ -188,7 +202,7 @@ class SkipOnError:
     if not self._estimator:
       return
     device = devices.get_device()
-    if device.smem_limit and _match_device(self._patterns, device):
+    if device.smem_limit and match_device(self._patterns, device):
       need = self._estimator(self._values | {"device": device})
       if not need.fits:
         outcomes.skip(
@@ -212,7 +226,7 @@ class SkipOnError:
     if not found:
       return
     device = devices.get_device()
-    if pattern := _match_device(self._patterns, device):
+    if pattern := match_device(self._patterns, device):
       need = outcomes.Need.of(error, device)
       reason = need.explain(device) if need else ""
       if self._explain:
@@ -240,7 +254,7 @@ def skip_if_errors(
     reason: A string, or a function of the error pattern and the device pattern
       that matched (the device's kind, if there are no device patterns).
   """
-  patterns = _check_patterns("error_patterns", error_patterns)
+  patterns = _check_literals("error_patterns", error_patterns)
   if not callable(reason):
     _check_reason(reason)
 

@@ -37,7 +37,7 @@ def _paragraphs(rows: list[searches.Row]) -> list[str]:
       error = f": {error}" if error == row.error else error
       alike = error.replace(str(row.arch), "")
       errors_of.setdefault(alike, (error, []))[1].append(row.device)
-    if row.need is not None and not row.fits:
+    if row.need is not None and row.need > row.limit:
       things += _advice(row)
     if row.passed_over:
       things.append(_passed_over(row))
@@ -134,11 +134,11 @@ def _figures(row: searches.Row) -> list[str]:
 
 def _verdict(row: searches.Row) -> list[str]:
   if row.not_checked:
-    return ["?" if row.fits else "NO", "in part"]
+    return ["NO" if (row.need or 0) > row.limit else "?", "in part"]
   return ["yes" if row.fits else "NO", "exact" if row.exact else "estimated"]
 
 
 def _listed(found: dict[str, int] | None, row: searches.Row) -> str:
   if found:
     return blocks.format_blocks(found)
-  return "" if row.error else "none"
+  return "" if row.error or row.not_checked else "none"

@@ -10,6 +10,10 @@ from jax_smem_util._src.results import caveats
 from jax_smem_util._src.results import results
 
 _REASONS_NAMED = 3
+WAYS_PAST_A_GAP = (
+    "A kernel could hide in a gap. Change that line, accept the gap in a"
+    " baseline of `check`, or give --allow-gaps (for pytest --smem-allow-gaps,"
+    " in Bazel allow_gaps).")
 
 
 @dataclasses.dataclass
@@ -32,13 +36,12 @@ class Section:
 def unchecked(verdict: verdict_lib.Verdict) -> list[Section]:
   """Lists what a pass would leave out. Some of the lists may be empty."""
   suite = verdict.suite
-  gaps = list(map(caveats.unassembled, suite.unassembled))
-  for test, result in sorted(suite.tests.items()):
-    gaps += [f"{test}: {_gap(gap)}" for gap in result.gaps]
-    if result.ended_at_refusal:
-      gaps.append(f"{test}: any kernel after the overflow that ended it")
+  gaps = [f"{test}: {_gap(gap)}" for test, result in sorted(suite.tests.items())
+          for gap in result.gaps]
+  depth = list(map(caveats.unassembled, suite.unassembled))
   return [Section("Not sure", suite.notes),
-          Section("Gaps", gaps, is_cause=verdict.settings.strict),
+          Section("Bytes only", depth, is_cause=verdict.settings.strict),
+          Section("Gaps", gaps, is_cause=verdict.fails_on_a_gap),
           Section("No verdict", _troubles(suite), is_cause=True, is_whole=True)]
 
 

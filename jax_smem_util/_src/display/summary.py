@@ -37,9 +37,15 @@ def last_line(verdicts: Sequence[verdict_lib.Verdict]) -> str:
     line = f"FAILED on {gpus}"
   elif suite.script:
     line = (f"FITS {gpus}: the {text.count(len(suite.users), 'kernel')} that"
-            f" {suite.script} reached. Device memory was not checked")
+            f" {suite.script} reached")
   else:
     line = f"PASSED on {gpus}"
+  if not status and any(each.suite.unassembled for each in verdicts):
+    line += ", bytes only"
+  gaps = {(test, gap) for each in verdicts
+          for test, result in each.suite.tests.items() for gap in result.gaps}
+  if gaps and not status:
+    line += f", with {text.count(len(gaps), 'gap')} accepted"
   return text.plain(f"{line}.")
 
 
@@ -57,6 +63,8 @@ def of_run(verdict: verdict_lib.Verdict) -> list[str]:
     for each in sections.unchecked(verdict):
       most = len(each.items) if each.is_cause else _SHOWN
       lines += _section(each.title, each.items, most)
+    if verdict.fails_on_a_gap and not verdict.settings.strict:
+      lines.append(sections.WAYS_PAST_A_GAP)
   return list(map(text.plain, lines))
 
 

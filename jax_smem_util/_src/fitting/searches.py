@@ -182,7 +182,9 @@ class Search:
       row.kernel = results.label(kernel.name, kernel.source)
       row.buffers = list(kernel.buffers)
       row.need, row.exact, row.notes = size.bytes, size.exact, list(size.notes)
-      row.fits, row.spilled_bytes = size.bytes <= row.limit, size.spilled_bytes
+      row.fits, row.spilled_bytes = size.fits, size.spilled_bytes
+    if row.not_checked:  # No blocks can be said to fit.
+      return
     row.largest_blocks = self._best([gpu], avoid_spills=False)
     row.recommended_blocks = self._best([gpu], avoid_spills=True)
     row.passed_over = [
@@ -311,8 +313,7 @@ class Search:
       raise
     except (refusals.KernelError, errors.InputError) as error:
       return Step(changes, None, False, str(error))
-    return Step(changes, size.bytes, size.bytes <= gpu.known_limit(),
-                spilled_bytes=size.spilled_bytes)
+    return Step(changes, size.bytes, size.fits, None, size.spilled_bytes)
 
 
 def _flat(name: str) -> str:

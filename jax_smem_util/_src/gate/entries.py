@@ -73,8 +73,6 @@ def of_suite(suite: results.Suite) -> list[Entry]:
     numbered = result.numbered and _test_name(result.numbered, result)
     found += [dataclasses.replace(entry, test_id=test_id, numbered=numbered)
               for entry in dict.fromkeys(shown)]
-  if suite.unassembled:
-    found.append(Entry(results.OUTSIDE, "gap", NO_ASSEMBLER))
   return found
 
 
@@ -91,12 +89,14 @@ def migrated(old: list[Entry], new: list[Entry]) -> list[Entry]:
 
   found = []
   for entry in old:
+    if entry.words == NO_ASSEMBLER:  # Depth is no gap.
+      continue
     test = text.without_ids(entry.test)
     alike = {} if test in plain else patterns[_without_numbers(test)]
     numbered = next((name for name in alike if alike[name].fullmatch(test)), "")
     entry = dataclasses.replace(entry, test=test, numbered=numbered,
                                 words=text.without_ids(entry.words))
-    if entry.kind == "gap" and entry.words != NO_ASSEMBLER:
+    if entry.kind == "gap":
       entry = dataclasses.replace(entry, words=_kind_of(entry.words).value)
     if test in refused and _is_jaxs_error_for(refused[test], entry):
       found.append(refused[test])
@@ -175,6 +175,4 @@ def _outcomes(result: results.Result) -> Iterator[tuple[str, str]]:
   elif result.fallback:
     yield "skipped", "for shared memory"
   for gap in result.gaps:
-    is_stop = gap.kind is results.GapKind.STOPPED
-    if not (is_stop and result.is_expected_to_fail):
-      yield "gap", gap.kind.value
+    yield "gap", gap.kind.value

@@ -31,7 +31,9 @@ def _is_key(value: object) -> bool:
 
 
 def _storage(value: object) -> object:
-  """A key keeps its bits in an array, which is what gets read."""
+  """A key and a reference keep their bits in an array."""
+  if isinstance(value, jax.Ref):
+    value = getattr(getattr(value, "_refs", None), "_buf", value)
   if isinstance(value, jax.Array):
     return getattr(value, "_base_array", value)
   return value
@@ -45,6 +47,15 @@ def mark(value: object) -> None:
 
 def is_placeholder(value: object) -> bool:
   return bool(_marked) and id(_storage(value)) in _marked
+
+
+def holds_a_placeholder(value: Any, depth: int = 4) -> bool:
+  """JAX's own flattening would not survive a container that holds itself."""
+  if type(value) is dict:
+    value = list(value.values())
+  if depth and type(value) in (list, tuple):
+    return any(holds_a_placeholder(each, depth - 1) for each in value)
+  return id(value) in _marked
 
 
 def can_make(aval: jax.core.AbstractValue) -> bool:
@@ -98,10 +109,19 @@ def donate(
 
 
 class _Thread(threading.local):
-  is_copying = False  # JAX reads values in order to move them.
+  is_watched = True
 
 
 _thread = _Thread()
+
+
+@contextlib.contextmanager
+def _unwatched() -> Iterator[None]:
+  before, _thread.is_watched = _thread.is_watched, False
+  try:
+    yield
+  finally:
+    _thread.is_watched = before
 
 
 def _put(real: Any, *values: Any, **params: Any) -> list[Any]:
@@ -125,11 +145,8 @@ def _put_one(real: Any, value: Any, params: dict[str, Any]) -> Any:
       result = jax.make_array_from_callback(
           value.shape, target, lambda _: zeros)
   else:
-    _thread.is_copying = True
-    try:
+    with _unwatched():  # JAX reads values in order to move them.
       [result] = real(value, **params)
-    finally:
-      _thread.is_copying = False
   mark(result)
   return result
 
@@ -158,22 +175,29 @@ def _part(real: Any, self: jax.Array, index: int) -> jax.Array:
 
 def patches(
     on_read: Callable[[], None], on_choice: Callable[[], None],
-    undo: contextlib.ExitStack,
+    on_print: Callable[[], None], undo: contextlib.ExitStack,
 ) -> Iterator[patching.Patch]:
-  """Calls back when Python gets a placeholder's values, or its truth."""
+  """Calls back when Python gets a placeholder's values, truth or text."""
   cls = array.ArrayImpl
 
   def truth(real: Any, self: jax.Array) -> bool:
     __tracebackhide__ = True
     if is_placeholder(self):
       on_choice()
-    return real(self)
+    with _unwatched():
+      return real(self)
 
   def read(real: Any, self: jax.Array, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if is_placeholder(self) and not _thread.is_copying:
+    if is_placeholder(self) and _thread.is_watched:
       on_read()
     return real(self, *args, **kwargs)
+
+  def text(real: Any, self: jax.Array, *spec: str) -> str:
+    if not is_placeholder(self):
+      return real(self, *spec)
+    on_print()
+    return repr(self)
 
   value = functools.partial(read, vars(cls)["_value"].__get__)
   yield patching.Patch(cls, "_value", property(value))
@@ -190,5 +214,7 @@ def patches(
   shards = functools.partial(_shards, vars(cls)["addressable_shards"])
   yield patching.Patch(cls, "addressable_shards", property(shards))
   yield patching.wrap(cls, "addressable_data", _part)
+  yield patching.wrap(cls, "__str__", text)
+  yield patching.wrap(cls, "__format__", text)
   yield patching.wrap(cls, "__repr__", _describe)
   yield patching.wrap(dispatch, "_batched_device_put_impl", _put)

@@ -28,6 +28,7 @@ from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.jax_bridge import users_caches
 from jax_smem_util._src.jax_bridge import users_names
 
 _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
@@ -104,7 +105,10 @@ def _asker() -> str:
 def _shown() -> poses.Pose | None:
   """Returns the pose, if whoever is asking is to see it."""
   gpu = poses.current()
-  return gpu if gpu and not _MACHINERY.match(_asker()) else None
+  if not gpu or _MACHINERY.match(_asker()):
+    return None
+  users_caches.note_question()
+  return gpu
 
 
 def _is_default(thing: object) -> bool:
@@ -178,7 +182,7 @@ def _text(form: str, real: Callable[..., str], device: jax.Device) -> str:
 
 def _backends(real: Callable[[], Any]) -> Any:
   """Starts JAX on the CPU, if it was told to start on a GPU that is absent."""
-  if xla_bridge._default_backend or not poses.current():
+  if xla_bridge._default_backend:
     return real()
   asked = jax.config.jax_platforms
   is_here = {"cuda": drivers.has_nvidia_gpu(), "rocm": drivers.has_amd_gpu()}
@@ -195,10 +199,8 @@ def _backends(real: Callable[[], Any]) -> Any:
 def _real_backend(name: str | None) -> str | None:
   """Turns a request for the GPU's back end into one for the default."""
   gpu = poses.current()
-  if not gpu:
-    return name
   is_selected = not name and xla_bridge._PLATFORM_NAME.value in _GPU_PLATFORMS
-  if not is_selected and name not in ("gpu", gpu.device.platform):
+  if not is_selected and not (gpu and name in ("gpu", gpu.device.platform)):
     return name
   backends = xla_bridge.backends()
   return next(platform for platform, backend in backends.items()

@@ -1,6 +1,7 @@
 """Tells the operations that are known to hold none of the user's code."""
 
 from collections.abc import Mapping
+import enum
 import functools
 import re
 import sys
@@ -46,7 +47,9 @@ def is_jaxs_target(target: str) -> bool:
 
 
 def _is_function(value: object) -> bool:
-  return callable(value) and not isinstance(value, type | jax.sharding.Mesh)
+  # A memory space is an enum's member that can be called.
+  holds_no_code = isinstance(value, type | enum.Enum | jax.sharding.Mesh)
+  return callable(value) and not holds_no_code
 
 
 _plain: set[core.Primitive] = set()

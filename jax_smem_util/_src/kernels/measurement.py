@@ -10,6 +10,7 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
+from jax_smem_util._src.jax_bridge import users_caches
 from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.results import caveats
 from jax_smem_util._src.results import results
@@ -82,7 +83,8 @@ class Measurement:
 
   @property
   def fits(self) -> bool:
-    return self.bytes <= self.device.known_limit()
+    """Whether all of it was sized, and is within the device's limit."""
+    return not self.not_checked and self.bytes <= self.device.known_limit()
 
 
 @contextlib.contextmanager
@@ -94,7 +96,8 @@ def posing(device: devices.Device) -> Iterator["poses.Pose"]:
   from jax_smem_util._src.jax_bridge import poses
   from jax_smem_util._src.kernels.backends import mosaic_gpu
 
-  with disguise.pose(device, poses.Purpose.TRACE) as gpu, mosaic_gpu.our_ptxas:
+  with (users_caches.kept_apart(), mosaic_gpu.our_ptxas,
+        disguise.pose(device, poses.Purpose.TRACE) as gpu):
     assert gpu
     yield gpu
 

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 import functools
 import logging
 
-ZEROS = ("WARNING: The program is reading zeros in place of a result, since a"
-         " check-only run computes none. Do not keep what it prints or saves.")
-
 logger = logging.getLogger(__name__)
 
 
@@ -17,11 +14,6 @@ def warn_once(note: str) -> None:
 
 def unassembled(cause: str) -> str:
   return f"Instructions were not checked: {cause}."
-
-
-def unchecked(cause: str) -> str:
-  return ("Some kernels are not checked: one that overflows will not fail."
-          f" {cause}")
 
 
 def guessed_cores(device: str, cores: int | None) -> str:

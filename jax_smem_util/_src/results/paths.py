@@ -8,7 +8,7 @@ import pathlib
 import re
 import shutil
 
-_START = pathlib.Path.cwd()  # A test may change directory.
+START = pathlib.Path.cwd()  # A test may change directory.
 _INSTALLED = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
 
 
@@ -18,8 +18,8 @@ def portable(source: str) -> str:
   file = pathlib.Path(re.sub(_INSTALLED, "", source))
   if not file.is_absolute():
     return file.as_posix() if source else ""
-  if file.is_relative_to(_START) and _START != _START.parent:
-    return file.relative_to(_START).as_posix()
+  if file.is_relative_to(START) and START != START.parent:
+    return file.relative_to(START).as_posix()
   return within_package(source)
 
 

@@ -129,7 +129,10 @@ class GapKind(enum.Enum):
   CHILD_PROCESS = "a child process"
   NEEDS_A_GPU = "a need for a real GPU"
   BRANCH = "a branch on a placeholder"
+  READ = "a read of a placeholder"
   STOPPED = "an early stop on a placeholder"
+  XFAIL = "an early stop that is marked as expected"
+  WRITE = "a stop before a change to a file"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -183,8 +186,6 @@ class Result:
     guesses: What it read that had to be guessed.
     failure: Why it failed, by its runner's last word.
     skipped: Why its runner skipped it, unless it was only checked.
-    is_expected_to_fail: Whether it is marked as xfail.
-    ended_at_refusal: Whether an overflow or another refusal ended it.
     fallback: What it did about an overflow.
     shrink: Its blocks before and after, if they were shrunk.
     recorded: The record's line for each of its skips and shrinks.
@@ -198,8 +199,6 @@ class Result:
   guesses: list[str] = dataclasses.field(default_factory=list)
   failure: Failure | None = None
   skipped: str = ""
-  is_expected_to_fail: bool = False
-  ended_at_refusal: bool = False
   fallback: Fallback | None = None
   shrink: str = ""
   recorded: list[dict[str, Any]] = dataclasses.field(default_factory=list)

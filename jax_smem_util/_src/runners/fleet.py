@@ -57,7 +57,8 @@ def _start_pytest(
   (folder / "tmp").mkdir(parents=True)
   environment = {"PYTHONHASHSEED": "0"} | os.environ
   # A run that is killed cannot clean up, so its files go in our folder.
-  environment |= {"JAX_PLATFORMS": "cpu", "TMPDIR": str(folder / "tmp")}
+  environment |= {"JAX_PLATFORMS": "cpu", "TMPDIR": str(folder / "tmp"),
+                  "TEMP": tempfile.gettempdir()}
   environment.pop(devices.DEVICE_VARIABLE, None)
   # Our flags come last, so that none of the user's can cut the run short.
   end = arguments.index("--") if "--" in arguments else len(arguments)

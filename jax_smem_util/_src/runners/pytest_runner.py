@@ -1,6 +1,6 @@
 """Follows pytest's tests."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 import contextlib
 import functools
 import inspect
@@ -19,7 +19,9 @@ from jax_smem_util._src import errors
 from jax_smem_util._src import text
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import mailbox
+from jax_smem_util._src.runners import unittest_runner
 from jax_smem_util._src.simulation import activation
+from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 from jax_smem_util._src.toolchain import cache
@@ -55,6 +57,10 @@ class Runner:
         result.skipped = f"{_why_skipped(report)} (a whole file)"
       self._run.add_result(report.nodeid, result)
 
+  def pytest_sessionstart(self, session: pytest.Session) -> None:
+    if folder := session.config.option.basetemp:
+      self._run.temporary_folders.append(os.path.abspath(folder))
+
   def pytest_collection_finish(self) -> None:
     try:
       activation.check_device_count(self._run.settings)
@@ -65,6 +71,8 @@ class Runner:
   def pytest_runtest_protocol(self, item: pytest.Item) -> Hook:
     if self._run.settings.check_only:
       _make_repeatable(item)
+    if add := getattr(item, "addExpectedFailure", None):  # It drops the error.
+      vars(item)["addExpectedFailure"] = functools.partial(_expected, add)
     result = results.Result(str(item.path), _numbered(item))
     with self._run.tracking(usages.Usage(result)):
       return (yield)
@@ -82,12 +90,18 @@ class Runner:
     # Finalizers run last to first, so its teardown falls between these two.
     teardown = contextlib.ExitStack()
     request.addfinalizer(teardown.close)
+
+    def start_teardown() -> None:
+      # Its tests may have left placeholders or timings with it.
+      usage.met_placeholder |= guard.is_started()
+      usage.result = self._run.outside.result  # It is no one test's.
+      teardown.enter_context(self._run.tracking(usage))
+
     try:
       with self._run.tracking(usage):
         return (yield)
     finally:
-      request.addfinalizer(
-          lambda: teardown.enter_context(self._run.tracking(usage)))
+      request.addfinalizer(start_teardown)
 
   def _give(
       self, usage: usages.Usage, request: pytest.FixtureRequest | None,
@@ -117,14 +131,13 @@ class Runner:
     error = call.excinfo.value if call.excinfo else None
     if call.when != "teardown":
       self._give(usage, getattr(item, "_request", None))
-    if item.stash.get(skipping.xfailed_key, None):
-      usage.result.is_expected_to_fail = True
     if outcome.skipped:
       runs.note_skip(error)
     elif outcome.failed or call.when == "call":
       at_fault = self._at_fault(error)
       self._settle(item, outcome, error, at_fault)
-      usage.result.add(at_fault.result)
+      if call.when != "teardown":
+        usage.result.add(at_fault.result)
     if call.when == "teardown":
       outcome.smem_result = pickle.dumps(usage.result)
       outcome.smem_outside = pickle.dumps(self._run.outside.result)
@@ -139,6 +152,8 @@ class Runner:
     xfail = item.stash.get(skipping.xfailed_key, None)
     if xfail and xfail.strict and outcome.passed and not usage.has_used_zeros:
       return  # It would pass on the GPU too, and pytest fails it for that.
+    if xfail and error:
+      unittest_runner.note_expected_failure(error)
     reason = usage.reason_to_skip(None if has_ended else error)
     if reason and outcome.when == "teardown":  # The test has had its word.
       outcome.outcome, outcome.longrepr = "passed", None
@@ -150,7 +165,7 @@ class Runner:
       usage.note_end(error, self._run.settings.gpu)
       outcome.smem_failure = pickle.dumps(usage.failure(error))
       notes = usage.notes_for(error)
-      if self._run.outside.has_read and not usage.result.ended_at_refusal:
+      if self._run.outside.has_read:
         notes.append("Placeholders were read on import. They are all zeros.")
       if notes:
         outcome.sections.append(("jax_smem_util", "\n".join(notes)))
@@ -195,6 +210,11 @@ class Runner:
       suite.trouble = (
           f"pytest did not finish the suite, and exited with {status}")
     return suite
+
+
+def _expected(add: Callable[..., None], case: object, info: Any) -> None:
+  unittest_runner.note_expected_failure(info[1])
+  add(case, info)
 
 
 def _why_skipped(report: pytest.TestReport | pytest.CollectReport) -> str:

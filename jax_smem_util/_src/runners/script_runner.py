@@ -5,7 +5,9 @@ import runpy
 import sys
 import traceback
 
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.runners import unittest_runner
+from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
 
@@ -21,7 +23,10 @@ def run(file: str, arguments: list[str]) -> int:
       return stop.code or 0
     print(stop.code, file=sys.stderr)
     return 1
-  except (Exception, usages.EndlessWait) as error:
+  except (usages.Stopped, outcomes.Skipped) as stop:  # The summary says why.
+    runs.note_skip(stop)
+    print(f"{file} was stopped: {stop}", file=sys.stderr)
+  except Exception as error:
     unittest_runner.note_failure(error)
     traceback.print_exc()
     return 1

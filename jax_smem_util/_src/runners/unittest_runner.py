@@ -1,6 +1,7 @@
 """Follows the tests of unittest's and absltest's runners."""
 
 import collections
+import dataclasses
 import functools
 import sys
 import types
@@ -10,6 +11,7 @@ import unittest
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
+from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
@@ -26,6 +28,12 @@ def note_failure(error: BaseException) -> None:
   run.usage.result.add(results.Result(failure=run.usage.failure(error)))
   for note in run.usage.notes_for(error):
     error.add_note(note)
+
+
+def note_expected_failure(error: BaseException) -> None:
+  run = runs.current()
+  run.usage.note_end(error, run.settings.gpu)
+  run.usage.note_expected_failure(error)
 
 
 class _Result:
@@ -63,6 +71,10 @@ class _Result:
     else:
       self._result.addSubTest(test, subtest, None)
 
+  def addExpectedFailure(self, test: unittest.TestCase, info: ExcInfo) -> None:
+    note_expected_failure(info[1])
+    self._result.addExpectedFailure(test, info)
+
   def addSkip(self, test: unittest.TestCase, reason: str) -> None:
     runs.note_skip(sys.exception())
     if not hasattr(test, "test_case"):  # That is a subtest's.
@@ -87,14 +99,18 @@ def _run(
 
 
 def _run_shared(
-    owner: type | str | None, step: Any, result: unittest.TestResult
+    owner: type | str | None, step: Any, result: unittest.TestResult,
+    is_teardown: bool = False,
 ) -> None:
   """Runs the set-up or the teardown of a class or of a module."""
   run = runs.current()
   if run.is_in_test or owner is None:
     step(result)
     return
-  with run.tracking(_shared[owner]) as usage:
+  usage = _shared[owner]
+  if is_teardown:  # Its tests may have left placeholders or timings with it.
+    usage = dataclasses.replace(usage, met_placeholder=guard.is_started())
+  with run.tracking(usage):
     if isinstance(owner, type):
       usage.inherit(_shared[owner.__module__])
     step(_Result(result, usage))
@@ -103,7 +119,7 @@ def _run_shared(
     run.add_result(f"{name} (set-up or teardown)", usage.result)
   else:
     run.outside.result.add(usage.result)
-  usage.result = results.Result()
+  _shared[owner].result = results.Result()
 
 
 def _set_up_class(real: Any, suite: Any, case: Any, result: Any) -> None:
@@ -112,7 +128,7 @@ def _set_up_class(real: Any, suite: Any, case: Any, result: Any) -> None:
 
 def _tear_down_class(real: Any, suite: Any, case: Any, result: Any) -> None:
   previous = getattr(result, "_previousTestClass", None)
-  _run_shared(previous, functools.partial(real, suite, case), result)
+  _run_shared(previous, functools.partial(real, suite, case), result, True)
 
 
 def _set_up_module(real: Any, suite: Any, case: Any, result: Any) -> None:
@@ -123,7 +139,7 @@ def _set_up_module(real: Any, suite: Any, case: Any, result: Any) -> None:
 def _tear_down_module(real: Any, suite: Any, result: Any) -> None:
   previous = getattr(result, "_previousTestClass", None)
   module = previous.__module__ if previous else None
-  _run_shared(module, functools.partial(real, suite), result)
+  _run_shared(module, functools.partial(real, suite), result, True)
 
 
 @functools.cache

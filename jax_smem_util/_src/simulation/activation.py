@@ -12,6 +12,7 @@ from jax_smem_util._src import settings as settings_lib
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.jax_bridge import users_caches
 from jax_smem_util._src.results import record
 from jax_smem_util._src.simulation import runs
 
@@ -30,7 +31,8 @@ def simulating(
   purpose = poses.Purpose.SIMULATE
   if runs.current().settings.check_only:
     purpose = poses.Purpose.CHECK_ONLY
-  with interception.patches, disguise.pose(device, purpose, all_threads):
+  with (users_caches.kept_apart(), interception.patches,
+        disguise.pose(device, purpose, all_threads)):
     yield
 
 
@@ -38,11 +40,13 @@ _process = contextlib.ExitStack()
 atexit.register(_process.close)  # While Python is still whole.
 
 
-def start(settings: settings_lib.Settings) -> None:
+def start(run: runs.Run) -> None:
   """Simulates a device in the whole process, in place of any before it.
 
   That waits for JAX to be imported, so that a test can first set its variables.
   """
+  settings = run.settings
+
   def begin(jax: types.ModuleType) -> None:
     assert settings.device
     if settings.device_count:
@@ -58,7 +62,7 @@ def start(settings: settings_lib.Settings) -> None:
     _process.enter_context(devices.assume(settings.device, all_threads=True))
     _process.enter_context(children.patches)
     _process.callback(patching.when_imported("jax", begin))
-  if settings.check_only:
+  if run.gives_placeholders:
     from jax_smem_util._src.simulation import comparisons
 
     _process.enter_context(comparisons.patches)
@@ -95,17 +99,19 @@ def check_device_count(settings: settings_lib.Settings) -> None:
 
 
 @contextlib.contextmanager
-def running(settings: settings_lib.Settings) -> Iterator[runs.Run]:
+def running(
+    settings: settings_lib.Settings, is_script: bool = False
+) -> Iterator[runs.Run]:
   """Starts a run, for a runner."""
   from unittest import mock  # Late: it is slow to import.
 
   # For the processes that tests start.
   variables = {devices.DEVICE_VARIABLE: settings.device_name,
                settings_lib.REPORT_VARIABLE: str(settings.report or "")}
-  outer, run = runs.current().settings, runs.Run(settings, has_runner=True)
+  run = runs.Run(settings, bool(settings.gpu), is_script)
   try:
     with mock.patch.dict(os.environ, variables), runs.entered(run):
-      start(settings)
+      start(run)
       yield run
   finally:
-    start(outer)
+    start(runs.current())

@@ -1,6 +1,7 @@
 """Reads a test's source, to tell what a placeholder's values can have done."""
 
 import ast
+from collections.abc import Callable, Sequence
 import functools
 import linecache
 import re
@@ -13,25 +14,45 @@ _RUNNERS = ("pytest_pyfunc_call", "_callTestMethod", "_callTearDown",
             "_teardown_yield_fixture")
 # These call a test once, or call no code of the user's.
 _PASS_THROUGH = re.compile(
-    r"(_pytest|unittest|absl|chex|numpy|jax_smem_util)\b")
+    r"(_pytest|unittest|absl|chex|numpy|jax_smem_util"
+    r"|jax\.\w+\.(pallas|traceback_util))\b")
+_ASSERTS = re.compile(r"_*assert\w*|check_(grads|close|eq)")
+_READS = re.compile(r"float|int|bool|item|tolist|(as)?array|device_get")
+# What a value can be given to, and still choose no kernel.
+_CHOOSES_NOTHING = re.compile(
+    r"(j?np|numpy|jax|math|pytest)\..*"
+    r"|abs|all|any|bool|float|int|len|list|max|min|round|set|sorted|str|sum"
+    r"|tuple|zip")
 
 
-def is_asserting(frame: types.FrameType) -> bool:
-  """Whether its line only asserts, so that no answer can steer it."""
-  return frame.f_lineno in _asserting_lines(frame.f_code.co_filename)
+def only_asserts(frames: Sequence[types.FrameType]) -> bool:
+  """Whether no answer can steer the user's `frames`, the nearest first."""
+  if not frames or any(_is_on(frame, _catching_lines) for frame in frames):
+    return False
+  is_named_so = _ASSERTS.fullmatch(frames[0].f_code.co_name) is not None
+  return is_named_so or _is_on(frames[0], _asserting_lines)
+
+
+def only_formats(frame: types.FrameType) -> bool:
+  """Whether it is at `"%f" % x`, which Python does by way of `float`."""
+  return _is_on(frame, _formatting_lines)
+
+
+def _is_on(frame: types.FrameType, lines: Callable[[str], set[int]]) -> bool:
+  return frame.f_lineno in lines(frame.f_code.co_filename)
 
 
 def is_last_statement(error: BaseException) -> bool:
-  """Whether a failed assertion was the last thing that its test had to do."""
+  """Whether `error` came from the last thing that its test had to do."""
   steps, step = [], error.__traceback__
   while step:
     steps.append(step)
     step = step.tb_next
   for step in reversed(steps):
     if step.tb_frame.f_code.co_name in _RUNNERS:
-      return isinstance(error, AssertionError)
-    is_passed_through = _PASS_THROUGH.match(patching.module_of(step.tb_frame))
-    if not (is_passed_through or _is_at_its_end(step)):
+      return True
+    module = patching.module_of(step.tb_frame)
+    if not (_PASS_THROUGH.match(module) or _is_at_its_end(step)):
       return False
   return False  # It is in a set-up, so the whole test is still to run.
 
@@ -110,19 +131,66 @@ def _asserting_lines(file: str) -> set[int]:
   asserting: set[int] = set()
   choosing: set[int] = set()
   for node in ast.walk(_parse(file)):
-    if isinstance(node, ast.Assert) or _calls_an_assertion(node):
-      asserting.update(_lines(node))
+    is_a_call = isinstance(node, ast.Expr) and _calls(node.value, _ASSERTS)
+    if is_a_call or isinstance(node, ast.Assert):
+      if not any(map(_may_choose, ast.walk(node))):
+        asserting.update(_lines(node))
     elif isinstance(node, ast.If | ast.IfExp | ast.While):
       choosing.update(_lines(node.test))
+    elif isinstance(node, ast.Assign | ast.NamedExpr):
+      choosing.update(_lines(node))
   return asserting - choosing
 
 
-def _calls_an_assertion(node: ast.AST) -> bool:
-  """As `self.assertTrue(...)` and `np.testing.assert_(...)` do."""
-  if not isinstance(node, ast.Expr) or not isinstance(node.value, ast.Call):
+def _may_choose(node: ast.AST) -> bool:
+  """Whether a part of an assertion lets a value decide what is run."""
+  if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
+    return _may_stop_part_way(node)
+  if isinstance(node, ast.comprehension):
+    return bool(node.ifs)
+  if not isinstance(node, ast.Call) or _calls(node, _ASSERTS):
     return False
-  name = ast.unparse(node.value.func).rpartition(".")[2]
-  return name.lstrip("_").startswith("assert")
+  if _CHOOSES_NOTHING.fullmatch(ast.unparse(node.func)):
+    return False
+  return any(_calls(part, _READS) for given in (*node.args, *node.keywords)
+             for part in ast.walk(given))
+
+
+def _calls(node: ast.AST, name: re.Pattern[str]) -> bool:
+  if not isinstance(node, ast.Call):
+    return False
+  return name.fullmatch(ast.unparse(node.func).rpartition(".")[2]) is not None
+
+
+@functools.cache
+def _catching_lines(file: str) -> set[int]:
+  """Lists those after which the code goes on though an assertion failed."""
+  lines: set[int] = set()
+  for node in ast.walk(_parse(file)):
+    if isinstance(node, ast.Try):
+      catchers = [each.type or ast.Name("Exception") for each in node.handlers
+                  if not isinstance(each.body[-1], ast.Raise)]
+    elif isinstance(node, ast.With):
+      catchers = [each.context_expr for each in node.items]
+    else:
+      continue
+    names = " ".join(map(ast.unparse, catchers))
+    if re.search(r"\b(AssertionError|(Base)?Exception)\b", names):
+      lines.update(line for each in node.body for line in _lines(each))
+  return lines
+
+
+@functools.cache
+def _formatting_lines(file: str) -> set[int]:
+  formatting: set[int] = set()
+  reading: set[int] = set()
+  for node in ast.walk(_parse(file)):
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+      if isinstance(getattr(node.left, "value", None), str):
+        formatting.update(_lines(node))
+    elif _calls(node, _READS):
+      reading.update(_lines(node))
+  return formatting - reading
 
 
 def _lines(node: ast.AST) -> range:

@@ -61,13 +61,6 @@ def findings_of(
   return known[key]
 
 
-def has_a_compiler(call: base.Call, device: devices.Device) -> bool:
-  try:
-    return not any(each.unsized for each in findings_of(call, device))
-  except errors.MissingCompilerError:
-    return False
-
-
 def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
   """Raises what the GPU would raise. Returns the calls that it would launch."""
   __tracebackhide__ = True
@@ -78,13 +71,6 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
       continue  # With a GPU at hand it is meant: any GPU would interpret.
     try:
       has_kernels, its_failures = _check_call(call, gpu.device, usage)
-    except errors.MissingPluginError as error:
-      run = runs.current()
-      if run.has_runner and gpu.device == run.settings.gpu:
-        usage.result.no_verdict = str(error)
-        raise
-      caveats.warn_once(caveats.unchecked(str(error)))
-      continue
     except Exception as error:  # Whoever catches it, this run must know.
       if isinstance(error, _COMPILER_TROUBLES):
         usage.result.no_verdict = str(error)

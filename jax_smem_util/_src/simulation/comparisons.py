@@ -1,4 +1,4 @@
-"""Lets a check-only test go on past a comparison of a placeholder's values.
+"""Lets a test go on past a comparison of a placeholder's values.
 
 Shapes and types are real, so they are still compared. This file imports no JAX.
 """
@@ -17,7 +17,6 @@ import numpy as np
 
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
-from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import assertions
 from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
@@ -134,25 +133,12 @@ def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
     return real(*args, **kwargs)
   if not any(map(_is_made_up, pair)) or len(set(map(_shape, pair)) - {()}) > 1:
     return real(*args, **kwargs)
-  if not assertions.is_asserting(caller):
-    answer = real(*args, **kwargs)
-    if any(map(_is_placeholder, pair)) and not _is_placeholder(answer):
-      note_choice()
-    return answer
+  if not assertions.only_asserts(places.users_frames()):
+    return real(*args, **kwargs)
   usage = runs.current().usage
   usage.passed_over += 1
   usage.note_read()  # This answer is as good as a value.
   return np.True_
-
-
-def note_choice() -> None:
-  """Hears that code got a yes or a no from a placeholder's values."""
-  usage = runs.current().usage
-  for frame in places.users_frames()[:1]:
-    is_named_so = frame.f_code.co_name.lstrip("_").startswith("assert")
-    if usage.is_comparing or is_named_so or assertions.is_asserting(frame):
-      return
-  usage.note_gap(results.GapKind.BRANCH)
 
 
 def _call_sealed(real: Function, *args: Any, **kwargs: Any) -> Any:

@@ -29,7 +29,6 @@ from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
-from jax_smem_util._src.simulation import comparisons
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
@@ -66,7 +65,8 @@ def _go_on(gpu: poses.Pose, step: Callable[[], Any]) -> Any:
       _skip_with_no_gpu(
           f"the FFI target {handler[1]}, which the CPU lacks,", gpu)
     # XLA passes on as text what is raised in a partitioned function.
-    skip = re.search("(?s)custom_partitioner: .*Skipped: (.*)", str(error))
+    skip = re.search("(?s)custom_partitioner: .*(?:Skipped|Interpret): (.*)",
+                     str(error))
     if skip:
       runs.cannot_run(skip[1].strip())
     raise
@@ -79,15 +79,18 @@ def _dispatch(dispatch: hooks.Dispatch) -> hooks.Answer:
     return dispatch.run()
   found = checking.calls_in(jaxpr, gpu.device)
   calls = _check(discovery.with_shares(found, dispatch.trace, gpu.device), gpu)
-  if not gpu.is_check_only:
-    return _go_on(gpu, lambda: dispatch.run(watch=bool(found)))
-  if placeholders.stand_in_for(jaxpr, dispatch.args, calls):
+  if placeholders.stand_in_for(jaxpr, dispatch.args, calls, gpu.is_check_only):
     outputs = placeholders.make(jaxpr, _output_shardings(dispatch))
     arrays.donate(dispatch.args, dispatch.donated, outputs)
     return dispatch.answer(outputs)
-  # What is left is small, and compiling it takes most of a run's time.
-  optimize = not checking.on_cpu()
-  return _go_on(gpu, lambda: dispatch.run(optimize=optimize, watch=True))
+  # What a check runs is small, and compiling it takes most of the time.
+  optimize = not (gpu.is_check_only and checking.on_cpu())
+  watch = bool(found) or runs.current().gives_placeholders
+  try:
+    return _go_on(gpu, lambda: dispatch.run(optimize=optimize, watch=watch))
+  except substitutes.CannotInterpret:
+    with disguise.pose(gpu.device, poses.Purpose.CHECK_ONLY):
+      return _dispatch(dispatch)
 
 
 def _output_shardings(dispatch: hooks.Dispatch) -> Shardings:
@@ -123,8 +126,12 @@ def _lower(
   found = discovery.with_shares(
       checking.calls_in(jaxpr, gpu.device), lambda: traced, gpu.device)
   calls = _check(found, gpu)
-  lowered = _go_on(gpu, lambda: real(traced, **options))
-  if platforms or not (calls or gpu.is_check_only):
+  try:
+    lowered = _go_on(gpu, lambda: real(traced, **options))
+  except substitutes.CannotInterpret:
+    with disguise.pose(gpu.device, poses.Purpose.CHECK_ONLY):
+      return _lower(real, traced, **options)
+  if platforms or not (calls or runs.current().gives_placeholders):
     return lowered
   if calls and gpu.is_check_only:  # What it compiles to has no kernels.
     runs.current().usage.met_placeholder = True
@@ -182,7 +189,7 @@ def _call_compiled(
   __tracebackhide__ = True
   calls = _check(found, gpu)
   leaves = jax.tree.leaves((args, kwargs))
-  if gpu.is_check_only and placeholders.stand_in_for(jaxpr, leaves, calls):
+  if placeholders.stand_in_for(jaxpr, leaves, calls, gpu.is_check_only):
     shardings = jax.tree.leaves(compiled.output_shardings)
     return compiled.out_tree.unflatten(placeholders.make(jaxpr, shardings))
   return _go_on(gpu, lambda: run(*args, **kwargs))
@@ -222,9 +229,9 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield hooks.on_dispatch(_dispatch)
   yield hooks.on_equation(substitutes.rule_for)
   yield patching.wrap(jax.stages.Traced, "lower", _lower)
-  if runs.current().settings.check_only:
-    yield from arrays.patches(
-        placeholders.note_read, comparisons.note_choice, patches.undo)
+  if runs.current().gives_placeholders:
+    yield from arrays.patches(placeholders.note_read, placeholders.note_choice,
+                              placeholders.note_print, patches.undo)
   patches.undo.enter_context(mosaic_gpu.our_ptxas)
   patches.on_import(internals.MOSAIC_CORE, _mosaic_patches)
 

@@ -1,4 +1,4 @@
-"""Decides when a check-only run gives placeholders, in place of results.
+"""Decides when a run gives placeholders, in place of results.
 
 A placeholder is all zeros, and takes no memory. Whatever is computed from one
 is a placeholder too, and the test's usage hears when Python reads one's values.
@@ -7,6 +7,7 @@ is a placeholder too, and the test's usage hears when Python reads one's values.
 from collections.abc import Sequence
 import dataclasses
 import math
+import types
 import weakref
 
 import jax
@@ -15,11 +16,14 @@ from jax.extend import core
 
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import jaxprs
+from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import primitives
 from jax_smem_util._src.kernels.kinds import base
-from jax_smem_util._src.results import caveats
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
+from jax_smem_util._src.simulation import assertions
+from jax_smem_util._src.simulation import guard
+from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
 
 LARGE = 2**20  # A computation with an array of more elements is not run.
@@ -35,28 +39,55 @@ _contents: weakref.WeakKeyDictionary[core.ClosedJaxpr, _Contents] = (
     weakref.WeakKeyDictionary())
 
 
-def note_read() -> None:
+def note_read(kind: results.GapKind = results.GapKind.READ) -> None:
+  """Hears that Python is getting a placeholder's values."""
   __tracebackhide__ = True
-  run = runs.current()
-  if run.usage is run.outside and not run.outside.has_read:
-    caveats.warn_once(caveats.ZEROS)
+  run, frames = runs.current(), places.users_frames()
+  if _is_for_a_message(frames):
+    return note_print()
+  if run.is_in_script and not run.usage.is_comparing:
+    runs.stop(kind)
   run.usage.note_read()
+  if not (run.usage.is_comparing or assertions.only_asserts(frames)):
+    run.usage.note_gap(kind)
+
+
+def note_choice() -> None:
+  __tracebackhide__ = True
+  note_read(results.GapKind.BRANCH)
+
+
+def note_print() -> None:
+  """It is no gap, but the test may look at what was printed."""
+  usage = runs.current().usage
+  usage.met_placeholder = usage.has_read = True
+
+
+def _is_for_a_message(frames: Sequence[types.FrameType]) -> bool:
+  for frame in patching.callers(skipping=__name__):
+    if frame in frames:
+      return assertions.only_formats(frame)
+    if patching.module_of(frame) == "logging":
+      return True
+  return False
 
 
 def stand_in_for(
-    jaxpr: core.ClosedJaxpr, args: Sequence[object], calls: Sequence[base.Call]
+    jaxpr: core.ClosedJaxpr, args: Sequence[object], calls: Sequence[base.Call],
+    is_check_only: bool = True,
 ) -> bool:
   """Whether a computation is left out. If so, notes what follows from that."""
   kernels = [call for call in calls if not call.must_be_interpreted]
   inputs = (*args, *jaxpr.consts)
   contents = _contents_of(jaxpr)
-  if not (kernels or contents.has_large_array
-          or any(map(arrays.is_placeholder, inputs))):
+  is_spared = is_check_only and (kernels or contents.has_large_array)
+  if not (is_spared or any(map(arrays.is_placeholder, inputs))):
     return False
+  guard.start()
   usage = runs.current().usage
   usage.met_placeholder = True
   if not all(map(arrays.can_make, jaxpr.out_avals)):
-    usage.has_read = True  # JAX runs it, and its zeros cannot be followed.
+    note_read()  # JAX runs it, and its zeros cannot be followed.
     return False
   if jaxprs.shows_values(jaxpr) or any(kernel.prints for kernel in kernels):
     usage.has_read = True  # The test may look for what it would have printed.

@@ -1,6 +1,6 @@
 """Finds the line of the user's code that is behind something."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 import re
 import sys
 import traceback
@@ -11,7 +11,10 @@ from jax_smem_util._src.results import paths
 
 # These choose no kernel, so whoever calls them answers for what they do.
 _HELPERS = re.compile(
-    r"(_pytest|pluggy|absl|chex|numpy|jax_smem_util|jaxlib|jax(?!\.exp))\b")
+    r"(_pytest|pluggy|absl|chex|hypothesis|numpy|jax_smem_util|jaxlib"
+    r"|jax(?!\.exp))\b")
+# What a runner calls a test, its set-up or its teardown from.
+_RUNNERS = re.compile(r"pytest_\w+|_call(TestMethod|SetUp|TearDown|Cleanup)")
 
 
 def is_helper(module: str) -> bool:
@@ -19,9 +22,16 @@ def is_helper(module: str) -> bool:
   return is_standard or _HELPERS.match(module) is not None
 
 
+def frames_of_the_test() -> Iterator[types.FrameType]:
+  """Yields the frames that led here, the nearest first, as far as a runner."""
+  for frame in patching.callers(skipping=__name__):
+    if _RUNNERS.fullmatch(frame.f_code.co_name):
+      return
+    yield frame
+
+
 def users_frames() -> list[types.FrameType]:
-  """Lists the user's frames that led here, the nearest first."""
-  return [frame for frame in patching.callers(skipping=__name__)
+  return [frame for frame in frames_of_the_test()
           if not is_helper(patching.module_of(frame))]
 
 

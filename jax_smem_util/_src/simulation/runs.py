@@ -27,15 +27,19 @@ class Run:
 
   Attributes:
     settings: What the user asked for.
-    has_runner: Whether pytest's plugin or the `run` command started it, and so
-      sees every test end. If not, only a variable or `simulate_device` did.
+    gives_placeholders: Whether it may. That takes pytest's plugin or the `run`
+      command, as only those can keep a test that had one from passing.
+    is_script: Whether the code outside its tests may be a whole program.
+    temporary_folders: Those that its runner gives to tests.
     tests: The result of each test that has ended.
     outside: What was done outside any test.
     is_replaced: Whether a run that this one started gives the verdict.
   """
 
   settings: settings_lib.Settings = settings_lib.Settings()
-  has_runner: bool = False
+  gives_placeholders: bool = False
+  is_script: bool = False
+  temporary_folders: list[str] = dataclasses.field(default_factory=list)
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
   outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
   is_replaced: bool = False
@@ -52,6 +56,16 @@ class Run:
   @property
   def is_in_test(self) -> bool:
     return self._thread.usage is not None
+
+  @property
+  def is_in_script(self) -> bool:
+    return self.is_script and self.usage is self.outside
+
+  @property
+  def is_idle(self) -> bool:
+    result = self.outside.result
+    return not (
+        self.tests or result.findings or result.gaps or result.no_verdict)
 
   @contextlib.contextmanager
   def tracking(self, usage: usages.Usage) -> Iterator[usages.Usage]:
@@ -112,7 +126,6 @@ def note_outcome(outcome: outcomes.Outcome) -> None:
                              f" {blocks.format_blocks(outcome.after)}")
   else:
     usage.result.fallback = results.Fallback.SKIPPED
-    usage.result.ended_at_refusal = True
 
 
 def note_skip(skip: BaseException | None) -> None:
@@ -127,6 +140,15 @@ def note_skip(skip: BaseException | None) -> None:
       assert need
       outcomes.announce(outcomes.Outcome(device, need.explain(device), need))
       return
+
+
+def stop(kind: results.GapKind, detail: str = "") -> NoReturn:
+  """Ends the running test or script, which leaves a gap."""
+  __tracebackhide__ = True
+  current().usage.note_gap(kind, detail)
+  if current().is_in_script:
+    raise usages.Stopped(kind.value)
+  raise outcomes.Skipped(kind.value)
 
 
 def cannot_run(reason: str) -> NoReturn:

@@ -8,7 +8,7 @@ import functools
 import re
 import threading
 import traceback
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 from jax.interpreters import mlir
@@ -25,8 +25,14 @@ from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import placeholders
+from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
+
+
+class CannotInterpret(Exception):
+  """A kernel fits, but this machine can only give a placeholder for it."""
 
 
 class _Stage(enum.Enum):
@@ -127,8 +133,8 @@ def _exported_rule(
     for_here = dataclasses.replace(function, platforms=platforms)
     return lambda *args, exported: jaxs(*args, exported=for_here)
   if not gpu.is_check_only:
-    runs.cannot_run(f"the kernels of {function.fun_name} fit, but"
-                    " once exported they need a real GPU")
+    _cannot_interpret(f"the kernels of {function.fun_name} fit, but once"
+                      " exported they need a real GPU")
   return _zeros
 
 
@@ -159,28 +165,33 @@ def _interpreted(
     *args: Any, **params: Any,
 ) -> Any:
   __tracebackhide__ = True
-  has_compiled = checking.has_a_compiler(call, device)
   lacks = call.what_the_interpreter_lacks()
   if rule and not lacks:
     try:
       return rule(*args, **params | {"interpret": True})
     except Exception as error:
-      lacks = _missing_feature(error, has_compiled)
+      lacks = _missing_feature(error)
       if not lacks:
         raise
-  state = f"fits {device.kind}" if has_compiled else "is not checked"
-  runs.cannot_run(f"the kernel {call.name} {state}, but cannot be interpreted"
-                  f" here ({lacks})")
+  _cannot_interpret(f"the kernel {call.name} fits {device.kind}, but cannot be"
+                    f" interpreted here ({lacks})")
 
 
-def _missing_feature(error: Exception, has_compiled: bool) -> str | None:
+def _cannot_interpret(reason: str) -> NoReturn:
+  __tracebackhide__ = True
+  if runs.current().gives_placeholders and _thread.stage is _Stage.CHECKED:
+    raise CannotInterpret(reason)
+  runs.cannot_run(reason)
+
+
+def _missing_feature(error: Exception) -> str | None:
   """Names what the interpreter lacks, unless `error` is the kernel's own."""
   *_, (frame, _) = traceback.walk_tb(error.__traceback__)
   text, function = str(error).partition("\n")[0][:200], frame.f_code.co_name
   if isinstance(error, NotImplementedError):
     return text or f"{function} is not implemented for it"
   # These two it reports less plainly.
-  if has_compiled and text.startswith("Found an unbound axis name"):
+  if text.startswith("Found an unbound axis name"):
     return "it has no named axes"
   if "atomic" in function and "not enough values to unpack" in text:
     return "it has no atomics on a whole reference"
@@ -188,7 +199,9 @@ def _missing_feature(error: Exception, has_compiled: bool) -> str | None:
 
 
 def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
-  if _thread.stage is _Stage.UNSEEN:  # No placeholder will mark its results.
+  # No placeholder will mark its results, unless XLA's own thread is asking.
+  if _thread.stage is _Stage.UNSEEN and places.users_frames():
+    guard.start()
     placeholders.note_read()
   return lowering.zeros(ctx)
 

@@ -25,8 +25,13 @@ _EXPECTED_AN_ASSERTION = re.compile(
     "DID NOT RAISE.*AssertionError|AssertionError not raised")
 
 
-class EndlessWait(BaseException):
-  """Ends a loop on a placeholder. No `except Exception` may resume that."""
+def _first_line(error: BaseException) -> str:
+  words = str(error).strip().partition("\n")[0][:200]
+  return f"{type(error).__name__}: {words}"
+
+
+class Stopped(BaseException):
+  """Ends a script, or a loop on a placeholder. No `except Exception` may."""
 
 
 @dataclasses.dataclass
@@ -70,7 +75,9 @@ class Usage:
       kernel: str = "",
   ) -> None:
     gap = results.Gap(kind, where or places.here(), detail, kernel)
-    self.result.add(results.Result(gaps=[gap]))
+    if all((each.where, each.kernel) != (gap.where, kernel)
+           for each in self.result.gaps):  # One for a line is enough.
+      self.result.gaps.append(gap)
 
   def note_read(self) -> None:
     __tracebackhide__ = True
@@ -78,7 +85,7 @@ class Usage:
     self.reads += 1
     if self.reads > _MOST_READS:
       self.reads = 0
-      raise EndlessWait(
+      raise Stopped(
           f"placeholders were read {_MOST_READS} times in a row. They stay"
           " zero, so a loop that waits for one to change would never end.")
 
@@ -92,7 +99,13 @@ class Usage:
     """Hears what the test was skipped by, or failed with."""
     if gpu:
       self._note_rejection(error, gpu)
-    self.result.ended_at_refusal |= self._refusal_behind(error) is not None
+
+  def note_expected_failure(self, error: BaseException) -> None:
+    """A mark accepts a failure, but not that we may have cut the test short."""
+    may_be_ours = self.has_used_zeros or self._refusal_behind(error)
+    if may_be_ours and not assertions.is_last_statement(error):
+      self.note_gap(results.GapKind.XFAIL, _first_line(error),
+                    where=places.of_error(error))
 
   @property
   def has_used_zeros(self) -> bool:
@@ -108,9 +121,8 @@ class Usage:
       return reason
     if self.refusals or not self._may_be_from_zeros(error):
       return None
-    words = str(error).strip().partition("\n")[0][:200]
-    stop = f"{type(error).__name__}: {words}"
-    if assertions.is_last_statement(error):
+    stop, is_assertion = _first_line(error), isinstance(error, AssertionError)
+    if is_assertion and assertions.is_last_statement(error):
       return f"{reason}; its last assertion is left to a real GPU ({stop})"
     self.note_gap(results.GapKind.STOPPED, stop, where=places.of_error(error))
     return f"{reason}; stopped early by a placeholder's values ({stop})"
@@ -144,9 +156,8 @@ class Usage:
                 f" largest fits in {max(sizes)} B")
     else:
       reason = "checked: no kernel, and placeholders stood in for arrays"
-    refused = sum(bool(finding.cause) for finding in self.result.findings)
-    if refused:
-      reason += f"; {refused} refused, which the test handled"
+    if unfit := len(self.result.findings) - len(sizes):
+      reason += f"; {unfit} would not launch, which the test handled"
     if self.result.gaps:
       reason += f"; {text.count(len(self.result.gaps), 'gap')}"
     if self.passed_over:
@@ -187,4 +198,4 @@ class Usage:
       return True
     is_pytests = type(error).__name__ == "Failed"
     return self.has_read and (is_pytests or isinstance(
-        error, AssertionError | ArithmeticError | RuntimeWarning | EndlessWait))
+        error, AssertionError | ArithmeticError | RuntimeWarning | Stopped))

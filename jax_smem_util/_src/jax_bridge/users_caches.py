@@ -1,0 +1,78 @@
+"""Empties each `functools.cache` of the user's that knows which GPU it is on.
+
+It does so as a pose starts and as it ends. This file imports no JAX.
+"""
+
+from collections.abc import Iterator
+import contextlib
+import functools
+import gc
+import inspect
+import re
+import sys
+import types
+from typing import Any
+
+from jax_smem_util._src.jax_bridge import patching
+
+_CACHE: Any = type(functools.cache(abs))
+_NOT_THE_USERS = re.compile(r"(jax\._src|jaxlib|numpy|jax_smem_util)\b")
+# A cache may have been filled before any pose, when we could hear no question.
+_QUESTIONS = frozenset(
+    "devices local_devices default_backend get_backend get_device device_kind"
+    " device_kind_matches compute_capability core_count".split())
+_have_asked: set[types.CodeType] = set()
+
+
+def note_question() -> None:
+  """Hears that the running functions got an answer from a posing JAX."""
+  for frame in patching.callers(skipping=__name__):
+    if patching.module_of(frame) == "jax_smem_util._src.kernels.measurement":
+      break  # Whoever called `measure` got no such answer.
+    _have_asked.add(frame.f_code)
+
+
+@contextlib.contextmanager
+def kept_apart() -> Iterator[None]:
+  _clear()
+  try:
+    yield
+  finally:
+    _clear()
+
+
+def _clear() -> None:
+  running = {frame.f_code for frame in patching.callers(skipping=__name__)}
+  for cache in gc.get_referrers(_CACHE):
+    if type(cache) is _CACHE and cache.cache_info().currsize:
+      function = _users_function(cache)
+      if function and function.__code__ not in running and _may_ask(function):
+        cache.cache_clear()
+
+
+def _users_function(value: object) -> types.FunctionType | None:
+  if type(value) not in (_CACHE, types.FunctionType):
+    return None
+  function = inspect.unwrap(value)  # type: ignore[arg-type]
+  module = str(getattr(function, "__module__", ""))
+  is_standard = module.partition(".")[0] in sys.stdlib_module_names
+  if is_standard or _NOT_THE_USERS.match(module):
+    return None
+  return function if inspect.isfunction(function) else None
+
+
+def _may_ask(function: types.FunctionType) -> bool:
+  """Whether it has asked, or names a question or a function that may ask."""
+  reached = [function]
+  for each in reached:
+    names = each.__code__.co_names
+    if each.__code__ in _have_asked or _QUESTIONS.intersection(names):
+      return True
+    scopes = [each.__globals__]
+    for value in map(each.__globals__.get, names):
+      if type(value) is types.ModuleType:
+        scopes.append(vars(value))
+    for value in (scope.get(name) for scope in scopes for name in names):
+      if (callee := _users_function(value)) and callee not in reached:
+        reached.append(callee)
+  return False
