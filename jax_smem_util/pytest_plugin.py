@@ -120,7 +120,7 @@ class _Ending:
       suite.compilers = mailbox.compilers(gpu)
       mailbox.leave(config.option.smem_mailbox, suite)
     else:
-      self._verdict = verdict.judge(suite, self._settings)
+      self._verdict = verdict.Verdict(suite, self._settings)
     yield
     if gpu and self._verdict:
       if session.exitstatus in (0, 1):  # Any other says more than ours.

@@ -17,8 +17,8 @@ MAY_IMPORT = {
     "toolchain": "errors core jax_bridge",
     "kernels": "errors core results jax_bridge toolchain",
     "simulation": "errors text settings core results jax_bridge kernels",
-    "runners": "errors text settings core results jax_bridge toolchain"
-               " simulation",
+    "runners": "errors text processes settings core results jax_bridge"
+               " toolchain simulation",
     "gate": "errors text results",
     "fitting": "errors core results toolchain kernels",
     "display": "text core results gate verdict fitting",

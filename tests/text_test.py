@@ -1,6 +1,5 @@
 """Tests of tables, and of text that must stay text."""
 
-import argparse
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -17,7 +16,6 @@ class TextTest(parameterized.TestCase):
       (text.listed, ("a",), "a"), (text.listed, ("abc",), "a, b and c"),
       (text.shortened, ("a\n bc", 4), "a bc"),
       (text.shortened, ("abcdef", 4), "ab ... ef"),
-      (text.percent, ("0",), 0), (text.percent, ("2.5%",), 2.5),
       (text.plain, ("a\x1b\n",), r"a\x1b\n"),
       (text.plain, (" ::error::x",), r" \::error::x"),
       (text.without_gpu, ("On L4, L4 cannot run", "L4"), "cannot run"),
@@ -35,10 +33,6 @@ class TextTest(parameterized.TestCase):
        ["| a | b |", "| --- | --- |", r"| \| | c |"]))
   def test_answer(self, function, args, expected):
     self.assertEqual(function(*args), expected)
-
-  @parameterized.parameters("-1", "inf", "nan", "lots")
-  def test_no_percentage(self, word):
-    self.assertRaises(argparse.ArgumentTypeError, text.percent, word)
 
 
 if __name__ == "__main__":

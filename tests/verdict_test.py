@@ -48,9 +48,9 @@ class VerdictTest(parameterized.TestCase):
       (script(1, Kind.READ), {}, 1, "FAILED"),
       (script(1, Kind.NEEDS_A_GPU, "Skipped"), {}, 1, "FAILED"),
       (script(), {}, 2, "NO VERDICT .*no kernel"),
-      (script(1, "KeyError"), {}, 2, "NO VERDICT .*a.py failed"))
+      (script(1, "KeyError"), {}, 2, "NO VERDICT .*the script failed"))
   def test_verdict(self, results, flags, status, line):
-    found = verdict.judge(results, settings(**flags))
+    found = verdict.Verdict(results, settings(**flags))
     self.assertEqual(found.status, status)
     self.assertRegex(summary.last_line([found]), f"^{line}")
 
@@ -58,7 +58,7 @@ class VerdictTest(parameterized.TestCase):
     runs = [suite(shows(1)), suite(shows("KeyError")), suite(shows())]
     for run, device in zip(runs, "ABC"):
       run.device = device
-    found = [verdict.judge(run, settings(**CHECK)) for run in runs]
+    found = [verdict.Verdict(run, settings(**CHECK)) for run in runs]
     self.assertEqual(verdict.status(found[:2]), 1)
     self.assertEqual(summary.last_line(found[:2]), "FAILED on B.")
     self.assertStartsWith(summary.last_line(found), "NO VERDICT on C:")

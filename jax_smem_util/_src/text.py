@@ -1,9 +1,7 @@
 """Tables, and users' text that must stay text."""
 
-import argparse
 from collections.abc import Collection, Sequence
 import itertools
-import math
 import re
 
 LONGEST_COMMENT = 60000  # GitHub takes 65,536 characters.
@@ -13,16 +11,6 @@ _PATH = re.compile(
     r"""(?<=['"])/[^'"\n]+(?=['"])|(?<![\w.>)\]])/[\w.][^\s,)\]'"]*"""
     r"|(?<![\w./-])[\w./-]+\.py:\d+")
 _WIDEST = 120  # A longer cell pushes only its own row out of line.
-
-
-def percent(word: str) -> float:
-  """A type for argparse."""
-  try:
-    if 0 <= (number := float(word.removesuffix("%"))) < math.inf:
-      return number
-  except ValueError:
-    pass
-  raise argparse.ArgumentTypeError(f"{word!r} is not a percentage, such as 10")
 
 
 def count(number: int, noun: str) -> str:

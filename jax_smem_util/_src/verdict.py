@@ -1,8 +1,9 @@
 """The one judge of a run, whichever way it was started."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 import dataclasses
 import enum
+import functools
 
 from jax_smem_util._src import settings as settings_lib
 from jax_smem_util._src.gate import changes
@@ -13,85 +14,117 @@ class Cause(enum.Enum):
   """Why a run ends as it does. Of those that apply, the first counts."""
 
   TROUBLE = enum.auto()  # The run or a compiler did not finish.
+  TOO_SHALLOW = enum.auto()  # The baseline went to machine code, and we cannot.
+  PART_OF_FORMAT_1 = enum.auto()  # That format can judge only a whole suite.
   WOULD_NOT_LAUNCH = enum.auto()  # A script's kernel.
-  DIFFERENCE = enum.auto()  # From the baseline.
+  DIFFERENCE = enum.auto()
   FAILURE = enum.auto()
   GAP = enum.auto()
+  NOT_STRICT = enum.auto()
   SCRIPT_FAILED = enum.auto()
   NO_KERNEL = enum.auto()
   NO_KERNEL_NEEDED = enum.auto()
   FITS = enum.auto()
 
 
-_STATUS = {
-    Cause.TROUBLE: 2, Cause.WOULD_NOT_LAUNCH: 1, Cause.SCRIPT_FAILED: 2,
-    Cause.DIFFERENCE: 1, Cause.FAILURE: 1, Cause.GAP: 1, Cause.NO_KERNEL: 2,
-    Cause.NO_KERNEL_NEEDED: 0, Cause.FITS: 0}
+_PASSING = (Cause.NO_KERNEL_NEEDED, Cause.FITS)
+_FAILING = (Cause.WOULD_NOT_LAUNCH, Cause.DIFFERENCE, Cause.FAILURE, Cause.GAP,
+            Cause.NOT_STRICT)
 
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-  """What one GPU's run amounts to."""
+  """What one GPU's run amounts to. It depends on its fields alone."""
 
-  cause: Cause
   suite: results.Suite
   settings: settings_lib.Settings
-  found: Sequence[changes.Change] | None = None  # With a baseline.
+  comparison: changes.Comparison | None = None  # With the baseline.
 
   @property
   def status(self) -> int:
     """The exit status: 0 for a pass, 1 for a failure and 2 for no verdict."""
-    return _STATUS[self.cause]
+    if self.cause in _PASSING:
+      return 0
+    return 1 if self.cause in _FAILING else 2
+
+  @functools.cached_property
+  def cause(self) -> Cause:
+    suite, settings = self.suite, self.settings
+    if suite.trouble or any(each.no_verdict for each in suite.tests.values()):
+      return Cause.TROUBLE
+    if self.comparison and (cause := _cannot_compare(self.comparison, suite)):
+      return cause
+    if suite.script and any(finding.cause for finding in suite.users):
+      return Cause.WOULD_NOT_LAUNCH
+    if not settings.update and (cause := self._fault()):
+      return cause
+    if suite.script and self.failures:
+      return Cause.SCRIPT_FAILED
+    if suite.users:
+      return Cause.FITS
+    needs_a_kernel = settings.check_only or settings.strict or suite.script
+    if needs_a_kernel and not settings.is_shard:
+      return Cause.NO_KERNEL
+    return Cause.NO_KERNEL_NEEDED
+
+  def _fault(self) -> Cause | None:
+    if self.differences or self.settings.locked and self.left_out:
+      return Cause.DIFFERENCE
+    if self.failures and not self.suite.script:
+      return Cause.FAILURE
+    if self.gaps:
+      return Cause.GAP
+    # A test that ends at a kernel never reaches its later ones.
+    is_cut = any(each.failure and each.failure.finding
+                 for each in self.suite.tests.values())
+    if self.settings.strict and (self.suite.unassembled or is_cut):
+      return Cause.NOT_STRICT
+    return None
 
   @property
-  def fails_on_a_gap(self) -> bool:
-    has_gap = any(result.gaps for result in self.suite.tests.values())
-    is_accepted = self.settings.allow_gaps or self.found is not None
-    return has_gap and (self.settings.strict or not is_accepted)
+  def differences(self) -> list[changes.Difference]:
+    """Those that count. Unless it is locked, a baseline may lack a test."""
+    if not self.comparison:
+      return []
+    has_all = self.settings.locked or self.settings.update
+    return self.comparison.changed + (self.comparison.new if has_all else [])
+
+  @property
+  def left_out(self) -> list[str]:
+    return self.comparison.left_out if self.comparison else []
+
+  @functools.cached_property
+  def unheld(self) -> dict[str, results.Result]:
+    """The tests that no baseline speaks for."""
+    held = self.comparison.held if self.comparison else ()
+    return {test: result for test, result in sorted(self.suite.tests.items())
+            if test not in held}
+
+  @property
+  def failures(self) -> dict[str, results.Failure]:
+    return {test: result.failure for test, result in self.unheld.items()
+            if result.failure}
+
+  @property
+  def gaps(self) -> list[tuple[str, results.Gap]]:
+    """Those that are not accepted, each with its test."""
+    tests = {} if self.settings.allow_gaps else self.unheld
+    if self.settings.strict:
+      tests = dict(sorted(self.suite.tests.items()))
+    return [(test, gap) for test in tests for gap in tests[test].gaps]
 
 
 def status(verdicts: Iterable[Verdict]) -> int:
   return max(each.status for each in verdicts)
 
 
-def judge(
-    suite: results.Suite, settings: settings_lib.Settings,
-    found: Sequence[changes.Change] | None = None,
-) -> Verdict:
-  return Verdict(_cause(suite, settings, found), suite, settings, found)
-
-
-def _cause(
-    suite: results.Suite, settings: settings_lib.Settings,
-    found: Sequence[changes.Change] | None,
-) -> Cause:
-  tests = suite.tests.values()
-  has_failure = any(result.failure for result in tests)
-  if suite.trouble or any(result.no_verdict for result in tests):
-    return Cause.TROUBLE
-  if suite.script and any(finding.cause for finding in suite.users):
-    return Cause.WOULD_NOT_LAUNCH
-  if not settings.update:
-    if any(settings.locked or change.fails for change in found or ()):
-      return Cause.DIFFERENCE
-    if has_failure and found is None and not suite.script:
-      return Cause.FAILURE
-    has_gap = any(result.gaps for result in tests)
-    if has_gap and found is None and not settings.allow_gaps:
-      return Cause.GAP
-    if settings.strict and (has_gap or suite.unassembled or _is_cut(suite)):
-      return Cause.GAP
-  if suite.script and has_failure:
-    return Cause.SCRIPT_FAILED
-  if suite.users:
-    return Cause.FITS
-  needs_a_kernel = settings.check_only or settings.strict or suite.script
-  if needs_a_kernel and not settings.is_shard:
-    return Cause.NO_KERNEL
-  return Cause.NO_KERNEL_NEEDED
-
-
-def _is_cut(suite: results.Suite) -> bool:
-  """Whether a kernel ended a test, whose later kernels were never reached."""
-  return any(result.failure and result.failure.finding
-             for result in suite.tests.values())
+def _cannot_compare(
+    comparison: changes.Comparison, suite: results.Suite
+) -> Cause | None:
+  if "ptxas" in comparison.old.compilers.keys() - suite.compilers.keys():
+    return Cause.TOO_SHALLOW
+  only_lacks = any(not each.come for each in comparison.changed)
+  is_a_part = any(test not in suite.tests for test, _ in suite.collected)
+  if comparison.old.from_format == 1 and only_lacks and is_a_part:
+    return Cause.PART_OF_FORMAT_1
+  return None

@@ -14,6 +14,7 @@ from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
+import pytest
 from shown import Kind
 from shown import ends_at
 from shown import shows
@@ -22,8 +23,10 @@ import support
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import fleet
 
-# Commit 74aec9b wrote it, for the two files below.
+# Commit 74aec9b wrote the first, for LIBRARY and SUITE. Commit c5046de wrote
+# the second, for those and MORE_TESTS.
 FORMAT_1 = support.STORED / "baseline_1.json"
+FORMAT_2 = support.STORED / "baseline_2.json"
 LIBRARY = """
 import inspect
 import jax
@@ -63,6 +66,31 @@ class Suite(parameterized.TestCase):
 
   def test_known_failure(self):
     self.assertEqual(1 + 1, 3)
+"""
+MORE_TESTS = """
+import subprocess, sys, unittest
+import pytest
+import jax_smem_util as jsu
+import library
+
+def test_stopped():
+  assert library.staged(2).max() > 0
+  library.staged(4)
+
+@pytest.mark.xfail
+def test_xfail():
+  assert library.staged(2).max() > 0
+  library.staged(4)
+
+def test_read(): float(library.staged(2)[0])
+
+def test_child(): subprocess.run([sys.executable, "-c", ""])
+
+class Sizes(unittest.TestCase):
+  def test_sizes(self):
+    for kib in (16, 128, 256):
+      with self.subTest(kib=kib), jsu.skip_if_smem_exceeded():
+        library.staged(kib)
 """
 OUTCOMES = """
 import functools, os, shutil
@@ -129,25 +157,22 @@ class VerdictTest(support.TestCase):
   @parameterized.parameters(
       (None, WELL, "", 0, r"skipped.\n\nPASSED on NVIDIA L4.\n$"),
       (None, WELL, "--markdown", 0, "^## PASSED"),
-      (None, OVER, "-- a", 1,
-       "only a\n.*--update -- a\n\nFAIL"),
+      (None, OVER, "-- a", 1, "Failing on.*t: k .*--update -- a\n\nFAIL"),
       (None, BUG, "--device-count 2", 1,
        "count=2\nTo accept.*--device L4 --device-count 2 --baseline smem_b"),
-      (None, GAPS, "", 1, "Gaps on.*--allow-gaps.*FAILED"),
-      (None, GAPS, "--allow-gaps", 0, "2 gaps accepted"),
-      (GAPS, GAPS, "", 0, "2 gaps accepted"),
-      (None, GAPS, "--strict", 1, "FAILED"),
+      (None, GAPS, "", 1, "Gaps on.*--allow-gaps.*--update\n\nFAILED"),
+      (None, GAPS, "--allow-gaps", 0, "Gaps on.*2 gaps accepted"),
+      (None, GAPS, "--strict", 1, r"a.py:2\n\nFAILED"),
       (None, None, "", 2, r"it crashed\n\nNO VERDICT on NVIDIA L4.\n$"),
-      (None, results.Result(), "", 2, "no kernel was checked"),
-      (WELL, WELL, "", 0, r"skipped.\n\nPASSED"),
-      (WELL, WELL, "--locked", 0, "PASSED"),
-      (WELL, MORE, "", 0, "is stale.*--update\n\nPASSED"),
-      (WELL, MORE, "--locked", 1, "different on.*--update\n\nFAILED"),
-      (WELL, OVER, "", 1, "Worse on.*To accept"),
-      (WELL, results.Result(), "", 1, "no longer checked"),
-      (OVER, OVER, "", 0, "PASSED"),
-      (WELL, OVER, "--update --strict", 0,
-       "Accepted on.*Wrote b for NVIDIA L4"),
+      (None, shows(), "", 2, "no kernel was checked"),
+      (WELL, WELL, "--locked", 0, r"^[^\n]*skipped.\nPASSED on NVIDIA L4.\n$"),
+      (GAPS, GAPS, "", 0, r"^[^\n]*\nPASSED.*2 gaps accepted"),
+      (WELL, GAPS, "", 1, "a child process at a.py:2.*--allow-gaps"),
+      (WELL, MORE, "", 1, r"newly shows[^\n]*\nTo accept"),
+      (WELL, BUG, "--locked", 1, r"KeyError\nTo see the failures"),
+      (WELL, OVER, "", 1, r"was k .* at 1 of .*now at 200000 .*8\]\nTo acc"),
+      (OVER, OVER, "", 0, r"1 test accepted as failing.\nPASSED"),
+      (OVER, WELL, "--update", 0, "Updated.*was k .*200000.*Wrote b for"),
       (WELL, None, "--update", 2, "The baseline was not changed"))
   def test_verdict(self, stored, result, flags, status, said):
     if stored:
@@ -162,8 +187,6 @@ class VerdictTest(support.TestCase):
     self.assertIn("left out of this run: NVIDIA L4.", out)
     self.check(WELL, "--baseline b --update", 0)
     self.assertIn('"device_count": 2', (self.folder / "b").read_text())
-    out = self.check(WELL, "--baseline b --device L4 --device-count 4", 0)
-    self.assertIn("the device count went from 2 to 4", out)
 
 
 class CheckTest(support.TestCase):
@@ -183,31 +206,47 @@ class CheckTest(support.TestCase):
     self.assertIn(old, text)
     self.write(name, text.replace(old, new))
 
-  def test_life_of_a_baseline_of_format_1(self):
+  def test_baseline_of_format_1(self):
     self.require_assembler_for_mosaic()  # As the baseline had one.
     shutil.copy(FORMAT_1, self.baseline)
-    written = self.baseline.read_text()
-    out = self.check(GPU, *BASELINE)
-    self.assertRegex(out, r"test_staged2: staged_kernel .* needs 131072 of")
-    self.assertIn("left out of this run: NVIDIA H100.", out)
+    self.assertIn("left out of this run: NVIDIA H100.",
+                  self.check(GPU, *BASELINE))
+    self.assertIn("needs the whole suite", self.check(
+        GPU, *BASELINE, "--update", "--", "-k", "batched", status=2))
+    self.assertEqual(self.baseline.read_text(), FORMAT_1.read_text())
 
-    self.edit("suite_test.py", "staged(16,", "staged(48,")
+  def test_life_of_a_baseline_of_format_2(self):
+    self.require_assembler_for_mosaic()
+    shutil.copy(FORMAT_2, self.baseline)
+    self.write("more/more_test.py", MORE_TESTS)
+    self.check(GPU, *BASELINE, "--locked")
+
+    self.edit("suite_test.py", "staged(16,", "staged(100,")
     out = self.check(GPU, *BASELINE, "--", "--", "suite_test.py", status=1)
-    self.assertRegex(out, "Worse on .*:\n  grew from 16384 to 49152 B")
-    self.assertEndsWith(out, f"FAILED on {KIND}.\n")
-    self.assertEqual(self.baseline.read_text(), written)
+    self.assertRegex(out, "test_batched: was staged_kernel .* 16384 of 101376"
+                     ".* now at 102400 of")
+    self.assertIn("5 tests not selected", out)
+    self.assertEqual(out.count("test_batched"), 1)
+    self.assertLessEqual(len(out.splitlines()), 25)
 
     command = out.partition("present state, run:\n")[2].splitlines()[0]
-    out = self.python(*shlex.split(command)[1:]).stdout
-    self.assertRegex(out, "Accepted on .*:\n  grew from 16384 to 49152 B")
-    self.assertEqual(json.loads(self.baseline.read_text())["version"], 2)
+    self.python(*shlex.split(command)[1:])
+    self.assertEqual(json.loads(self.baseline.read_text())["version"], 3)
+    self.assertEqual(self.baseline.read_text().count("test_child"), 2)
 
-    self.edit("suite_test.py", "32, 64, 128", "16, 32, 64, 128")
-    self.edit("suite_test.py", "def test_", "def test_the_")
-    self.edit("src/library.py", "staged_kernel", "renamed_kernel")
-    self.assertRegex(self.check(GPU, *BASELINE), "(?s)is stale.*PASSED")
-    out = self.check(GPU, *BASELINE, "--locked", status=1)
-    self.assertRegex(out, "(?s)different .*:\n  new launch at 16384.*--update")
+    (self.folder / "more/more_test.py").unlink()
+    self.edit("suite_test.py", "test_known_failure", "renamed")
+    out = self.check(GPU, *BASELINE, "--update", "--", "-k", "batched", "-n1")
+    self.assertRegex(out, "test_read, .*: no longer shows .* at 2048")
+    self.assertIn("test_known_failure: no longer shows fails", out)
+    self.assertIn("4 tests not selected", out)
+
+  def test_each_subtest_has_its_own_lines(self):
+    if pytest.version_tuple < (9,):
+      self.skipTest("this pytest has no subtests")
+    self.write("suite_test.py", MORE_TESTS.replace("16, 128, 256", "128, 128"))
+    self.check(GPU, *BASELINE, "--update", "--", "suite_test.py::Sizes")
+    self.assertEqual(self.baseline.read_text().count("131072"), 2)
 
   def test_pytest_has_the_last_word_and_every_folder_gives_one_file(self):
     for plugin in ("pytest_rerunfailures", "pytest_timeout"):
@@ -223,6 +262,7 @@ class CheckTest(support.TestCase):
     self.assertCountEqual(
         failing, ["test_strict_xfail_that_passes", "test_timeout", "test_path",
                   "test_mock"])
+    self.assertNotRegex(self.baseline.read_text(), "Mock|tmp")
 
     (self.folder / "pytest.ini").rename(self.folder / "tests/pytest.ini")
     self.edit("tests/pytest.ini", "src", "../src")
@@ -231,12 +271,8 @@ class CheckTest(support.TestCase):
     self.assertEqual((self.folder / "other.json").read_text(),
                      self.baseline.read_text())
 
-    self.edit("tests/a_test.py", "parameters(2, 4)", "parameters(3, 40, 2)")
-    self.assertRegex(self.check(*BASELINE, "--", "tests", status=1),
-                     "Worse on .*:\n  grew from 4096 to 40960 B.*\n\n")
-
   @parameterized.parameters(
-      ("import os; os._exit(0)", "did not finish.* was running .*::test_end"),
+      ("import os; os._exit(0)", "did not finish.* running .*::test_end"),
       ("import os, library; os.environ.update(JAX_SMEM_COMPILE_TIMEOUT='1e-6',"
        " JAX_SMEM_CACHE_DIR='empty')\n  try: library.staged(3)\n"
        "  except Exception: pass", "compiler was stopped"))
@@ -249,7 +285,7 @@ class CheckTest(support.TestCase):
     self.assertEndsWith(out, "The baseline was not changed.\n")
     self.assertFalse(self.baseline.exists())
 
-  def test_interrupt_names_the_test_and_leaves_nothing(self):
+  def start_a_slow_check(self):
     self.write("suite_test.py", """
         import os, subprocess, tempfile
         def test_slow():
@@ -267,9 +303,19 @@ class CheckTest(support.TestCase):
         stderr=subprocess.PIPE, text=True)
     while not (self.folder / "pid").exists() and check.poll() is None:
       time.sleep(0.05)
+    return check
+
+  def test_killed_check_has_named_its_test_and_leaves_no_process(self):
+    with self.start_a_slow_check() as check:
+      self.assertRegex(check.stderr.readline(), "running .*test_slow|starting")
+      check.kill()
+    self.assert_process_ends((self.folder / "pid").read_text().strip())
+
+  def test_interrupt_names_the_test_and_leaves_nothing(self):
+    check = self.start_a_slow_check()
     check.send_signal(signal.SIGINT)
-    self.assertEqual(check.communicate()[1], (
-        f"NO VERDICT: interrupted. {KIND} was running"
+    self.assertEndsWith(check.communicate()[1], (
+        f"NO VERDICT: interrupted. {KIND}: 0/1, running"
         " suite_test.py::test_slow.\n"))
     self.assertEqual(check.returncode, 2)
     self.assertEmpty(os.listdir(self.folder / "tmp"))
@@ -292,9 +338,7 @@ class CheckTest(support.TestCase):
     self.check("--device=L4", *BASELINE, "--update")
     self.edit("suite_test.py", "64", "128")
     out = self.check(*BASELINE, status=1)
-    self.assertRegex(out, r"loses a configuration \(.*BLOCK_K.*128")
-    self.assertIn("loses 1 of 2 configs", out)
-    self.assertNotIn("shrank", out)
+    self.assertRegex(out, "losing 1 configuration")
 
   @parameterized.parameters(
       ((), "Name the GPUs"),

@@ -10,6 +10,7 @@ from jax_smem_util._src.results import results
 
 L4 = jsu.get_device("L4")
 Section = sections.Section
+EMPTY = Section("None", [], is_whole=True)
 UNSIZED = results.Gap(results.GapKind.FOREIGN_CODE, kernel="k")
 
 
@@ -59,13 +60,14 @@ class PagesTest(parameterized.TestCase):
     whole = Section("Where", ["1", "1"], is_whole=True)
     self.assertEqual(pages.merged({
         "A": [Section("Failing", ["x", "A cannot run"], True), whole],
-        "B": [Section("Failing", ["B cannot run"], True), whole]}), [
+        "B": [Section("Failing", ["B cannot run"], True), whole, EMPTY]}, 9), [
             Section("Failing on A", ["x"], True),
             Section("Failing on A, B", ["cannot run"], True),
             Section("Where on A, B", ["1", "1"])])
 
   def test_long_list_is_cut(self):
-    [cut] = pages.merged({"A": [Section("All", list(map(str, range(99))))]})
+    [cut] = pages.merged(
+        {"A": [Section("All", list(map(str, range(99))))]}, 10)
     self.assertEqual(cut.items[9:], ["9", "and 89 more"])
 
   def page(self, rows=1, items=1):

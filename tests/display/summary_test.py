@@ -23,7 +23,7 @@ def small(size, **fields):
 
 def lines_of(*tests, **flags):
   return summary.of_run(
-      verdict.judge(suite(dict(zip("abc", tests))), settings(**flags)))
+      verdict.Verdict(suite(dict(zip("abc", tests))), settings(**flags)))
 
 
 class SummaryTest(parameterized.TestCase):

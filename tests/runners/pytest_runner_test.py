@@ -20,16 +20,6 @@ def report(outcome="passed", when="call", **fields):
 
 class PytestRunnerTest(parameterized.TestCase):
 
-  class Cases(parameterized.TestCase):
-
-    @parameterized.parameters(1, 2)
-    def test_f16(self, number): ...
-
-    @parameterized.named_parameters(("_64", 1))
-    def test_named(self, number): ...
-
-    def test_2(self): ...
-
   @parameterized.parameters(
       (report(), {}),
       (report("failed", when="???"), {"no_verdict": "its process crashed"}),
@@ -62,20 +52,12 @@ class PytestRunnerTest(parameterized.TestCase):
                      said)
 
   @parameterized.parameters(
-      ("test_f160", "a.py::test_f16#"), ("test_named_64", ""), ("test_2", ""),
-      ("test[32-config1]", "a.py::test[32-config#]"), ("test[myconfig1]", ""))
-  def test_numbered_cases(self, name, numbered):
-    item = types.SimpleNamespace(
-        name=name, nodeid=f"a.py::{name}", cls=self.Cases,
-        callspec=types.SimpleNamespace(params=["config"]))
-    self.assertEqual(pytest_runner._numbered(item), numbered)
-
-  @parameterized.parameters(
       (0, 0, False, False), (5, 0, False, False), (1, 1, True, False),
       (0, 1, False, True), (2, 0, False, True), (6, 0, False, True))
   def test_trouble(self, status, left, is_maxfail, has_trouble):
     session = types.SimpleNamespace(
-        exitstatus=status, testscollected=left, shouldfail=is_maxfail)
+        exitstatus=status, testscollected=left, shouldfail=is_maxfail,
+        config=types.SimpleNamespace(inipath=None))
     suite = pytest_runner.Runner(runs.Run()).suite(session)
     self.assertEqual(bool(suite.trouble), has_trouble)
 

@@ -16,10 +16,14 @@ from jax_smem_util._src.display import pages
 from jax_smem_util._src.display import sections
 from jax_smem_util._src.display import summary
 from jax_smem_util._src.gate import baselines
+from jax_smem_util._src.gate import changes
+from jax_smem_util._src.gate import entries
 from jax_smem_util._src.results import paths
+from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import fleet
 
-States = dict[str, baselines.State]
+# The lines of a list, for each GPU. A comparison has a few, for all its GPUs.
+_SHOWN, _SHOWN_IN_AN_UPDATE, _SHOWN_IN_A_COMPARISON = 10, 100, 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
       help="a GPU; may be repeated (default: those of the baseline)")
   settings_lib.add_common_flags(add)
   add("--baseline", type=pathlib.Path, metavar="FILE",
-      help="fail only on what is worse than in this file")
+      help="hold each test against its lines in this file")
   add("--update", action="store_true",
       help="accept the present state, and write it to the baseline")
   add("--locked", action="store_true",
-      help="fail if anything but a name differs from the baseline")
-  add("--max-growth", type=text.percent, default=50, metavar="PERCENT",
-      help="how far a need may grow past the baseline's (default: 50)")
+      help="also fail on a test that is new, or was not selected")
   add("--jobs", type=settings_lib.positive_count, metavar="N",
       help="processes to run at once (default: what this machine can hold)")
   add("--markdown", action="store_true", help="print Markdown")
@@ -60,16 +62,8 @@ def run(args: argparse.Namespace) -> int:
     print(text.plain(f"NO VERDICT: interrupted. {where}."), file=sys.stderr)
     return 2
 
-  verdicts = []
-  for suite, settings in zip(suites, jobs):
-    found = None
-    if args.baseline and settings.gpu and not suite.trouble:
-      empty = baselines.State(settings.gpu.known_limit(), None, {}, [])
-      found = baselines.compare(
-          old.get(suite.device, empty), suite, args.max_growth)
-      if settings.allow_gaps:
-        found = [each for each in found if each.entry.kind != "gap"]
-    verdicts.append(verdict.judge(suite, settings, found))
+  verdicts = [_judge(suite, settings, args.baseline, old)
+              for suite, settings in zip(suites, jobs)]
   status, headline = verdict.status(verdicts), summary.last_line(verdicts)
   if args.update and status:
     headline += " The baseline was not changed."
@@ -78,17 +72,41 @@ def run(args: argparse.Namespace) -> int:
     kinds = ", ".join(suite.device for suite in suites)
     headline = f"Wrote {args.baseline} for {kinds}."
 
+  # What a baseline accepts is not listed again, so a comparison has no table.
+  is_compared = args.baseline and not args.update
+  most = _SHOWN_IN_AN_UPDATE if args.update else _SHOWN
+  if is_compared:
+    most = max(1, _SHOWN_IN_A_COMPARISON // len(jobs))
+  listed = pages.merged(
+      {each.suite.device: gate.of_gpu(each) for each in verdicts}, most)
+  breakdowns = pages.merged(
+      {each.suite.device: gate.breakdowns(each) for each in verdicts}, most)
+  coverage = sections.coverage(suite for suite in suites if not suite.trouble)
   page = pages.Page(
       headline, _advice(args, verdicts, old),
-      pages.merged({each.suite.device: gate.of_gpu(
-          each, old.get(each.suite.device)) for each in verdicts}),
-      pages.kernels_by_gpus(suites),
-      sections.coverage(suite for suite in suites if not suite.trouble))
+      breakdowns[:1 if is_compared else _SHOWN] + listed,
+      [] if is_compared else pages.kernels_by_gpus(suites),
+      coverage + gate.accepted(verdicts))
   print(page.as_markdown() if args.markdown else page.as_text())
   return status
 
 
-def _read_baseline(args: argparse.Namespace) -> States:
+def _judge(
+    suite: results.Suite, settings: settings_lib.Settings,
+    file: pathlib.Path | None, old: baselines.States,
+) -> verdict.Verdict:
+  if file is None or suite.trouble:
+    return verdict.Verdict(suite, settings)
+  assert settings.gpu
+  state = old.get(suite.device) or entries.State(settings.gpu.known_limit())
+  root = pathlib.Path(suite.root).absolute()
+  if not suite.root and file.resolve().parent in root.parents:
+    root = file.resolve().parent
+  comparison = changes.compare(state, suite, root, settings.allow_gaps)
+  return verdict.Verdict(suite, settings, comparison)
+
+
+def _read_baseline(args: argparse.Namespace) -> baselines.States:
   if args.locked and args.update:
     raise errors.InputError(
         "--locked holds the baseline as it is. To --update it, leave that out.")
@@ -104,21 +122,24 @@ def _read_baseline(args: argparse.Namespace) -> States:
           f"There is no folder {args.baseline.parent} to write the"
           " baseline in.")
     return {}
-  return baselines.read(args.baseline)
+  return baselines.read(args.baseline, args.update)
 
 
 def _update(file: pathlib.Path, verdicts: list[verdict.Verdict]) -> None:
   with paths.locked(file):  # Another GPU's job may have written to it since.
-    states = baselines.read(file) if file.exists() else {}
+    states = baselines.read(file, is_for_update=True) if file.exists() else {}
     for each in verdicts:
-      assert each.settings.gpu
-      states[each.suite.device] = baselines.state_of(
-          each.suite, each.settings.gpu.known_limit(),
-          each.settings.device_count)
+      assert each.settings.gpu and each.comparison
+      states[each.suite.device] = entries.State(
+          each.settings.gpu.known_limit(), each.settings.device_count,
+          each.suite.compilers, each.comparison.updated,
+          each.comparison.old.from_format if each.left_out else None)
     baselines.write(file, states)
 
 
-def _jobs(args: argparse.Namespace, old: States) -> list[settings_lib.Settings]:
+def _jobs(
+    args: argparse.Namespace, old: baselines.States
+) -> list[settings_lib.Settings]:
   if not importlib.util.find_spec("pytest"):
     raise errors.InputError("check runs the suite with pytest. Install pytest.")
   if not (args.device or old):
@@ -142,7 +163,7 @@ def _jobs(args: argparse.Namespace, old: States) -> list[settings_lib.Settings]:
 
 
 def _update_command(args: argparse.Namespace) -> str:
-  words = ["python", "-m", "jax_smem_util", "check"]
+  words = [sys.orig_argv[0], "-m", "jax_smem_util", "check"]
   for name in args.device or ():
     words += ["--device", name]
   if args.device_count:
@@ -157,29 +178,30 @@ def _update_command(args: argparse.Namespace) -> str:
 
 
 def _advice(
-    args: argparse.Namespace, verdicts: list[verdict.Verdict], old: States
+    args: argparse.Namespace, verdicts: list[verdict.Verdict],
+    old: baselines.States,
 ) -> list[pages.Advice]:
   advice = []
   if left_out := sorted(old.keys() - {each.suite.device for each in verdicts}):
     advice.append(pages.Advice(
         f"In the baseline, but left out of this run: {', '.join(left_out)}."))
-  for each in verdicts:
-    has_failure = any(result.failure for result in each.suite.tests.values())
-    if each.status and has_failure:
-      flags = each.settings.as_pytest_flags()
-      command = shlex.join(["pytest", *flags, *args.arguments])
-      advice.append(pages.Advice("To see the failures in full, run:", command))
-      break
-  if args.update or verdict.status(verdicts) == 2:
+  if args.update or verdict.status(verdicts) != 1:
     return advice
-  if any(each.fails_on_a_gap for each in verdicts) and not args.strict:
+  for each in verdicts:
+    has_new_error = any(entry.fails not in ("", entries.AN_OVERFLOW)
+                        for one in each.differences for entry in one.come)
+    if has_new_error or any(not it.finding for it in each.failures.values()):
+      command = [sys.orig_argv[0], "-m", "pytest",
+                 *each.settings.as_pytest_flags(), *args.arguments]
+      advice.append(pages.Advice(
+          "To see the failures in full, run:", shlex.join(command)))
+      break
+  has_gap = any(each.gaps or each.comparison and each.comparison.with_new_gaps
+                for each in verdicts)
+  if has_gap and not args.strict:
     advice.append(pages.Advice(sections.WAYS_PAST_A_GAP))
-  causes = {each.cause for each in verdicts}
-  if causes & {verdict.Cause.DIFFERENCE, verdict.Cause.FAILURE}:
+  if any(each.differences or each.failures or each.gaps and not args.strict
+         for each in verdicts):
     advice.append(pages.Advice(
         "To accept the present state, run:", _update_command(args)))
-  elif any(each.found for each in verdicts):
-    advice.append(pages.Advice(
-        "The baseline is stale, though nothing is worse. To update it, run:",
-        _update_command(args)))
   return advice

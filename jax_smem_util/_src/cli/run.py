@@ -59,6 +59,6 @@ def run(args: argparse.Namespace) -> int:
             " absltest.main(), or run it with pytest.", file=sys.stderr)
     if not settings.gpu:
       return status
-    its_verdict = verdict.judge(this.suite(status, args.file), settings)
+    its_verdict = verdict.Verdict(this.suite(status, args.file), settings)
     summary.print_run(its_verdict)
     return its_verdict.status

@@ -39,7 +39,7 @@ def _finish(run: runs.Run, pid: int) -> None:
   if pid != os.getpid() or run.is_idle or run.is_replaced:
     return
   suite = run.suite(hasattr(sys, "last_value"), sys.argv[0])
-  its_verdict = verdict.judge(suite, run.settings)
+  its_verdict = verdict.Verdict(suite, run.settings)
   summary.print_run(its_verdict)
   if its_verdict.status:
     # It is too late for sys.exit, and os._exit would lose unwritten files. So

@@ -8,20 +8,17 @@ from jax_smem_util._src import text
 from jax_smem_util._src.display.sections import Section
 from jax_smem_util._src.results import results
 
-_SHOWN = 10  # Of a section.
 _ROWS = 50  # Of the table, in a log.
 
 
-def merged(
-    by_gpu: dict[str, list[Section]]
-) -> list[Section]:
+def merged(by_gpu: dict[str, list[Section]], most: int) -> list[Section]:
   """Says each thing once, for all the GPUs that it holds for."""
   holders: dict[tuple[str, bool, tuple[str, ...]], list[str]] = {}
   for gpu, sections in by_gpu.items():
     for section in sections:
       items = [text.without_gpu(item, gpu) for item in section.items]
       things = [items] if section.is_whole else [[item] for item in items]
-      for thing in dict.fromkeys(map(tuple, things)):
+      for thing in dict.fromkeys(map(tuple, filter(None, things))):
         key = (section.title, section.is_cause, thing)
         holders.setdefault(key, []).append(gpu)
 
@@ -30,9 +27,9 @@ def merged(
     groups[f"{title} on {', '.join(gpus)}", is_cause].append(thing)
   found = []
   for (title, is_cause), group in groups.items():
-    items = [item for thing in group[:_SHOWN] for item in thing]
-    if group[_SHOWN:]:
-      items.append(f"and {len(group) - _SHOWN} more")
+    items = [item for thing in group[:most] for item in thing]
+    if group[most:]:
+      items.append(f"and {len(group) - most} more")
     found.append(Section(title, items, is_cause))
   return found
 
@@ -69,8 +66,9 @@ class Page:
       if advice.command:
         paragraphs[-1].append(f"  {advice.command}")
     paragraphs.append([self.headline])
-    return "\n\n".join("\n".join(map(text.plain, lines))
-                       for lines in paragraphs if lines)
+    space = "\n\n" if self.table else "\n"
+    return space.join("\n".join(map(text.plain, lines))
+                      for lines in paragraphs if lines)
 
   def as_markdown(self) -> str:
     """The verdict comes first, and the whole fits in a comment on GitHub."""

@@ -35,13 +35,16 @@ class Section:
 
 def unchecked(verdict: verdict_lib.Verdict) -> list[Section]:
   """Lists what a pass would leave out. Some of the lists may be empty."""
-  suite = verdict.suite
-  gaps = [f"{test}: {_gap(gap)}" for test, result in sorted(suite.tests.items())
-          for gap in result.gaps]
+  suite, tests = verdict.suite, verdict.suite.tests
+  if verdict.comparison and not verdict.settings.strict:
+    same = verdict.comparison.held - verdict.comparison.with_new_gaps
+    tests = {test: tests[test] for test in tests if test not in same}
+  gaps = [(test, gap) for test in sorted(tests) for gap in tests[test].gaps]
   depth = list(map(caveats.unassembled, suite.unassembled))
   return [Section("Not sure", suite.notes),
           Section("Bytes only", depth, is_cause=verdict.settings.strict),
-          Section("Gaps", gaps, is_cause=verdict.fails_on_a_gap),
+          Section("Gaps", [f"{test}: {_gap(gap)}" for test, gap in gaps],
+                  is_cause=verdict.status == 1),
           Section("No verdict", _troubles(suite), is_cause=True, is_whole=True)]
 
 
@@ -73,22 +76,16 @@ def failure(it: results.Failure) -> str:
 def coverage(suites: Iterable[results.Suite]) -> list[str]:
   """Says how much of the suite each GPU's result is about."""
   alike = collections.defaultdict(list)
+  reasons: collections.Counter[str] = collections.Counter()
   for suite in suites:
-    alike[_coverage(suite)].append(suite.device)
-  lines = []
-  for (counts, *reasons), gpus in alike.items():
-    lines += [f"{', '.join(gpus)}: {counts}", *reasons]
-  return lines
-
-
-def _coverage(suite: results.Suite) -> tuple[str, ...]:
-  tests = [result for test, result in suite.tests.items()
-           if test != results.OUTSIDE]
-  ran = [result for result in tests if not result.skipped]
-  reached = sum(bool(result.findings) for result in ran)
-  reasons = collections.Counter(
-      result.skipped for result in tests if result.skipped)
-  return (f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
-          f" {reasons.total()} skipped.",
+    tests = [result for test, result in suite.tests.items()
+             if test != results.OUTSIDE]
+    ran = [result for result in tests if not result.skipped]
+    reached = sum(bool(result.findings) for result in ran)
+    alike[f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
+          f" {len(tests) - len(ran)} skipped."].append(suite.device)
+    reasons |= collections.Counter(
+        result.skipped for result in tests if result.skipped)
+  return [*(f"{', '.join(gpus)}: {counts}" for counts, gpus in alike.items()),
           *(f"  {count} skipped: {text.shortened(reason, 150)}"
-            for reason, count in reasons.most_common(_REASONS_NAMED)))
+            for reason, count in reasons.most_common(_REASONS_NAMED))]

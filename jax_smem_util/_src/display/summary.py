@@ -14,6 +14,12 @@ from jax_smem_util._src.results import results
 
 _SHOWN = 5
 _Cause = verdict_lib.Cause
+_NO_VERDICT = {
+    _Cause.SCRIPT_FAILED: "the script failed",
+    _Cause.NO_KERNEL: "no kernel was checked",
+    _Cause.TOO_SHALLOW: "the baseline went to machine code, and this machine"
+                        " cannot. Install the [cuda] extra of jax_smem_util",
+    _Cause.PART_OF_FORMAT_1: "a baseline of format 1 needs the whole suite"}
 
 
 def last_line(verdicts: Sequence[verdict_lib.Verdict]) -> str:
@@ -22,12 +28,10 @@ def last_line(verdicts: Sequence[verdict_lib.Verdict]) -> str:
   deciding = [each for each in verdicts if each.status == status]
   gpus = ", ".join(each.suite.device for each in deciding)
   cause, suite = deciding[0].cause, deciding[0].suite
-  if cause is _Cause.TROUBLE:
+  if status == 2:
     line = f"NO VERDICT on {gpus}"
-  elif cause is _Cause.SCRIPT_FAILED:
-    line = f"NO VERDICT on {gpus}: {suite.script} failed"
-  elif cause is _Cause.NO_KERNEL:
-    line = f"NO VERDICT on {gpus}: no kernel was checked"
+    if cause in _NO_VERDICT:
+      line += f": {_NO_VERDICT[cause]}"
   elif cause is _Cause.NO_KERNEL_NEEDED:
     line = f"NO KERNEL WAS CHECKED, so this run says nothing of {gpus}"
   elif cause is _Cause.WOULD_NOT_LAUNCH:
@@ -63,7 +67,7 @@ def of_run(verdict: verdict_lib.Verdict) -> list[str]:
     for each in sections.unchecked(verdict):
       most = len(each.items) if each.is_cause else _SHOWN
       lines += _section(each.title, each.items, most)
-    if verdict.fails_on_a_gap and not verdict.settings.strict:
+    if verdict.gaps and not verdict.settings.strict:
       lines.append(sections.WAYS_PAST_A_GAP)
   return list(map(text.plain, lines))
 

@@ -180,7 +180,6 @@ class Result:
 
   Attributes:
     file: Where it is on this machine, if pytest ran it.
-    numbered: Its id with "#" for its index, if it is one of numbered cases.
     findings: Its kernels.
     gaps: What it ran, or might have run, that was not checked.
     guesses: What it read that had to be guessed.
@@ -193,7 +192,6 @@ class Result:
   """
 
   file: str = ""
-  numbered: str = ""
   findings: list[Finding] = dataclasses.field(default_factory=list)
   gaps: list[Gap] = dataclasses.field(default_factory=list)
   guesses: list[str] = dataclasses.field(default_factory=list)
@@ -224,6 +222,10 @@ class Suite:
     trouble: Why it did not reach its end, if it did not.
     script: The file that was run, if it had no tests.
     compilers: The version of each.
+    root: pytest's root, if a file of settings marks it.
+    files: The files that pytest collected.
+    collected: The id and the file of each test in them, selected or not, and of
+      each class that pytest did not look into.
   """
 
   device: str
@@ -231,6 +233,9 @@ class Suite:
   trouble: str = ""
   script: str = ""
   compilers: dict[str, str] = dataclasses.field(default_factory=dict)
+  root: str = ""
+  files: list[str] = dataclasses.field(default_factory=list)
+  collected: list[tuple[str, str]] = dataclasses.field(default_factory=list)
 
   @functools.cached_property
   def users(self) -> dict[Finding, list[str]]:

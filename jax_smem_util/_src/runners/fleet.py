@@ -5,11 +5,11 @@ import math
 import os
 import pathlib
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 
+from jax_smem_util._src import processes
 from jax_smem_util._src import settings as settings_lib
 from jax_smem_util._src import text
 from jax_smem_util._src.core import devices
@@ -18,6 +18,7 @@ from jax_smem_util._src.runners import mailbox
 
 _MEMORY_PER_JOB = 3 * 2**30  # pytest's process, and its compilers' workers.
 _LAST_LINES = 30
+_QUIET_SECONDS = 10  # Between two lines of progress in a log.
 # Scouts take seconds to start, so only a run with much to compile gets them.
 _COMPILES_BEFORE_SCOUTS = 5
 _TESTS_WORTH_SCOUTING = 40
@@ -53,7 +54,7 @@ def default_jobs(cgroup: pathlib.Path = pathlib.Path("/sys/fs/cgroup")) -> int:
 
 def _start_pytest(
     arguments: list[str], flags: list[str], folder: pathlib.Path
-) -> subprocess.Popen[bytes]:
+) -> processes.Child:
   (folder / "tmp").mkdir(parents=True)
   environment = {"PYTHONHASHSEED": "0"} | os.environ
   # A run that is killed cannot clean up, so its files go in our folder.
@@ -67,9 +68,7 @@ def _start_pytest(
       *arguments[:end], *flags, "--maxfail=0", "-o",
       f"cache_dir={folder / 'cache'}", *arguments[end:]]
   with (folder / "log").open("wb") as log:
-    return subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stdout=log,
-        stderr=subprocess.STDOUT, process_group=0)
+    return processes.Child(command, env=environment, stdout=log, stderr=log)
 
 
 class _Process:
@@ -86,22 +85,18 @@ class _Process:
     assert settings.gpu
     self.settings, self._kind = settings, settings.gpu.kind
     self._arguments, self._folder = arguments, folder
-    self._scouts: list[subprocess.Popen[bytes]] = []
+    self._scouts: list[processes.Child] = []
     flags = [*settings.as_pytest_flags(), f"--smem-mailbox={folder}"]
-    self.popen = _start_pytest(arguments, flags, folder)
+    self.child = _start_pytest(arguments, flags, folder)
 
   def _progress(self) -> mailbox.Progress:
     return mailbox.collect(self._folder, mailbox.Progress) or mailbox.Progress()
 
   def status(self) -> str:
     now = self._progress()
-    done = f"{now.ended}/{now.total or '?'}" if now.test else "starting"
-    return f"{self.settings.device_name} {done}"
-
-  def whereabouts(self) -> str:
-    test = self._progress().test
-    doing = f"running {test}" if test else "still starting"
-    return f"{self._kind} was {doing}"
+    if not now.test:
+      return f"{self._kind}: starting"
+    return f"{self._kind}: {now.ended}/{now.total or '?'}, running {now.test}"
 
   def send_scouts(self, count: int) -> None:
     now = self._progress()
@@ -114,15 +109,13 @@ class _Process:
             _start_pytest(self._arguments, flags, self._folder / f"scout{i}"))
 
   def stop(self) -> None:
-    for popen in (self.popen, *self._scouts):
-      with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(popen.pid, signal.SIGKILL)  # With all that it has started.
-      popen.wait()
+    for child in (self.child, *self._scouts):
+      child.stop()
 
   def suite(self) -> results.Suite:
     """Returns its results, once it has ended."""
     suite = mailbox.collect(self._folder, results.Suite)
-    status = self.popen.returncode
+    status = self.child.popen.returncode
     if suite and not suite.trouble and status >= 0:
       return suite
     how = f"pytest did not finish the suite, and exited with {status}"
@@ -130,7 +123,7 @@ class _Process:
       how = f"pytest was killed ({signal.strsignal(-status)})"
     log = (self._folder / "log").read_text(errors="replace").splitlines()
     return results.Suite(self._kind, {}, trouble="\n".join(
-        [f"{how}. {self.whereabouts()}. Its last words:", *log[-_LAST_LINES:]]))
+        [f"{how}. {self.status()}. Its last words:", *log[-_LAST_LINES:]]))
 
 
 def run(
@@ -148,8 +141,9 @@ def run(
     folder = stack.enter_context(
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     stack.callback(_stop, running)
+    stack.callback(_show_status, [])
 
-    waiting = list(enumerate(jobs))
+    waiting, shown_at = list(enumerate(jobs)), time.monotonic()
     scouts_each = min(at_once // len(jobs) - 1, _MOST_SCOUTS)
     while waiting or running:
       while waiting and len(running) < at_once:
@@ -158,15 +152,16 @@ def run(
         running.append(_Process(job, arguments, its_folder))
       time.sleep(0.1)
       if signals:
-        _show_status("")
-        raise Interrupted("; ".join(each.whereabouts() for each in running))
+        raise Interrupted("; ".join(each.status() for each in running))
       for process in list(running):
         process.send_scouts(scouts_each)
-        if process.popen.poll() is not None:
+        if process.child.popen.poll() is not None:
           process.stop()
           running.remove(process)
           suites[process.settings] = process.suite()
-      _show_status("  ".join(process.status() for process in running))
+      if sys.stderr.isatty() or time.monotonic() > shown_at + _QUIET_SECONDS:
+        _show_status([process.status() for process in running])
+        shown_at = time.monotonic()
   return [suites[job] for job in jobs]
 
 
@@ -175,8 +170,14 @@ def _stop(running: list[_Process]) -> None:
     process.stop()
 
 
-def _show_status(line: str) -> None:
+def _show_status(lines: list[str]) -> None:
+  """A terminal has one line, which is written over."""
+  lines = list(map(text.plain, lines))
   if sys.stderr.isatty():
     width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    print(f"\r\x1b[K{text.plain(line)[:width - 1]}", end="", file=sys.stderr,
-          flush=True)
+    share = (width - 1) // max(len(lines), 1)
+    sys.stderr.write("\r\x1b[K" + "".join(
+        line[:share - 2].ljust(share) for line in lines))
+  else:
+    sys.stderr.writelines(f"{line}\n" for line in lines)
+  sys.stderr.flush()

@@ -7,7 +7,6 @@ import inspect
 import os
 import pathlib
 import pickle
-import re
 import sys
 import traceback
 from typing import Any
@@ -40,11 +39,20 @@ class Runner:
     self._fixtures: dict[Any, usages.Usage] = {}  # By their definitions.
     self._ended: set[str] = set()
     self._total = 0
+    self._running: dict[str, None] = {}  # The oldest first.
+    self._files: list[str] = []
+    self._collected: dict[str, str] = {}  # Each test's file.
 
   @pytest.hookimpl(wrapper=True)
   def pytest_make_collect_report(self, collector: pytest.Collector) -> Hook:
     report = yield
     report.smem_file = str(collector.path)
+    self._collected.pop(collector.nodeid, None)
+    if isinstance(collector, pytest.File):
+      self._files.append(report.smem_file)
+    for node in report.result:
+      if "::" in node.nodeid:
+        self._collected[node.nodeid] = str(node.path)
     return report
 
   def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -73,7 +81,7 @@ class Runner:
       _make_repeatable(item)
     if add := getattr(item, "addExpectedFailure", None):  # It drops the error.
       vars(item)["addExpectedFailure"] = functools.partial(_expected, add)
-    result = results.Result(str(item.path), _numbered(item))
+    result = results.Result(str(item.path))
     with self._run.tracking(usages.Usage(result)):
       return (yield)
 
@@ -131,6 +139,8 @@ class Runner:
     error = call.excinfo.value if call.excinfo else None
     if call.when != "teardown":
       self._give(usage, getattr(item, "_request", None))
+    if call.when == "call":  # Of a subtest, perhaps, which has its own lines.
+      usage.launched.clear()
     if outcome.skipped:
       runs.note_skip(error)
     elif outcome.failed or call.when == "call":
@@ -195,14 +205,37 @@ class Runner:
     return (yield)
 
   def pytest_runtest_logstart(self, nodeid: str) -> None:
+    self._running[nodeid] = None
+    self._tell_progress()
+
+  def pytest_runtest_logfinish(self, nodeid: str) -> None:
+    self._running.pop(nodeid, None)
+    if self._running:  # Under xdist.
+      self._tell_progress()
+
+  def _tell_progress(self) -> None:
     if self._mailbox and "PYTEST_XDIST_WORKER" not in os.environ:
       mailbox.leave(self._mailbox, mailbox.Progress(
-          nodeid, len(self._ended), self._total, len(cache.stored_keys)))
+          next(iter(self._running)), len(self._ended), self._total,
+          len(cache.stored_keys)))
+
+  def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    if hasattr(session.config, "workeroutput"):  # Only xdist's workers collect.
+      session.config.workeroutput["smem"] = self._files, self._collected
+
+  @pytest.hookimpl(optionalhook=True)
+  def pytest_testnodedown(self, node: Any) -> None:
+    if collected := getattr(node, "workeroutput", {}).get("smem"):
+      self._files, self._collected = collected
 
   def suite(self, session: pytest.Session) -> results.Suite:
     """Returns the results of a session that is over."""
     status = int(session.exitstatus)
     suite = self._run.suite(status == pytest.ExitCode.TESTS_FAILED)
+    suite.files = sorted(set(self._files))
+    suite.collected = list(self._collected.items())
+    if session.config.inipath:
+      suite.root = str(session.config.rootpath)
     has_run_all = len(self._ended) >= session.testscollected
     is_known = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED,
                           pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -225,19 +258,6 @@ def _why_skipped(report: pytest.TestReport | pytest.CollectReport) -> str:
   longrepr: Any = report.longrepr
   reason = str(longrepr[-1] if is_plain else longrepr)
   return reason.removeprefix("Skipped: ") or "no reason given"
-
-
-def _numbered(item: pytest.Item) -> str:
-  """absl numbers a method's cases, and pytest the values that have no name."""
-  name = item.name
-  method = getattr(getattr(item, "cls", None), name, None)
-  if hasattr(method, "__x_params_repr__"):
-    if not getattr(method, "__x_use_name__", False):
-      stem = re.escape(getattr(method, "__name__", ""))
-      name = re.sub(rf"^({stem}|.*?)\d+$", r"\1#", name)
-  for argument in getattr(getattr(item, "callspec", None), "params", ()):
-    name = re.sub(rf"(?<=[\[-]){argument}\d+(?=[\]-])", f"{argument}#", name)
-  return "" if name == item.name else item.nodeid.removesuffix(item.name) + name
 
 
 def _make_repeatable(item: pytest.Item) -> None:

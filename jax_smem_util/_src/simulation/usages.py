@@ -40,6 +40,7 @@ class Usage:
 
   Attributes:
     result: What the summary will hear.
+    launched: Its kernels, or those of its present subtest.
     met_placeholder: Whether it was given one, or had one made.
     has_read: Whether Python has seen a placeholder's values. Until then, no
       failure can come from them.
@@ -51,6 +52,7 @@ class Usage:
   """
 
   result: results.Result = dataclasses.field(default_factory=results.Result)
+  launched: set[results.Finding] = dataclasses.field(default_factory=set)
   met_placeholder: bool = False
   has_read: bool = False
   is_comparing: bool = False
@@ -66,7 +68,8 @@ class Usage:
     self.has_read |= given.has_read
 
   def note_finding(self, finding: results.Finding) -> None:
-    if finding not in self.result.findings:
+    if finding not in self.launched:
+      self.launched.add(finding)
       self.result.findings.append(finding)
       self.reads = 0
 
