@@ -34,6 +34,8 @@ setuptools.setup(
             "jax-cuda13-plugin",
             "jax-cuda13-pjrt",
             "nvidia-cuda-nvcc>=13",  # It brings ptxas and libdevice.
+            # jax[cuda13] has it too, and XLA then makes other machine code.
+            "nvidia-nvjitlink>=13",
         ]),
         "rocm": only(ON_LINUX_X86, [
             "jax[rocm7-local]>=0.10.2",

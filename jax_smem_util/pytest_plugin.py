@@ -1,4 +1,7 @@
-"""pytest's --smem flags. Idle unless asked."""
+"""pytest's --smem flags.
+
+Every pytest of any release loads this file, so it is idle unless asked.
+"""
 
 import argparse
 from collections.abc import Generator
@@ -15,7 +18,6 @@ from jax_smem_util._src import verdict
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.display import summary
 from jax_smem_util._src.runners import mailbox
-from jax_smem_util._src.runners import pytest_runner
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
 
@@ -92,9 +94,13 @@ def _start(config: Any, options: argparse.Namespace) -> None:
     settings = settings_lib.read(flags, "--smem-")
     if not (settings.device or settings.report):
       return
+    if int(pytest.__version__.partition(".")[0]) < 8:
+      raise errors.InputError("jax_smem_util needs pytest 8 or later for this.")
     run = stack.enter_context(activation.running(settings))
   except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
+  from jax_smem_util._src.runners import pytest_runner  # It needs pytest 8.
+
   runner = pytest_runner.Runner(run, options.smem_mailbox)
   config.pluginmanager.register(runner, _RUNNER)
   config.pluginmanager.register(_Ending(runner, settings))
@@ -103,9 +109,7 @@ def _start(config: Any, options: argparse.Namespace) -> None:
 class _Ending:
   """Sums a session up, and gives it the verdict's last line and exit status."""
 
-  def __init__(
-      self, runner: pytest_runner.Runner, settings: settings_lib.Settings
-  ):
+  def __init__(self, runner: Any, settings: settings_lib.Settings):
     self._runner, self._settings = runner, settings
     self._verdict: verdict.Verdict | None = None
 

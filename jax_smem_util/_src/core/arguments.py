@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import copy
 import dataclasses
 import functools
-import inspect
 import math
 import numbers
 import re
 from typing import Any
 
 from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import wrapping
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -33,7 +33,7 @@ class Parameters:
   """Reads and replaces a test's arguments by name, however they were passed."""
 
   def __init__(self, test: Callable[..., Any]):
-    params = inspect.signature(test).parameters.values()
+    params = wrapping.signature(test).parameters.values()
     self._positional = [
         p.name for p in params if p.kind <= p.POSITIONAL_OR_KEYWORD]
     self._defaults = {
@@ -64,7 +64,7 @@ class Callback:
     self._function = function
     name = getattr(function, "__name__", function)
     self.label = f"The {role} function {name}"
-    params = inspect.signature(function).parameters.values()
+    params = wrapping.signature(function).parameters.values()
     self._takes_all = any(p.kind is p.VAR_KEYWORD for p in params)
     self._params = {
         p.name: p for p in params

@@ -131,11 +131,12 @@ def _as_product(guess: Device, name: str, match: names.Match) -> Device:
   is_other_radeon = name.startswith("AMD Radeon ") and not match.is_same_chip
   if name.startswith((product.kind, product.driver_kind)) or is_other_radeon:
     kind = name
-    driver_kind = name if match.says_more else driver_kind
+    driver_kind = name if match.says_more or match.mig_slice else driver_kind
   return dataclasses.replace(
       guess, kind=kind, driver_kind=driver_kind,
       core_count=cores or product.cores or guess.core_count,
-      core_count_is_guess=not (cores and match.is_same_chip))
+      core_count_is_guess=not (
+          cores and match.is_same_chip and product.are_cores_sure))
 
 
 def _from_jax(device: Any) -> Device:

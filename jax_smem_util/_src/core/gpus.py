@@ -26,6 +26,7 @@ class Spec:
     known_grid_side: The same of `grid`, along its y and z axes.
     arch: Whose limits these are, once they are taken for a device.
     has_multicast: Whether that device has it.
+    is_multicast_known: False if that depends on the system around it.
   """
 
   smem: int
@@ -41,6 +42,7 @@ class Spec:
   known_grid_side: int = 65535
   arch: str = ""
   has_multicast: bool = False
+  is_multicast_known: bool = True
 
 
 def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
@@ -103,9 +105,13 @@ def capability(arch: str | None) -> int:
   return int(arch[3:]) if arch and arch.startswith("sm_") else 0
 
 
+def is_radeon(arch: str | None) -> bool:
+  return re.fullmatch(r"gfx(10|11|120)\w+", arch or "") is not None
+
+
 def has_multicast(kind: str, arch: str | None) -> bool:
   """That takes NVSwitch, which no plug-in card and no MIG slice has."""
-  is_on_its_own = re.search(r"(?i)PCI-?e|NVL$|MIG", kind)
+  is_on_its_own = re.search(r"(?i)PCI-?e|NVL$|H100L|MIG|-\d-\d+C", kind)
   return arch in ("sm_90", "sm_100", "sm_103", "sm_107") and not is_on_its_own
 
 
@@ -118,6 +124,7 @@ class Product:
     arch: A key of SPECS, unless it is too old to have one.
     cores: What JAX reports as its `core_count`, if that is published.
     driver: The name that its driver reports, if that is not `kind`.
+    are_cores_sure: False if reports of `cores` disagree.
     mig: The cores of each of its MIG slices.
   """
 
@@ -125,6 +132,7 @@ class Product:
   arch: str
   cores: int | None = None
   driver: str | None = None
+  are_cores_sure: bool = True
   mig: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
   @property
@@ -252,7 +260,10 @@ PRODUCTS: tuple[Product, ...] = (
     Product("NVIDIA GeForce RTX 3050", "sm_86", cores=20),
     Product("NVIDIA GeForce RTX 3050 6GB", "sm_86", cores=18,
             driver="NVIDIA GeForce RTX 3050"),
-    Product("NVIDIA GeForce RTX 3050 Laptop GPU", "sm_86", cores=16),
+    Product("NVIDIA GeForce RTX 3050 Laptop GPU", "sm_86", cores=16,
+            are_cores_sure=False),
+    Product("NVIDIA GeForce RTX 3050 4GB Laptop GPU", "sm_86", cores=20,
+            are_cores_sure=False),
     Product("NVIDIA GeForce RTX 3050 6GB Laptop GPU", "sm_86", cores=20),
     Product("NVIDIA GeForce RTX 3050 Ti Laptop GPU", "sm_86", cores=20),
     Product("NVIDIA GeForce RTX 3060", "sm_86", cores=28),
@@ -319,6 +330,9 @@ PRODUCTS: tuple[Product, ...] = (
             mig=_H100_MIG),
     Product("NVIDIA H100 PCIe", "sm_90", cores=114, mig=_H100_PCIE_MIG),
     Product("NVIDIA H100 NVL", "sm_90", cores=132),
+    Product("NVIDIA H100L", "sm_90", cores=132, driver="NVIDIA H100L-94C"),
+    Product("NVIDIA H100XM", "sm_90", cores=132, driver="NVIDIA H100XM-80C",
+            mig=_H100_MIG),
     Product("NVIDIA H200", "sm_90", cores=132, mig=_H200_MIG),
     Product("NVIDIA H200 NVL", "sm_90", cores=132),
     Product("NVIDIA H20", "sm_90", cores=78),

@@ -63,6 +63,8 @@ def find_product(name: str) -> Match | None:
   """Returns the product that `name` spells, if it spells just one."""
   text = _without_brand(name)
   text = re.sub(r"(?<=mi250x) ?/ ?mi250", "", text)  # The driver's name for it.
+  # A virtual GPU's name for a MIG slice, as in "H100L-2-24C".
+  text = re.sub(r"-(\d)-(\d+)c\b", r" \1g.\2gb", text)
   for end in range(len(text), 0, -1):  # The longest first: "L40S", not "L40".
     rows = _models().get(_squash(text[:end]))
     rest = text[end:]

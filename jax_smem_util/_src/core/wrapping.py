@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 import functools
 import inspect
+import sys
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -13,6 +14,16 @@ Kwargs = dict[str, Any]
 
 # A context to run a test in, and the arguments to give it.
 Attempt = tuple[AbstractContextManager[Any], Args, Kwargs]
+
+
+def signature(function: Test) -> inspect.Signature:
+  """It allows annotations whose names are imported only for type checkers."""
+  if sys.version_info >= (3, 14):
+    import annotationlib
+
+    return inspect.signature(
+        function, annotation_format=annotationlib.Format.FORWARDREF)
+  return inspect.signature(function)
 
 
 def needs_parentheses(factory: T) -> T:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 import dataclasses
 import enum
-import inspect
 from typing import Any
 
 import numpy as np
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import arguments
+from jax_smem_util._src.core import wrapping
 from jax_smem_util._src.fitting import reading
 
 
@@ -33,7 +33,7 @@ def whole(fn: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _start(fn: Callable[..., Any], name: str) -> Any:
-  parameters = inspect.signature(fn).parameters
+  parameters = wrapping.signature(fn).parameters
   if name not in parameters:
     raise errors.InputError(
         f"The function has no argument {name}, only: {', '.join(parameters)}.")

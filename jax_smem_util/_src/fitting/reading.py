@@ -17,6 +17,7 @@ import numpy as np
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import estimates
+from jax_smem_util._src.core import wrapping
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True,
            "false": False, "no": False, "off": False, "0": False}
@@ -55,7 +56,7 @@ class Slot:
   def of(cls, owner: Callable[..., Any], name: str) -> "Slot":
     """For a function's parameter or a class's, by the last part of `name`."""
     try:
-      parameter = inspect.signature(owner).parameters[name.rpartition(".")[2]]
+      parameter = wrapping.signature(owner).parameters[name.rpartition(".")[2]]
     except (KeyError, ValueError):  # A built-in class has no signature.
       return cls(name)
     default = parameter.default
@@ -125,7 +126,7 @@ def read_call(
 ) -> tuple[list[Any], dict[str, Any]]:
   """Returns the arguments. A field of a config keeps its dotted name."""
   with errors.reading_input():  # It may be no function.
-    parameters = inspect.signature(fn).parameters
+    parameters = wrapping.signature(fn).parameters
   by_position = [name for name, each in parameters.items()
                  if each.kind <= each.POSITIONAL_OR_KEYWORD]
   positional: list[str] = []

@@ -1,7 +1,6 @@
 """The kernel that `fit` is about, which can be sized with arguments changed."""
 
 from collections.abc import Callable
-import inspect
 import re
 import sys
 from typing import Any
@@ -10,6 +9,7 @@ from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.core import wrapping
 from jax_smem_util._src.fitting import configs
 from jax_smem_util._src.fitting import reading
 from jax_smem_util._src.kernels import measurement
@@ -48,7 +48,7 @@ class Subject:
     if self.is_known:
       self._check_known()
 
-    parameters = inspect.signature(self._fn).parameters
+    parameters = wrapping.signature(self._fn).parameters
     defaults = {name: parameters[name].default
                 for name in list(parameters)[len(self._args):]}
     values = defaults | self._kwargs | configs.whole(self._fn, self._kwargs)
@@ -69,7 +69,7 @@ class Subject:
     self._only_in_shapes = in_shapes - parameters.keys()
 
   def _check_known(self) -> None:
-    params = dict(inspect.signature(self._fn).parameters)
+    params = dict(wrapping.signature(self._fn).parameters)
     del params["device"]
     unknown = [*map(str, self._args), *(self._kwargs.keys() - params.keys())]
     missing = [name for name, each in params.items()

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from jax_smem_util._src.core import wrapping
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
@@ -44,7 +45,7 @@ def _kernel(real: Any, *args: Any, **kwargs: Any) -> Any:
 def _name_after(wrapper: Any, body: Any) -> None:
   wrapper.__name__ = getattr(body, "__name__", "anonymous")  # As with no vmap.
   with contextlib.suppress(ValueError):  # Not all that is callable has one.
-    wrapper.__signature__ = inspect.signature(body)
+    wrapper.__signature__ = wrapping.signature(body)
   while isinstance(body, functools.partial):
     body = body.func
   wrapper.__wrapped__ = body
@@ -55,7 +56,7 @@ def _emit_pipeline(real: Any, body: Callable[..., Any], **options: Any) -> Any:
   def step(*args: Any) -> Any:
     __tracebackhide__ = True
     with contextlib.suppress(TypeError, ValueError):  # Signatures can lie.
-      for name, value in inspect.signature(body).bind(*args).arguments.items():
+      for name, value in wrapping.signature(body).bind(*args).arguments.items():
         _note(name, value)
     return body(*args)
 

@@ -37,6 +37,11 @@ def of_kernel(
   name = call.name if call.is_kernel else launch.name
   doubts = [f"On {device.kind}, {name} {doubt}."
             for doubt in launches.doubts(launch, spec)]
+  backend = backends.BACKENDS.get(launch.target)
+  is_exact = not backend or backend.is_exact_on(device)
+  if not is_exact:
+    doubts.append(f"On {device.kind}, the need of {name} is not exact. Real"
+                  " GPUs of this kind have overflowed where it seemed to fit.")
   settings = [f"{option}={value}" for option, value in launch.options.items()]
   tuned = [each for each in choices if each.configuration]
   finding = dataclasses.replace(
@@ -50,6 +55,7 @@ def of_kernel(
                  if launches.overflows(each, spec)),
       spilled_bytes=launch.spilled_bytes,
       notes=(*launch.notes, *doubts),
+      is_exact=is_exact,
       buffers=call.buffers,
       target=launch.target)
 

@@ -117,7 +117,8 @@ def spec_of(device: devices.Device) -> gpus.Spec:
     spec = dataclasses.replace(spec, known_cluster=spec.large_cluster)
   return dataclasses.replace(
       spec, smem=device.known_limit(), arch=str(device.arch),
-      has_multicast=gpus.has_multicast(device.kind, device.arch))
+      has_multicast=gpus.has_multicast(device.kind, device.arch),
+      is_multicast_known="GH200" not in device.kind)
 
 
 def registers_at_start(warpgroups: int) -> int:
@@ -185,6 +186,8 @@ def doubts(launch: Launch, spec: gpus.Spec) -> list[str]:
     found.append(
         f"has {max(launch.grid[1:])} blocks along the grid's y or z axis. We"
         f" only suppose that this GPU allows more than {spec.known_grid_side}")
+  if launch.uses_multicast and not spec.is_multicast_known:
+    found.append("uses multimem. We only suppose that NVSwitch joins this GPU")
   if shortfall := _shortfall(launch):
     found.append(f"may hang the GPU: it does if {shortfall}")
   return found

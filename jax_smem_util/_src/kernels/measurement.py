@@ -57,8 +57,8 @@ class Measurement:
     kernels: In program order.
     device: The device they were compiled for.
     exact: Whether the figures are the device's own, and all that there are. It
-      is false if anything is `not_checked`, or if the function read a count of
-      cores that had to be guessed.
+      is false if anything is `not_checked`, if the function read a count of
+      cores that had to be guessed, and for Pallas-Triton on a Radeon.
     notes: What was not checked, was guessed, was lost or spills, in sentences.
     not_checked: Those of the notes that name code which could not be sized.
   """
@@ -154,6 +154,7 @@ def measure(
   kernels: list[Kernel] = []
   unsized: list[str] = []
   notes: list[str] = []
+  is_exact = not gpu.has_read_a_guess
   for call in calls:
     for choices in sizing.compile_call(call, target):
       found = findings.of_kernel(call, choices, target)
@@ -167,6 +168,7 @@ def measure(
           found.kernel, found.bytes, found.source, found.configurations,
           found.lost, found.spilled_bytes, found.buffers))
       notes += found.notes
+      is_exact &= found.is_exact
       if found.unassembled:
         notes.append(caveats.unassembled(found.unassembled))
       if found.lost:
@@ -183,6 +185,5 @@ def measure(
   if not kernels and not unsized:
     logger.warning("%s has no kernel on %s, so nothing was measured.",
                    getattr(fn, "__name__", "The function"), target.kind)
-  is_exact = not (gpu.has_read_a_guess or unsized)
-  return Measurement(tuple(kernels), target, is_exact,
+  return Measurement(tuple(kernels), target, is_exact and not unsized,
                      tuple(dict.fromkeys(notes)), tuple(dict.fromkeys(unsized)))

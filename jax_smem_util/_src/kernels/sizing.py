@@ -25,7 +25,7 @@ from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
 
-_CACHE_FORMAT = 9  # Raise it when a change here could change a stored launch.
+_CACHE_FORMAT = 10  # Raise it when a change here could change a stored launch.
 # Settings that change how a traced kernel is lowered.
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
              "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")

@@ -67,6 +67,7 @@ class Finding:
     lost: The configurations that the autotuner drops.
     spilled_bytes: What each thread spills, if that is known.
     notes: What keeps it from being sure that it launches.
+    is_exact: Whether `bytes` is what the real GPU would ask for.
     unassembled: If it fits, why no assembler has judged it, if none has.
     unsized: A sentence that names it, if nothing is known of it.
     buffers: What it keeps in shared memory, as far as that is known.
@@ -87,6 +88,7 @@ class Finding:
   lost: tuple[str, ...] = ()
   spilled_bytes: int | None = None
   notes: tuple[str, ...] = ()
+  is_exact: bool = True
   unassembled: str = ""
   unsized: str = ""
   buffers: tuple[Buffer, ...] = dataclasses.field(default=(), compare=False)

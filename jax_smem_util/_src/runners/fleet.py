@@ -116,7 +116,7 @@ class _Process:
     """Returns its results, once it has ended."""
     suite = mailbox.collect(self._folder, results.Suite)
     status = self.child.popen.returncode
-    if suite and not suite.trouble and status >= 0:
+    if suite and not suite.trouble and status in mailbox.PYTESTS_ENDS:
       return suite
     how = f"pytest did not finish the suite, and exited with {status}"
     if status < 0:

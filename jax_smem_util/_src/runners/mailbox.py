@@ -11,6 +11,9 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import plugins
 
+# Its exit statuses for all passed, some failed, and no tests.
+PYTESTS_ENDS = (0, 1, 5)
+
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
@@ -43,7 +46,7 @@ def collect(folder: pathlib.Path, cls: type) -> Any:
 def compilers(gpu: devices.Device) -> dict[str, str]:
   """Returns the versions of those that this process has for `gpu`."""
   versions = {}
-  for package in ("jax", "jaxlib", "jax_triton", "triton"):
+  for package in ("jax", "jaxlib", "jax_triton", "triton", "nvidia_nvjitlink"):
     try:
       versions[package] = importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

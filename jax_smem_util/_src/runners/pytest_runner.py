@@ -237,8 +237,7 @@ class Runner:
     if session.config.inipath:
       suite.root = str(session.config.rootpath)
     has_run_all = len(self._ended) >= session.testscollected
-    is_known = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED,
-                          pytest.ExitCode.NO_TESTS_COLLECTED)
+    is_known = status in mailbox.PYTESTS_ENDS
     if not (is_known and (has_run_all or session.shouldfail)):
       suite.trouble = (
           f"pytest did not finish the suite, and exited with {status}")

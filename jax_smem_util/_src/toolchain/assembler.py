@@ -1,7 +1,9 @@
 """Finds and runs the assemblers, which know what instructions a GPU has."""
 
+import contextlib
 import dataclasses
 import functools
+import importlib.metadata
 import os
 import pathlib
 import re
@@ -31,7 +33,7 @@ class Assembler:
   @property
   def identity(self) -> str:
     """Tells it from any other build."""
-    return f"{self.version} {self.path.stat().st_size}"
+    return f"{self.version} {self.path.stat().st_size} {linker_version()}"
 
   @functools.cached_property
   def archs(self) -> frozenset[str]:
@@ -125,6 +127,15 @@ def _ask(ptxas: pathlib.Path, flag: str) -> str:
   return subprocess.run([ptxas, flag], capture_output=True, text=True).stdout
 
 
+@functools.cache
+def linker_version() -> str | None:
+  """XLA assembles through pip's nvJitLink if it is there, to other code."""
+  for package in ("nvidia-nvjitlink", "nvidia-nvjitlink-cu12"):
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+      return importlib.metadata.version(package)
+  return None
+
+
 def why_unusable(device: devices.Device) -> str | None:
   """Says why no assembler can judge the instructions of `device`'s kernels."""
   if device.platform != "cuda":
@@ -142,10 +153,10 @@ def is_about_the_toolchain(complaint: str) -> bool:
 
 
 def tidy(complaint: str) -> str:
-  """Drops temporary files' names and repeats, and keeps the words."""
-  complaint = re.sub(r"ptxas \S+, line \d+; ", "ptxas ", complaint)
+  """Keeps a compiler's reason, without temporary files' names and repeats."""
+  if reason := re.search(r"ptxas.*?\b(?:error|fatal) +: (.*)", complaint):
+    return f"ptxas: {reason[1].strip()}"  # Its later errors mostly repeat this.
   complaint = re.sub(r"(?m)^loc\(.*\): error: ", "", complaint)
-  complaint = complaint.replace(", output: ", ", output:\n")
   lines = (re.sub(r"\s+", " ", line).strip() for line in complaint.split("\n"))
   kept = list(dict.fromkeys(filter(None, lines)))
   if len(kept) > 2 * _LINES_AT_EACH_END:  # Some compilers give the cause last.

@@ -7,12 +7,14 @@ import re
 
 # What each platform's compiler is asked to log, as TF_CPP_VMODULE takes it.
 _TRITON = "xtile_compiler=2,fusion_emitter=2"
-VERBOSITY = {"cuda": f"{_TRITON},subprocess_compilation=2",
+VERBOSITY = {"cuda": f"{_TRITON},subprocess_compilation=2,nvjitlink=3",
              "rocm": f"{_TRITON},gpu_compiler=5,amdgpu_backend=2"}
 
 _RECORD = r"[IWE]\d{4} [\d:.]+ +\d+ (\w+)\.\w+:(\d+)\] "
-_MORE_LINES = r"(?:\n(?:[ \t]|ptxas ).*)*"
+_MORE_LINES = r"(?:\n(?:[ \t]|ptxas |info ).*)*"
 _ERROR = re.compile(r"(?i)\berror\b|fatal|failed|^F\d{4} ")
+_PTXAS_SPILLS = re.compile(
+    r"Function properties for (\S+)\n.* (\d+) bytes spill stores")
 # In XLA's log, and in the assembly that Triton gives.
 _AMD_SPILLS = re.compile(
     r"(?:spilling: SGPR=\d+, VGPR=|vgpr_spill_count: )(\d+)")
@@ -50,8 +52,9 @@ def shared_bytes(log: str) -> int | None:
 
 def spilled_bytes(log: str) -> int | None:
   """Returns what each thread spills, by ptxas's words or by AMD's compiler."""
-  if stores := re.findall(r"stack frame, (\d+) bytes spill stores", log):
-    return sum(map(int, stores))  # The kernel's, and those of what it calls.
+  # The kernel's, and those of what it calls. XLA may log them twice.
+  if stores := dict(_PTXAS_SPILLS.findall(log)):
+    return sum(map(int, stores.values()))
   if match := _AMD_SPILLS.search(log):
     return _AMD_REGISTER * int(match[1])
   return 0 if "No register spilling detected in LLVM" in log else None

@@ -153,7 +153,7 @@ class _Worker:
 
   def log(self) -> str:
     self._log.seek(0)
-    return self._log.read().decode(errors="replace").strip()
+    return self._log.read().replace(b"\0", b"").decode(errors="replace")
 
   def stop(self) -> None:
     with self.socket, self._log, self.process:

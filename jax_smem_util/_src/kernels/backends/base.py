@@ -35,6 +35,10 @@ class Backend(abc.ABC):
     """
     return None
 
+  def is_exact_on(self, device: devices.Device) -> bool:
+    """False if real GPUs of this kind have contradicted its figures."""
+    return True
+
   def cap(self) -> int | None:
     """Returns a limit on shared memory that applies besides the GPU's."""
     return None
@@ -49,4 +53,8 @@ def assembled(
     return dataclasses.replace(launch, unassembled=" ".join(words.split("\n")))
   if complaint:
     return dataclasses.replace(launch, complaint=words)
-  return dataclasses.replace(launch, spilled_bytes=logs.spilled_bytes(log))
+  spilled_bytes = logs.spilled_bytes(log)
+  if spilled_bytes is None:  # As for Mosaic GPU before JAX 0.10.
+    return dataclasses.replace(
+        launch, unassembled="the compiler gave no report on machine code")
+  return dataclasses.replace(launch, spilled_bytes=spilled_bytes)

@@ -117,11 +117,7 @@ def _assembled(
   reply = compiler.compile(
       xla.target_config(str(device.arch), launches.spec_of(device)), module,
       f"{launch.name} for {device.kind}")
-  launch = base.assembled(launch, reply.complaint, reply.log)
-  if not reply.error and launch.spilled_bytes is None:  # No word from ptxas.
-    return dataclasses.replace(launch, unassembled=(
-        "this JAX did not run ptxas, as before 0.10 it does only beside a GPU"))
-  return launch
+  return base.assembled(launch, reply.complaint, reply.log)
 
 
 def _telling(used: set[str]) -> tuple[str, ...]:

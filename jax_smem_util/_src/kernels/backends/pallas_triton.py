@@ -5,6 +5,7 @@ import dataclasses
 import jax
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import gpus
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
@@ -47,6 +48,9 @@ class PallasTriton(base.Backend):
     if launches.judge(launch, spec):
       return [dataclasses.replace(launch, overflow_words=reply.error)]
     return [_assembled(launch, reply, device)]
+
+  def is_exact_on(self, device: devices.Device) -> bool:
+    return not gpus.is_radeon(device.arch)
 
   def overflow_error(self, finding: results.Finding) -> Exception:
     return jax.errors.JaxRuntimeError(finding.reason)
