@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "runners": "errors text processes settings core results jax_bridge"
                " toolchain simulation",
     "gate": "errors text results",
-    "fitting": "errors core results toolchain kernels",
+    "fitting": "errors processes core results jax_bridge toolchain kernels",
     "display": "text core results gate verdict fitting",
     "cli": "errors text settings core results simulation runners gate verdict"
            " fitting upstream display"}

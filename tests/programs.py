@@ -71,6 +71,14 @@ def mosaic_call(kernel, out, scratch=(), **options):
   return plgpu.kernel(kernel, out_shape=out, scratch_shapes=scratch, **options)
 
 
+def launcher(body, out):
+  """A library's own way to start a kernel, which adds some work to it."""
+  def wrapped_body(*refs):
+    body(*refs, jax.lax.axis_index("i"))
+
+  return mosaic_call(wrapped_body, out, grid=(1,), grid_names=("i",))
+
+
 def mosaic_scratch(rows):
   """Needs 512 bytes a row, if `rows` is even."""
   def scratch_kernel(x_ref, out_ref, smem):

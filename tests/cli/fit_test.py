@@ -31,6 +31,7 @@ class CommandTest(support.TestCase):
         [(*step["changes"].items(), step["need"], step["fits"])
          for step in l4.pop("steps")])
     self.assertStartsWith(l4.pop("kernel"), "matmul_kernel")
+    self.assertEqual(l4.pop("shortlist")[0], l4["arguments"])
     self.assertEqual(l4, {
         "arguments": {"block_m": 128, "block_n": 128, "block_k": 64,
                       "dtype": "float16"},
@@ -68,7 +69,7 @@ class CommandTest(support.TestCase):
     out = self.cli("fit", "matmul", "block_m=256", "block_n=128", "block_k=16",
                    "dtype=f16", "--device=L4", "--device=H100")[0]
     self.assertRegex(out, "passed over:\n  block_m=256, .* but spills \\d+ B")
-    self.assertRegex(out, "largest that fits +recommended blocks\n")
+    self.assertRegex(out, "fits as given +recommended blocks\n")
     self.assertRegex(out, "all of these .* block_m=256, block_n=128, block_k=16"
                      " +block_m=128, block_n=128, block_k=16\n")
 

@@ -142,6 +142,16 @@ class FitBlocksTest(parameterized.TestCase):
         jsu.fit_blocks({"a": 128}, need, device=["MI250", "L4"],
                        avoid_spills=True), {"a": 32})
 
+  @parameterized.parameters(
+      (8, True, {}, 4), (8, False, {}, 4), (64, True, {}, 4),
+      (64, False, {}, None), (64, True, {"floor": 16}, None))
+  def test_under_16(self, given, is_exact, options, found):
+    need = lambda a: types.SimpleNamespace(bytes=1024 * a, exact=is_exact)
+    if found:
+      self.assertEqual(fit({"a": given}, need, **options), {"a": found})
+    else:
+      self.assertRaises(jsu.NoFitError, fit, {"a": given}, need, **options)
+
   def test_spills_can_be_ignored(self):
     need = lambda a: types.SimpleNamespace(bytes=a, spilled_bytes=8 * a)
     self.assertEqual(fit({"a": 64}, need, avoid_spills=False), {"a": 64})

@@ -1,8 +1,12 @@
 """Tests of `fit`'s process for each GPU."""
 
 import json
+import signal
+import subprocess
+import sys
 
 from absl.testing import absltest
+from absl.testing import parameterized
 import support
 
 
@@ -23,6 +27,35 @@ class ProcessesTest(support.TestCase):
     self.assertEqual([row["need"] for row in rows], [65568, 65552, 65568])
     # It read the cores as it was imported, and sm_90's are a guess.
     self.assertEqual([row["exact"] for row in rows], [True, True, False])
+
+  def test_module_as_users_write_it(self):
+    self.write("mine.py", """
+        import os
+        os.environ["JAX_ENABLE_X64"] = "1"
+        os.write(1, b"a banner from C")
+        import jax.numpy as jnp, programs
+        def default_floats():
+          return programs.doubled_in_smem(jnp.ones((128, 128)))
+        """)
+    long = self.write("long" * 40 + "/file", "").parent
+    [row] = json.loads(self.python(
+        "-m", "jax_smem_util", "fit", "mine:default_floats", "--json",
+        f"--device={support.SMALL}", TMPDIR=str(long)).stdout)
+    self.assertEqual((row["need"], row["fits"]), (131072, False))
+
+  @parameterized.parameters(signal.SIGINT, signal.SIGTERM)
+  def test_signal_leaves_no_process_and_no_traceback(self, number):
+    self.write("mine.py",
+               "import os, time; print(os.getpid()); time.sleep(600)")
+    with subprocess.Popen(
+        [sys.executable, "-m", "jax_smem_util", "fit", "mine:f"], text=True,
+        cwd=self.folder, env=self.environment(), stderr=subprocess.PIPE) as fit:
+      fit.stderr.readline()
+      pid = int(fit.stderr.readline())
+      fit.send_signal(number)
+      self.assertNotIn("Traceback", fit.stderr.read())
+    self.assertNotEqual(fit.returncode, 0)
+    self.assert_process_ends(pid)
 
   def test_slow_candidate_is_passed_over(self):
     self.write("mine.py", """

@@ -61,6 +61,7 @@ class SearchTest(parameterized.TestCase):
       (dict(block=128, stages=3), dict(block=32)),
       (dict(block=64, stages=8), dict(block=16, stages=6)),
       (dict(stages=101), dict(stages=100)),
+      (dict(block=8, stages=50), dict(block=2)),
       (dict(block=101, stages=2), None))
   def test_blocks_go_first_and_then_stages(self, numbers, found):
     [row], _ = fit(staged, is_for_json=True, **numbers)
@@ -76,9 +77,32 @@ class SearchTest(parameterized.TestCase):
     [row], _ = fit(staged, **{name: 64})
     self.assertEqual(row.searched, [name] * is_searched)
 
+  def test_blocks_go_under_16_only_if_nothing_else_fits(self):
+    [row], _ = fit(lambda gpu, block, stages: 100 * block * stages, block=64,
+                   stages=2)
+    self.assertEqual(row.recommended_blocks, {"block": 4})
+
+  @parameterized.parameters(
+      (lambda a, b: a * b, [(32, 16), (16, 32), (16, 16)]),
+      (lambda a, b: a + b, [(64, 64), (32, 64), (64, 32), (32, 32), (16, 64)]),
+      (lambda a, b: (1, 5 * a + 5 * b), [(32, 16), (16, 32), (16, 16)]),
+      (lambda a, b: (a * b * 3, 999), [(16, 16)]), (lambda a, b: 1001, []))
+  def test_shortlist(self, need, expected):
+    [row], _ = fit(lambda gpu, block_a, block_b: need(block_a, block_b),
+                   is_for_json=True, block_a=64, block_b=64)
+    self.assertCountEqual(
+        [tuple(each.values()) for each in row.shortlist[:4]], expected[:4])
+    self.assertLen(row.shortlist, len(expected))
+    self.assertEqual(row.shortlist[:1], [row.arguments] if expected else [])
+
+  def test_what_was_not_searched_is_not_called_the_largest(self):
+    _, text = fit(lambda gpu, seq: seq, vary=["seq"], seq=8)
+    self.assertRegex(text, "nothing larger.\n\n.*figure +fits as given\n")
+
   def test_what_fits_as_it_is_has_its_arguments(self):
     [row], _ = fit(staged, is_for_json=True, seq=8)
     self.assertEqual((row.arguments, row.kernel), ({"seq": 8}, "k"))
+    self.assertEqual(row.shortlist, [{"seq": 8}])
     self.assertIn("JSON cannot hold mode", row.notes[0])
 
   def test_chosen_argument_is_bisected(self):
@@ -100,7 +124,7 @@ class SearchTest(parameterized.TestCase):
   def test_heavy_spill_is_passed_over(self):
     _, text = fit(lambda gpu, block: (block, 8 * block), block=64)
     self.assertIn("block=64  64  fits, but spills 512 B", text)
-    self.assertRegex(text, "fits +recommended blocks\n.*block=64 +block=32$")
+    self.assertRegex(text, "given +recommended blocks\n.*block=64 +block=32$")
     _, text = fit(lambda gpu, block: (block, 999 - block), block=64)
     self.assertIn("block=64 spills least", text)
 

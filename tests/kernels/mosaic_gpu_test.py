@@ -71,6 +71,8 @@ class NamesTest(parameterized.TestCase):
             name="negate_kernel", line="def negate_kernel"),
        dict(fn=lambda: behind_a_wrapper(negate_kernel), name="negate_kernel",
             line="def negate_kernel"),
+       dict(fn=lambda: programs.launcher(negate_kernel, ROW),
+            name="negate_kernel", line="def negate_kernel"),
        dict(fn=make_doubler, name="make_doubler", line="def entry"),
        dict(fn=lambda: copy_rows, name="copy_rows", line="def kernel")],
       vmaps=[0, 1])

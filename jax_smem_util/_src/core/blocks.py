@@ -261,12 +261,18 @@ class _Search:
     raise NoFitError("; ".join(filter(None, causes)), least.need)
 
 
+def usual_floors(blocks: Mapping[str, Any]) -> dict[str, int]:
+  """A block that is given under the usual floor is for no Triton dot."""
+  return {name: 1 if size in range(_DEFAULT_FLOOR) else _DEFAULT_FLOOR
+          for name, size in blocks.items()}
+
+
 def fit_blocks(
     blocks: Mapping[str, int],
     estimate: arguments.Estimates,
     *,
     device: devices.DeviceLike = None,
-    floor: int | Mapping[str, int] = _DEFAULT_FLOOR,
+    floor: int | Mapping[str, int] | None = None,
     scale: Mapping[str, str] | None = None,
     valid: Callable[..., bool] | None = None,
     choices: Mapping[str, Sequence[int]] | None = None,
@@ -279,6 +285,8 @@ def fit_blocks(
   arguments for `estimate` and `valid`. See `adjust_blocks_for_smem` for others.
   Blocks for which `estimate` raises a ValueError, an AssertionError or a
   NotImplementedError are passed over. If none then fit, that error is raised.
+  With no `floor`, blocks go under 16 if they were given so, or if nothing else
+  fits and `estimate` measures them.
 
   The largest blocks often spill registers, and are then slow. `avoid_spills`
   passes over those that spill heavily, or takes the least spill if all do.
@@ -293,7 +301,8 @@ def fit_blocks(
     raise TypeError("fit_blocks runs nothing, so it needs an estimate.")
   if twice := blocks.keys() & fixed.keys():
     raise TypeError(f"{sorted(twice)} cannot be both a block and fixed.")
-  rules = _Rules(list(blocks), estimate, floor, scale, valid, choices)
+  floors = usual_floors(blocks) if floor is None else floor
+  rules = _Rules(list(blocks), estimate, floors, scale, valid, choices)
   rules.check([*blocks, *fixed, "device"])
   many = device if isinstance(device, list | tuple) else [device]
   if not many:
@@ -301,16 +310,30 @@ def fit_blocks(
   gpus = [d for d in map(devices.get_device, many) if d.is_gpu]
   for gpu in gpus:
     gpu.known_limit()
-  search = _Search(rules, {**fixed, **blocks}, *gpus)
+  try:
+    found = _best(_Search(rules, {**fixed, **blocks}, *gpus), avoid_spills)
+  except NoFitError as error:
+    # Only a compiler can say that the kernel takes smaller blocks.
+    if floor is not None or not (error.need and error.need.exact):
+      raise
+    rules.floors = dict.fromkeys(blocks, 1)
+    try:
+      found = _best(_Search(rules, {**fixed, **blocks}, *gpus), avoid_spills)
+    except _REJECTIONS:
+      raise error from None
+  return {**blocks, **found}
+
+
+def _best(search: _Search, avoid_spills: bool) -> Blocks:
   if not avoid_spills:
-    return {**blocks, **next(iter(search))}
+    return next(iter(search))
   found, spilled_bytes = search.first_with_no_heavy_spill()
   if outcomes.is_heavy(spilled_bytes):
     outcomes.logger.warning(
         "%s spills %d B of registers a thread, which is likely to be slow. No"
         " candidate that fits was found to spill less.",
         format_blocks(found), spilled_bytes)
-  return {**blocks, **found}
+  return found
 
 
 @wrapping.needs_parentheses

@@ -17,6 +17,9 @@ def describe(
   """`is_chosen` says that the user named what to search."""
   notes = common.notes if common else []
   table = _table(rows, common, is_chosen)
+  if searched := dict.fromkeys(name for row in rows for name in row.searched):
+    notes = [*notes, "The search went down from the given"
+             f" {text.listed(list(searched))}, and tried nothing larger."]
   return "\n\n".join([*_paragraphs(rows), *notes, table])
 
 
@@ -105,7 +108,9 @@ def _table(
   are_all_advised = all(row.are_spills_known or not row.largest_blocks
                         for row in rows)
   if has_search and (differ or is_chosen or not are_all_advised):
-    table[0].append("largest that fits")
+    # The search only goes down, so it says nothing of larger values.
+    is_given = all(row.fits for row in rows if row.largest_blocks)
+    table[0].append("fits as given" if is_given else "largest that fits")
     for line, row in zip(table[1:], rows):
       line.append(_listed(row.largest_blocks, row))
   if has_search and (differ or not is_chosen and (advised or are_all_advised)):

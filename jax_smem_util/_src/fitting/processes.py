@@ -1,24 +1,28 @@
 """Sizes what `fit` is about, with a process of its own for each GPU.
 
 A library may ask once which GPU it is on, and keep the answer. So the user's
-code is imported anew for each GPU, while JAX already answers as that GPU.
+code is imported anew for each GPU. It may set JAX's variables first, and JAX
+answers as that GPU as soon as it is imported.
 """
 
 import contextlib
 import dataclasses
 import multiprocessing
 from multiprocessing import connection
+import os
 import sys
 import time
 import traceback
 from typing import Any
 
 from jax_smem_util._src import errors
+from jax_smem_util._src import processes
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.fitting import subjects
+from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.results import caveats
 from jax_smem_util._src.toolchain import xla
@@ -117,18 +121,18 @@ def _answer(
 class _Process:
 
   def __init__(self, gpu: devices.Device, name: str, words: list[str]):
-    # Each is a copy of one that has imported JAX, and done nothing else.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["jax.experimental.pallas.mosaic_gpu"])
-    self._gpu, (self._socket, theirs) = gpu, context.Pipe()
-    self._has_imported = False
-    self._child = context.Process(
-        target=_serve, args=(theirs, gpu, name, words))
+    self._gpu, self._has_imported = gpu, False
+    self._socket, theirs = multiprocessing.Pipe()
     with theirs:
-      self._child.start()
+      # Its output goes with our errors, which keeps --json clean.
+      self._child = processes.Child(
+          [sys.executable, "-uP", "-m", __name__, str(theirs.fileno())],
+          pass_fds=[theirs.fileno()], stdout=sys.__stderr__,
+          env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    self._socket.send((gpu, name, words))
 
   def serves(self, gpu: devices.Device) -> bool:
-    return gpu == self._gpu and self._child.is_alive()
+    return gpu == self._gpu and self._child.popen.poll() is None
 
   def ask(self, question: str, changes: dict[str, int]) -> Any:
     limit = xla.timeout(_FOR_A_CANDIDATE) if changes else xla.timeout()
@@ -145,42 +149,43 @@ class _Process:
           f"it was stopped after {limit:g} s. To wait for longer, set"
           f" {xla.TIMEOUT_VARIABLE}.")
     except (EOFError, ConnectionError):
-      self._child.join()
+      self.stop()
       return refusals.NoVerdictError(
           f"{self._gpu.kind} has no figure: the process that traces the"
-          f" function ended with status {self._child.exitcode}")
+          f" function ended with status {self._child.popen.returncode}")
 
   def stop(self) -> None:
-    self._child.kill()
-    self._child.join()
+    self._child.stop()
     self._socket.close()
 
 
-def _serve(
-    socket: connection.Connection, gpu: devices.Device, name: str,
-    words: list[str],
-) -> None:
-  sys.stdout = sys.stderr  # Keeps --json clean.
+def _serve(socket: connection.Connection) -> None:
+  gpu, name, words = socket.recv()
   _be_quiet(True)
-  subject, has_guessed = None, False
-  with contextlib.suppress(EOFError, KeyboardInterrupt):
+  subject, has_guessed, poses = None, False, []
+  with contextlib.ExitStack() as stack:
+    stack.enter_context(contextlib.suppress(EOFError))
+    stack.enter_context(devices.assume(gpu))
+    patching.when_imported("jax", lambda _: poses.append(
+        stack.enter_context(measurement.posing(gpu))))
     while True:
       question, changes = socket.recv()
       try:
-        with measurement.posing(gpu) as pose:
-          subject = subject or subjects.Subject(name, words, False)
-          answer = _answer(subject, gpu, question, changes)
+        subject = subject or subjects.Subject(name, words, False)
+        answer = _answer(subject, gpu, question, changes)
       except _EXPECTED as error:
-        socket.send(error)
-        continue
+        answer = error
       except Exception:
-        socket.send(RuntimeError(traceback.format_exc()))
-        continue
-      # The code may have kept a guess that it read for an earlier question.
-      guess = caveats.guessed_cores(gpu.kind, pose.core_count)
-      notes = getattr(answer, "notes", ())
-      has_guessed |= pose.has_read_a_guess or guess in notes
-      if has_guessed and isinstance(answer, measurement.Measurement):
-        answer = dataclasses.replace(
-            answer, exact=False, notes=tuple(dict.fromkeys([*notes, guess])))
+        answer = RuntimeError(traceback.format_exc())
+      if isinstance(answer, measurement.Measurement):
+        # The code may have kept a guess that it read earlier.
+        guess = caveats.guessed_cores(gpu.kind, poses[0].core_count)
+        has_guessed |= poses[0].has_read_a_guess or guess in answer.notes
+        if has_guessed:
+          notes = tuple(dict.fromkeys([*answer.notes, guess]))
+          answer = dataclasses.replace(answer, exact=False, notes=notes)
       socket.send(answer)
+
+
+if __name__ == "__main__":
+  _serve(connection.Connection(int(sys.argv[1])))

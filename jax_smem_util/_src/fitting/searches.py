@@ -1,6 +1,6 @@
 """Works out the rows of `fit`: each GPU's need, and what to change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 import dataclasses
 import re
 import sys
@@ -14,7 +14,6 @@ from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.fitting import processes
 from jax_smem_util._src.fitting import subjects
-from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.results import results
 
 NO_KERNEL = "no kernel"
@@ -28,6 +27,7 @@ _RULES: dict[str, dict[str, Any]] = {
             pages_per_compute_block * page_size >= 16)},
 }
 _COUNT = re.compile("(?i)(blocks|tiles)(?![.a-z])|(^|_)(num|count)")
+_SHORTLIST = 5
 _WARPS = re.compile("(?i)warps")
 
 
@@ -62,6 +62,7 @@ class Row:
   largest_blocks: dict[str, int] | None = None
   recommended_blocks: dict[str, int] | None = None
   arguments: dict[str, Any] | None = None  # Only --json shows them.
+  shortlist: list[dict[str, Any]] = dataclasses.field(default_factory=list)
   are_spills_known: bool = False  # Of the recommended blocks.
   error: str | None = None
   steps: list[Step] = dataclasses.field(default_factory=list)
@@ -84,6 +85,7 @@ class Search:
     self._is_for_json = is_for_json
     self._subject, self._vary, self._is_chosen = subject, vary, bool(vary)
     self._tried: list[Step] = []
+    self._goes_under = False  # Whether the present search goes under 16.
     self.has_crashed = False
     self._refusals: dict[str, refusals.KernelError] = {}  # By the GPU's kind.
 
@@ -196,6 +198,8 @@ class Search:
       self._add_remarks(row, [gpu], found)
     if self._is_for_json and (found or row.fits):
       row.arguments, unheld = self._subject.arguments(gpu, found or {})
+      row.shortlist = [self._subject.arguments(gpu, each)[0]
+                       for each in self._shortlist(gpu, found or {})]
       if unheld:
         row.notes.append(f"JSON cannot hold {', '.join(unheld)}. Pass the same"
                          " values again, as the answer may depend on them.")
@@ -221,16 +225,41 @@ class Search:
   def _best(
       self, gpus: list[devices.Device], avoid_spills: bool
   ) -> dict[str, int] | None:
-    """Returns the largest values that fit, with fewer stages if it must."""
+    """Lowers the blocks, then the stages, and only then goes under 16."""
     self._tried = []
-    found = self._largest(gpus, avoid_spills, {})
-    stages = self._stages(gpus)
-    while not found and max(stages.values(), default=1) > 1:
-      if not any(step.need and not step.fits for step in self._tried):
-        break  # Shared memory is not what is wrong.
-      stages = {name: max(1, count - 1) for name, count in stages.items()}
-      found = self._largest(gpus, avoid_spills, stages)
+    may_go_under = not (self._is_chosen or self._subject.is_known)
+    for goes_under in (False, True) if may_go_under else (False,):
+      self._goes_under = goes_under
+      found = self._largest(gpus, avoid_spills, {})
+      stages = self._stages(gpus)
+      while not found and max(stages.values(), default=1) > 1:
+        if not self._has_overflowed:
+          break
+        stages = {name: max(1, count - 1) for name, count in stages.items()}
+        found = self._largest(gpus, avoid_spills, stages)
+      if found or not self._has_overflowed:
+        break
     return found
+
+  @property
+  def _has_overflowed(self) -> bool:
+    """If not, shared memory is not what is wrong."""
+    return any(step.need and not step.fits for step in self._tried)
+
+  def _shortlist(
+      self, gpu: devices.Device, recommended: dict[str, int]
+  ) -> list[dict[str, int]]:
+    """Goes on with the search that has just found `recommended`."""
+    listed, varied = [recommended], self._varied([gpu])
+    fixed = {name: value for name, value in recommended.items()
+             if name not in varied}
+    must_spill = self._try(gpu, recommended).spills_heavily
+    while varied and len(listed) < _SHORTLIST:
+      found = self._largest([gpu], True, fixed, listed)
+      if not found or self._try(gpu, found).spills_heavily and not must_spill:
+        break
+      listed.append(found)
+    return listed
 
   def _stages(self, gpus: list[devices.Device]) -> dict[str, int]:
     stages: dict[str, int] = {}
@@ -242,14 +271,16 @@ class Search:
 
   def _largest(
       self, gpus: list[devices.Device], avoid_spills: bool,
-      fixed: dict[str, int],
+      fixed: dict[str, int], but_for: Sequence[dict[str, int]] = (),
   ) -> dict[str, int] | None:
-    def need(device: devices.Device, **values: Any) -> measurement.Measurement:
+    def need(device: devices.Device, **values: Any) -> object:
       step = self._try(
           device, {name: values[_flat(name)] for name in varied} | fixed)
       self._tried.append(step)
       if step.need is None:
         raise refusals.KernelError(step.error)
+      if step.changes in but_for:
+        return device.known_limit() + 1
       return self._subject.size(device, step.changes)
 
     varied = self._varied(gpus)
@@ -257,22 +288,22 @@ class Search:
       steps = [self._try(gpu, fixed) for gpu in gpus]
       self._tried += steps
       return fixed if fixed and all(step.fits for step in steps) else None
-    options: dict[str, Any]
+    start = {_flat(name): value for name, value in varied.items()}
+    options: dict[str, Any] = {
+        "floor": 1 if self._goes_under else blocks.usual_floors(start)}
     if self._is_chosen:
-      options = {"choices": {_flat(name): _ladder(value)
-                             for name, value in varied.items()}}
-    else:
-      options = dict(_RULES.get(self._subject.name, {}))
+      options["choices"] = {name: _ladder(start[name]) for name in start}
+    elif self._subject.is_known:
+      options = {"floor": 16} | _RULES.get(self._subject.name, {})
       if "valid" in options:
         options["page_size"] = self._subject.numbers(gpus[0])["page_size"]
-    start = {_flat(name): value for name, value in varied.items()}
     try:
       found = blocks.fit_blocks(
           start, need, device=gpus, avoid_spills=avoid_spills, **options)
     except blocks.NoFitError:
       return None
     found = {name: found[_flat(name)] for name in varied}
-    if self._is_chosen and len(found) == 1:
+    if self._is_chosen and len(found) == 1 and not but_for:
       [(name, value)] = found.items()
       return {name: self._bisect(name, value, gpus, avoid_spills)}
     return found | fixed

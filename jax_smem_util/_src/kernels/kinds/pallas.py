@@ -120,4 +120,4 @@ class PallasCall(base.Call):
 
   @functools.cached_property
   def _body(self) -> bodies.Body:
-    return bodies.find(self._jaxpr)
+    return bodies.find(self._jaxpr, self.tracebacks)
