@@ -336,6 +336,28 @@ class SkipUnlessTest(parameterized.TestCase):
     self.assertEqual(reason, "why" if is_skipped else "")
 
   @parameterized.parameters(
+      ("L4", [], 2), ("H100", ["class", "each", "each", "end"], 0))
+  def test_skipped_class_is_not_set_up(self, device, expected, skipped):
+    ran = []
+
+    @jsu.simulate_device(device)
+    @jsu.skip_unless_device_kind_matches("sm_90")
+    class Tests(parameterized.TestCase):
+      setUpClass = classmethod(lambda cls: ran.append("class"))
+      tearDownClass = classmethod(lambda cls: ran.append("end"))
+
+      def setUp(self):
+        ran.append("each")
+
+      @parameterized.parameters(1, 2)
+      def test(self, number): ...
+
+    result = unittest.TestResult()
+    unittest.TestLoader().loadTestsFromTestCase(Tests).run(result)
+    self.assertEqual((ran, len(result.skipped), result.errors),
+                     (expected, skipped, []))
+
+  @parameterized.parameters(
       ("H100|B200", "B200", True), ("H100|B200", "L4", False),
       ("L4$", "L4", True), ("L4$", "L40S", False), ("^sm_9", "H200", True),
       ("Radeon(TM)", "L4", False), ("(", "L4", False),

@@ -15,6 +15,7 @@ from jax_smem_util._src.core import wrapping
 
 T = TypeVar("T")
 DEVICE_VARIABLE = "JAX_SMEM_DEVICE"
+OF_A_CLASS = "_simulated_device"  # For its set-ups, which are not simulated.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,6 +202,8 @@ class Simulation(threading.local):
     self._entered: list[Any] = []
 
   def __call__(self, target: T) -> T:
+    if isinstance(target, type):
+      setattr(target, OF_A_CLASS, self._device)
     return wrapping.wrap_tests(target, lambda test: wrapping.within(test, self))
 
   def __enter__(self) -> Device:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import contextlib
 import copy
 import functools
+import inspect
 import re
 from typing import Any, TypeVar
 
@@ -20,6 +21,9 @@ from jax_smem_util._src.core import wrapping
 T = TypeVar("T")
 Pattern = str | re.Pattern[str]
 Patterns = Pattern | Sequence[Pattern]
+_CLASS_FIXTURES = (
+    "setUpClass", "tearDownClass", "setup_class", "teardown_class")
+_SET_UPS = ("setUp", "setup_method")
 _LOOKS_LIKE_A_REGEX = r"^\^|\$$|\.[*+]|\\[bdsw.]|\S\|\S|\[\w-\w|\(\?"
 
 
@@ -130,24 +134,47 @@ class SkipOnDevice:
     self._reason = reason
 
   def __call__(self, target: T) -> T:
+    if isinstance(target, type):
+      for name in _CLASS_FIXTURES + _SET_UPS:
+        if hasattr(target, name):
+          self._leave_out(target, name)
     return wrapping.wrap_tests(target, self._wrap)
 
+  def _leave_out(self, cls: type, name: str) -> None:
+    """Each test is skipped on its own, so that a runner counts them all."""
+    fixture = inspect.getattr_static(cls, name)
+    function = getattr(fixture, "__func__", fixture)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+      device = devices.get_device(getattr(cls, devices.OF_A_CLASS, None))
+      if name in _SET_UPS:
+        self._skip_if_matches(device, None)
+      return None if self._matches(device) else function(*args, **kwargs)
+
+    is_bare = fixture is function
+    setattr(cls, name, wrapper if is_bare else type(fixture)(wrapper))
+
+  def _matches(self, device: devices.Device) -> bool:
+    return bool(match_device(self._patterns, device)) != self._unless
+
   def __enter__(self) -> None:
-    self._skip_if_matches(None)
+    self._skip_if_matches(devices.get_device(), None)
 
   def __exit__(self, *exc_info: Any) -> None:
     pass
 
   def _wrap(self, test: wrapping.Test) -> wrapping.Test:
     def plan(args: Any, kwargs: Any) -> list[wrapping.Attempt]:
-      self._skip_if_matches(test)
+      self._skip_if_matches(devices.get_device(), test)
       return [(contextlib.nullcontext(), args, kwargs)]
 
     return wrapping.attempt(test, plan)
 
-  def _skip_if_matches(self, test: wrapping.Test | None) -> None:
-    device = devices.get_device()
-    if bool(match_device(self._patterns, device)) != self._unless:
+  def _skip_if_matches(
+      self, device: devices.Device, test: wrapping.Test | None
+  ) -> None:
+    if self._matches(device):
       why = self._reason or f"not supported on {device.kind}"
       outcomes.skip(
           outcomes.Outcome(device, why, test=test), every_example=True)
