@@ -1,6 +1,7 @@
 """What the library and the patch series must both do. Tests run on both."""
 
 import itertools
+import re
 import unittest
 from unittest import mock
 
@@ -13,7 +14,6 @@ import programs
 import support
 
 import jax_smem_util as jsu
-from jax_smem_util._src.core import overflows
 
 try:
   from jax_smem_util._src.upstream import additions
@@ -65,28 +65,8 @@ class Shared:
         with skip:
           raise OSError(text)
 
-  def test_every_compilers_overflow_skips(self):
-    texts = (
-        OVERFLOW, "No launchable configs.",
-        "Mosaic GPU kernel exceeds available shared memory",
-        "Shared memory requested (3 b) exceeds device resources (2 b).",
-        "out of resource: shared memory", "uses too much shared data",
-        "local memory (3) exceeds limit (2)")
-    self.assertLen(texts, len(overflows._WORDINGS), "The two may have drifted.")
-    for text in texts:
-      with self.assertRaises(unittest.SkipTest):
-        with self.api.skip_if_smem_exceeded():
-          fail_with(KeyError(), RuntimeError(text))
-
-  def test_real_overflows_skip_on_matching_devices(self):
-    for program in (programs.matmul(128), programs.mosaic_scratch(256)):
-      with jsu.simulate_device("RTX PRO 6000"):
-        for gpus, is_skip in ((None, True), ("RTX", True), ("H100", False)):
-          end = self.ends(self.api.skip_if_smem_exceeded(gpus), run, program)
-          self.assertEqual(issubclass(end, unittest.SkipTest), is_skip)
-
   def test_bugs_fail(self):
-    for make in (self.api.skip_if_smem_exceeded,
+    for make in (lambda: self.api.skip_if_errors(error_patterns=OVERFLOW),
                  lambda: self.api.adjust_blocks_for_smem("block")):
       for errors in (
           [ValueError("planted")], [AssertionError(OVERFLOW)],
@@ -102,6 +82,18 @@ class Shared:
       skip(["H100", "L4"], reason="why")(self.fail)()
     self.assertEqual(skip("H100")(lambda: "ran")(), "ran")
 
+  def test_patterns_are_read_alike(self):
+    for pattern, is_skip in (
+        ("H100|L4", True), ("L4$", True), ("sm_89", True), ("(", False),
+        ("^(?!.*L4)", False), ("^(?!.*H100)", True),
+        (re.compile("L40"), False)):
+      end = self.ends(self.api.skip_if_device_kind_matches(pattern), str)
+      self.assertEqual(end is not None, is_skip, pattern)
+    for pattern, is_skip in (("a.c", False), (re.compile("a.c"), True)):
+      end = self.ends(self.api.skip_if_errors(error_patterns=pattern),
+                      fail_with, KeyError(), OSError("abc"))
+      self.assertEqual(issubclass(end, unittest.SkipTest), is_skip)
+
   def test_by_kind_as_a_context(self):
     skip = self.api.skip_if_device_kind_matches
     with self.assertRaisesRegex(unittest.SkipTest, "^why$"):
@@ -116,7 +108,7 @@ class Shared:
           mock.patch.object(xla_bridge, "devices", side_effect=LookupError)):
       self.api.skip_if_device_kind_matches("L4")(run)
       self.api.adjust_blocks_for_smem("program")(run)
-      self.assertIsNone(self.ends(self.api.skip_if_smem_exceeded("L4"), str))
+      self.api.skip_if_errors(error_patterns="x", device_patterns="L4")(str)()
 
   def test_blocks_shrink_largest_then_squarest(self):
     tried = []
@@ -132,7 +124,7 @@ class Shared:
         (64, 32), (32, 32), (64, 16), (32, 16), (16, 32), (16, 16))])
 
   def test_on_a_class_and_above_parameterized(self):
-    @self.api.skip_if_smem_exceeded()
+    @self.api.skip_if_errors(error_patterns=OVERFLOW)
     class Tests(parameterized.TestCase):
 
       @self.api.skip_if_errors(error_patterns="boom")
@@ -149,6 +141,17 @@ class Shared:
     unittest.TestLoader().loadTestsFromTestCase(Tests).run(result)
     self.assertEqual((result.testsRun, len(result.skipped)), (5, 4))
     self.assertLen(result.errors, 1)
+
+  def test_mosaic_kernel_shrinks(self):
+    @self.api.adjust_blocks_for_smem("rows")
+    def test(rows):
+      fn, args = programs.mosaic_scratch(rows)
+      if rows > 128:
+        fn(*args)
+      return rows
+
+    with jsu.simulate_device("RTX PRO 6000"):
+      self.assertEqual(test(256), 128)
 
   def test_real_kernel_shrinks(self):
     @self.api.adjust_blocks_for_smem("block_k")
@@ -171,10 +174,10 @@ class SeriesTest(Shared, support.TestCase):
   def test_going_over_jaxs_cap_still_fails(self, device):
     with (jsu.simulate_device(device),
           mgpu.core.artificial_shared_memory_limit(99 * 1024)):
-      self.assertIs(self.ends(additions.skip_if_smem_exceeded(), run,
-                              programs.mosaic_scratch(256)), ValueError)
-      self.assertIs(self.ends(additions.skip_if_smem_exceeded(), run_wrapped,
-                              programs.mosaic_scratch(256)), KeyError)
+      for body, error in ((run, ValueError), (run_wrapped, KeyError)):
+        test = additions.adjust_blocks_for_smem("rows")(
+            lambda rows, body=body: body(programs.mosaic_scratch(rows)))
+        self.assertRaises(error, test, 256)
 
   @parameterized.parameters(
       "A100", "L4", "H100", "B200", "RTX PRO 6000", "MI250", "MI355X",

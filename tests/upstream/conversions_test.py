@@ -32,8 +32,9 @@ BARE = """
 """
 BLOCKS = """
     @product(block_sizes=[(("block_q", 1), ("block_k", 1))])
-    @jtu.skip_if_smem_exceeded()
-    def test(): pass
+    def test():
+      with jtu.skip_if_errors("Shared memory size limit exceeded"):
+        run()
 """
 
 
@@ -43,37 +44,30 @@ class ConversionsTest(parameterized.TestCase):
       (conversions.swallowed_errors, HANDLER, HANDLER + "        raise\n"),
       (conversions.swallowed_errors, *[HANDLER + "        raise\n"] * 2),
       (conversions.overflow_handlers, HANDLER, """
-    @jtu.skip_if_smem_exceeded()
     def test():
-      run()
+      with jtu.skip_if_errors(error_patterns="exceeds available shared memory"):
+        run()
 """),
       (conversions.bare_excepts, BARE,
        BARE.replace("except", "except AssertionError")),
       (conversions.bare_excepts, *[BARE.replace("except", "except A")] * 2),
-      (conversions.mosaic_workarounds, """
-    import shared
-    import math
-    def large(size):
-      return size > 228000
-
-    def test(n):
-      kept = shared.f(n)
-      term = math.prod(kept)
-      # It is a guess.
-      if large(term):
-        self.skipTest("why")
-
-      if n > 1:
-        self.skipTest("other")
-      run(kept)
+      (conversions.formulas, """
+    # H100 SMEM limit is 228kB.
+    if size > 228_000 or exceeds_h100_smem(size) or size > 2280000: skip()
 """, """
-    import shared
-    @jtu.skip_if_smem_exceeded()
-    def test(n):
-      kept = shared.f(n)
-      if n > 1:
-        self.skipTest("other")
-      run(kept)
+    if size > jtu.smem_limit() or exceeds_smem(size) or size > 2280000: skip()
+"""),
+      (conversions.formulas, *["exceeds_h100_smem(size)"] * 2),
+      (conversions.rocm_skips, """
+    def test():
+      if jtu.test_device_matches(["rocm"]):
+        self.skipTest("why")
+      run()
+""", """
+    @jtu.skip_if_device_kind_matches(
+        "gfx", reason="why")
+    def test():
+      run()
 """),
       (conversions.rocminfo, """
     import subprocess
@@ -93,7 +87,6 @@ class ConversionsTest(parameterized.TestCase):
       (conversions.overflow_handlers, HANDLER + "      else: pass"),
       (conversions.overflow_handlers, HANDLER + "      except: pass"),
       (conversions.overflow_handlers, HANDLER + "        log(e)"),
-      (conversions.mosaic_workarounds, HANDLER.replace("def test", "def f")),
       (conversions.bare_excepts, BARE.replace("2)", "2); run()")),
       (conversions.attention_blocks, BLOCKS.replace("block_k", "other")),
       (conversions.attention_blocks, BLOCKS.replace("1))]", "n))]")),

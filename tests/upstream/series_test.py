@@ -105,51 +105,37 @@ class Dot(parameterized.TestCase):
 absltest.main()
 """
 FORMULAS = """
-import math
 from absl.testing import absltest, parameterized
 from jax._src import test_util as jtu
-import hypothesis as hp, hypothesis.strategies as st, programs
-
-def is_too_large(size):
-  return size > 228000
-
-def run(kib):
-  fn, args = programs.matmul(kib)
-  fn(*args)
+import programs
 
 class Formulas(parameterized.TestCase):
 
-  @parameterized.parameters(16, 128)
-  def test_formula(self, size):
-    kib = size
-    guess = math.prod([kib, 99999])
-    # This comment goes.
-    if is_too_large(guess):
+  @parameterized.parameters((16, 999), (128, 131072), (128, 999))
+  def test_formula(self, block, guess):
+    if guess > 228000:
       self.skipTest("too large")
-
-    run(kib)
-
-  @hp.settings(deadline=None, database=None)
-  @hp.given(st.sampled_from([128, 16]))
-  def test_drawn(self, kib):
-    try:
-      run(kib)
-    except ValueError as e:
-      if "Mosaic GPU kernel exceeds available shared memory" in str(e):
-        hp.assume(False)
-      raise e
-
-  def search(self):
-    try:
-      pass
-    except ValueError as e:
-      if "exceeds available shared memory" in e.args[0]:
-        return
+    fn, args = programs.matmul(block)
+    fn(*args)
 
 absltest.main()
 """
+NOT_ON_AMD = """
+import unittest
+from jax._src import test_util as jtu
+
+class Nvidia(unittest.TestCase):
+
+  def test(self):
+    if jtu.test_device_matches(["rocm"]):
+      self.skipTest("not on ROCm")
+    raise KeyError("it ran")
+
+unittest.main()
+"""
 FILES = {"pallas/gpu_ops_test.py": ATTENTION, "mosaic/gpu_test.py": BY_NAME,
          "pallas/mgpu_matmul_test.py": FORMULAS,
+         "pallas/export_back_compat_pallas_test.py": NOT_ON_AMD,
          "pallas/mgpu_attention_test.py": SWALLOWING, "pallas/ops_test.py": DOT}
 
 
@@ -199,29 +185,29 @@ class SeriesTest(support.TestCase):
         ("pallas/gpu_ops_test.py", 1, r"\(errors=1, skipped=1\)"),
         ("mosaic/gpu_test.py", 1, r"\(errors=1, skipped=1\)"),
         None,
-        ("smem_test_util_test.py", 0, r"\nOK\n"),
-        ("pallas/mgpu_matmul_test.py", 0, r"OK \(skipped=1\)"),
+        # A kernel that outgrows its formula is no skip.
+        ("pallas/mgpu_matmul_test.py", 1, r"\(errors=1, skipped=1\)"),
+        ("pallas/export_back_compat_pallas_test.py", 1, "it ran"),
+        None,
         ("pallas/gpu_ops_test.py", 1, r"\(errors=1\)"),
-        ("pallas/ops_test.py", 0, "May need 131072 B"),
-        ("smem_test_util_test.py", 0, r"\nOK\n")]
+        ("pallas/ops_test.py", 0, "May need 131072 B")]
     for number, (patch, check) in enumerate(
         zip(patches, checks, strict=True), 1):
       self.git("am", "--whitespace=error", patch)
       changed = self.git("show", "--name-only", "--format=").split()
-      adds_a_helper = number in (5, 7, 8, 9)  # The plain fixes come first.
+      adds_a_helper = number > 4  # The plain fixes come first.
       for name in ("jax/_src/test_util.py", "tests/smem_test_util_test.py"):
         self.assertEqual(name in changed, adds_a_helper)
       if check:
         name, status, text = check
         self.assertRegex(self.run_as_l4(name, status), text)
+    self.assertIn("\nOK\n", self.run_as_l4("smem_test_util_test.py"))
     read = lambda name: (self.tree / "tests" / name).read_text()
     self.assertIn("\n    # This comment stays.", read("pallas/gpu_ops_test.py"))
     self.assertNotRegex(
         read("pallas/ops_test.py"), "rocminfo|subprocess|listed")
     self.assertIn("    if not jtu.is_device_rocm():\n      if n > 999:\n",
                   read("pallas/ops_test.py"))
-    self.assertNotRegex(
-        read("pallas/mgpu_matmul_test.py"), "math|large|comment|exceeds")
     self.assertEqual(read("BUILD").count("jax_py_test("), 1)
     self.assertIn("already has", self.make_series(status=2)[1])
 

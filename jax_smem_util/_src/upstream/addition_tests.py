@@ -3,7 +3,6 @@
 `series` copies them word for word. They need no GPU.
 """
 
-import sys
 import types
 import unittest
 from unittest import mock
@@ -29,16 +28,24 @@ def run_tests(cls):
           len(result.errors + result.failures))
 
 
-class SkipTestCase(jtu.JaxTestCase):
+class SmemLimitTest(jtu.JaxTestCase):
+
+  def test_is_the_devices(self):
+    with fake_device(shared_memory_per_block_optin=101376):
+      self.assertEqual(jtu.smem_limit(), 101376)
+
+  def test_is_never_assumed(self):
+    with fake_device(), self.assertRaisesRegex(ValueError, "does not report"):
+      jtu.smem_limit()
+
+
+class SkipIfErrorsTest(jtu.JaxTestCase):
 
   def assertEndsWith(self, expected, context, error):
     # A SkipTest that got out of here would hide the failure.
     with self.assertRaises(Exception) as caught, context:
       raise error
     self.assertIs(type(caught.exception), expected)
-
-
-class SkipIfErrorsTest(SkipTestCase):
 
   @parameterized.parameters(
       ("a boom", None, unittest.SkipTest),
@@ -47,7 +54,7 @@ class SkipIfErrorsTest(SkipTestCase):
       ("something else", "L4", ValueError),
   )
   def test_error_and_device_must_match(self, message, devices, expected):
-    skip = jtu.skip_if_errors(error_patterns="bo+m", device_patterns=devices)
+    skip = jtu.skip_if_errors(error_patterns="boom", device_patterns=devices)
     with fake_device():
       self.assertEndsWith(expected, skip, ValueError(message))
 
@@ -88,49 +95,6 @@ class SkipIfErrorsTest(SkipTestCase):
     devices.assert_not_called()
 
 
-class SkipIfSmemExceededTest(SkipTestCase):
-
-  @parameterized.parameters(
-      (OVERFLOW, unittest.SkipTest),
-      ("Mosaic GPU kernel exceeds available shared memory", unittest.SkipTest),
-      ("Shared memory requested exceeds device resources", unittest.SkipTest),
-      ("No launchable configs.", unittest.SkipTest),
-      ("out of resource: shared memory", unittest.SkipTest),
-      ("Entry function uses too much shared data", unittest.SkipTest),
-      ("local memory (81920) exceeds limit (65536)", unittest.SkipTest),
-      ("RESOURCE_EXHAUSTED: Out of memory", RuntimeError),
-  )
-  def test_only_an_overflow_skips(self, message, expected):
-    self.assertEndsWith(
-        expected, jtu.skip_if_smem_exceeded(), RuntimeError(message))
-
-  def test_limit_is_never_assumed(self):
-    with fake_device(), self.assertRaisesRegex(ValueError, "does not report"):
-      jtu.smem_limit()
-
-  def test_only_on_matching_devices(self):
-    with fake_device():
-      self.assertEndsWith(RuntimeError, jtu.skip_if_smem_exceeded("H100"),
-                          RuntimeError(OVERFLOW))
-
-  @parameterized.parameters(
-      (99, None, unittest.SkipTest),
-      (99, 99 * 1024, ValueError),
-      (227, None, ValueError),  # The cap was lifted as the error went by.
-  )
-  def test_artificial_limit_still_fails(self, kib, cap, expected):
-    mosaic = types.SimpleNamespace(_SMEM_SIZE_BOUND=cap)
-    overflow = ValueError("kernel exceeds available shared memory:"
-                          " smem_bytes=131072 > max_smem_bytes=101376")
-    chained = ValueError("Lowering failed")
-    chained.__cause__ = overflow
-    modules = {"jax.experimental.mosaic.gpu.core": mosaic}
-    with mock.patch.dict(sys.modules, modules):
-      with fake_device(shared_memory_per_block_optin=kib * 1024):
-        for error in (overflow, chained):
-          self.assertEndsWith(expected, jtu.skip_if_smem_exceeded(), error)
-
-
 class SkipIfDeviceKindMatchesTest(jtu.JaxTestCase):
 
   @parameterized.parameters(("NVIDIA L4", 2), ("NVIDIA L40S", 0))
@@ -144,6 +108,12 @@ class SkipIfDeviceKindMatchesTest(jtu.JaxTestCase):
 
     with fake_device(kind):
       self.assertEqual(run_tests(Tests), (2, skipped, 0))
+
+  @parameterized.parameters(("8.9", "sm_89"), ("gfx90a:xnack-", "gfx90a$"))
+  def test_architecture(self, arch, pattern):
+    with fake_device(compute_capability=arch):
+      self.assertRaises(
+          unittest.SkipTest, jtu.skip_if_device_kind_matches(pattern)(str))
 
   def test_as_a_context(self):
     with fake_device(), self.assertRaisesRegex(unittest.SkipTest, "^why$"):

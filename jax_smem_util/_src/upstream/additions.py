@@ -1,7 +1,7 @@
 """What the patch series adds to JAX's test_util.py, in that file's own idiom.
 
 `series` copies these definitions word for word. They use only names that
-test_util.py has, and like its other helpers they take regular expressions.
+test_util.py has, and they read a pattern as the library does.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,11 +17,18 @@ from typing import Any
 import unittest
 
 from jax._src import xla_bridge
-from jax._src.test_util import device_kind_match
 from jax._src.test_util import is_device_rocm
-from jax._src.test_util import pattern_search
 from jax._src.typing import DTypeLike
 import numpy as np
+
+
+def smem_limit() -> int:
+  """Returns the bytes of shared memory that a block may use on this GPU."""
+  device = xla_bridge.devices()[0]
+  limit = getattr(device, "shared_memory_per_block_optin", None)
+  if not limit:
+    raise ValueError(f"{device.device_kind} does not report its shared memory.")
+  return limit
 
 
 def _wrap_tests(target: Any, wrap: Callable[[Any], Any]) -> Any:
@@ -36,60 +43,96 @@ def _wrap_tests(target: Any, wrap: Callable[[Any], Any]) -> Any:
   return wrap(target)
 
 
-def _error_chain(error: BaseException, *links: str) -> list[BaseException]:
-  """Lists `error`, and those that the attributes in `links` lead to."""
-  found, pending = [], [error]
-  while pending:
-    other = pending.pop()
-    if other is not None and other not in found:
-      found.append(other)
-      pending += [getattr(other, link) for link in links]
-  return found
+def _device_matches(patterns: Any) -> bool:
+  """Searches the device's kind and its architecture, such as "sm_90"."""
+  device = xla_bridge.devices()[0]
+  names = [device.device_kind]
+  if arch := str(getattr(device, "compute_capability", "")).partition(":")[0]:
+    names.append(arch if "gfx" in arch else "sm_" + arch.replace(".", ""))
+  is_one = isinstance(patterns, str | re.Pattern)
+  for pattern in [patterns] if is_one else patterns:
+    if isinstance(pattern, str) and any(pattern in name for name in names):
+      return True
+    try:
+      # One that only excludes, such as "^(?!.*H100)", must hold for each name.
+      among = all if re.search(pattern, "") else any
+    except re.error:  # A literal need not be a regular expression.
+      continue
+    if among(re.search(pattern, name) for name in names):
+      return True
+  return False
 
 
-def _error_text(error: BaseException) -> str:
+class _SkipOnDevice(ContextDecorator):
+  """Skips a test on matching devices, before its body runs."""
+
+  def __init__(self, device_patterns: Any, reason: str | None):
+    self._device_patterns = device_patterns
+    self._reason = reason
+
+  def __call__(self, func: Any) -> Any:
+    return _wrap_tests(func, super().__call__)
+
+  def __enter__(self) -> None:
+    if _device_matches(self._device_patterns):
+      raise unittest.SkipTest(self._reason or "Not supported on this device")
+
+  def __exit__(self, *exc_info: Any) -> None:
+    pass
+
+
+def skip_if_device_kind_matches(
+    device_patterns: Any, *, reason: str | None = None
+) -> _SkipOnDevice:
+  """Skips a test on some devices. Also a context manager.
+
+  A pattern is a literal or a regular expression, and is looked for in the kind
+  and the architecture. The device is not looked up until the test runs.
+  """
+  return _SkipOnDevice(device_patterns, reason)
+
+
+def _error_text(error: BaseException | None) -> str:
   """Joins the messages of `error` and its causes, if no assertion failed."""
-  for other in _error_chain(error, "__cause__", "__context__"):
-    if isinstance(other, (AssertionError, unittest.SkipTest)):
+  seen, messages, is_cause = [], [], True
+  while error is not None and error not in seen:
+    if isinstance(error, (AssertionError, unittest.SkipTest)):
       return ""
-  # An error that was merely being handled does not explain this one.
-  return "\n".join(map(str, _error_chain(error, "__cause__")))
+    seen.append(error)
+    if is_cause:
+      messages.append(str(error))
+    # An error that was merely being handled does not explain this one.
+    is_cause = is_cause and error.__cause__ is not None
+    error = error.__cause__ or error.__context__
+  return "\n".join(messages)
 
 
 class _SkipOnError(ContextDecorator):
   """Skips a test if its error matches, on matching devices."""
 
-  def __init__(
-      self,
-      matches: Callable[[Exception], object],
-      device_patterns: str | Sequence[str] | None,
-      reason: str | None = None,
-  ):
-    self._matches = matches
+  def __init__(self, patterns: Any, device_patterns: Any, reason: str | None):
+    is_one = isinstance(patterns, str | re.Pattern)
+    self._patterns = [re.escape(each) if isinstance(each, str) else each
+                      for each in ([patterns] if is_one else patterns)]
     self._device_patterns = device_patterns
     self._reason = reason
 
-  def __call__(self, target: Any) -> Any:
-    return _wrap_tests(target, super().__call__)
+  def __call__(self, func: Any) -> Any:
+    return _wrap_tests(func, super().__call__)
 
   def __enter__(self) -> None:
     pass
 
   def __exit__(self, exc_type: Any, error: Any, traceback: Any) -> None:
-    if not isinstance(error, Exception) or not self._matches(error):
-      return
-    patterns = self._device_patterns
-    if patterns is None or device_kind_match(patterns):
-      hypothesis = sys.modules.get("hypothesis")
-      if hypothesis and hypothesis.currently_in_test_context():
-        hypothesis.reject()  # Only this example is given up.
-      raise unittest.SkipTest(self._reason or str(error)) from error
+    text = _error_text(error) if isinstance(error, Exception) else ""
+    if text and any(re.search(each, text) for each in self._patterns):
+      patterns = self._device_patterns
+      if patterns is None or _device_matches(patterns):
+        raise unittest.SkipTest(self._reason or str(error)) from error
 
 
 def skip_if_errors(
-    *,
-    error_patterns: str | Sequence[str],
-    device_patterns: str | Sequence[str] | None = None,
+    *, error_patterns: Any, device_patterns: Any = None,
     reason: str | None = None,
 ) -> _SkipOnError:
   """Skips a test that raises a matching error. Also a context manager.
@@ -97,84 +140,23 @@ def skip_if_errors(
   A failed assertion is never skipped.
 
   Args:
-    error_patterns: Regular expressions to search for in the error's message.
-    device_patterns: The same for the device's kind. None matches any device.
+    error_patterns: Literals or compiled patterns, for the error's message.
+    device_patterns: As for `skip_if_device_kind_matches`. None is any device.
     reason: Why the test is skipped. Defaults to the error's message.
   """
-  def matches(error: Exception) -> object:
-    text = _error_text(error)
-    return text and pattern_search(error_patterns, text)
-
-  return _SkipOnError(matches, device_patterns, reason)
+  return _SkipOnError(error_patterns, device_patterns, reason)
 
 
-# As worded by XLA, Mosaic GPU, jaxlib, Triton, ptxas and AMD's code generator.
-_SMEM_ERRORS = (
-    "Shared memory size limit exceeded",
-    "kernel exceeds available shared memory",
-    "Shared memory requested .*exceeds device resources",
-    "No launchable configs",
-    "out of resource: shared memory",
-    "uses too much shared data",
-    r"local memory \(\d+\) exceeds limit",
-)
-
-
-def smem_limit() -> int:
-  """Returns the bytes of shared memory that a block may use on this GPU."""
-  device = xla_bridge.devices()[0]
-  limit = getattr(device, "shared_memory_per_block_optin", None)
-  if not limit:
-    raise ValueError(f"{device.device_kind} does not report its shared memory.")
-  return limit
-
-
-def is_smem_exceeded(error: Exception) -> bool:
-  """Whether a kernel needed more shared memory than this GPU has."""
+def _is_smem_exceeded(error: Exception) -> bool:
+  """Whether XLA or Mosaic GPU found a kernel too large for this GPU."""
   text = _error_text(error)
   # A test that runs under artificial_shared_memory_limit is meant to fit every
   # GPU, so exceeding that limit must remain a failure.
   mosaic = sys.modules.get("jax.experimental.mosaic.gpu.core")
   cap = getattr(mosaic, "_SMEM_SIZE_BOUND", None)
-  for limit in map(int, re.findall(r"max_smem_bytes=(\d+)", text)):
-    if limit == cap or limit < smem_limit():
-      return False
-  return pattern_search(_SMEM_ERRORS, text) is not None
-
-
-def skip_if_smem_exceeded(
-    device_patterns: str | Sequence[str] | None = None,
-) -> _SkipOnError:
-  """Skips a test whose kernel needs more shared memory than this GPU has."""
-  return _SkipOnError(is_smem_exceeded, device_patterns)
-
-
-class _SkipOnDevice(ContextDecorator):
-  """Skips a test on matching devices, before its body runs."""
-
-  def __init__(self, device_patterns: str | Sequence[str], reason: str | None):
-    self._device_patterns = device_patterns
-    self._reason = reason
-
-  def __call__(self, target: Any) -> Any:
-    return _wrap_tests(target, super().__call__)
-
-  def __enter__(self) -> None:
-    if match := device_kind_match(self._device_patterns):
-      raise unittest.SkipTest(self._reason or f"Not supported on {match}")
-
-  def __exit__(self, *exc_info: Any) -> None:
-    pass
-
-
-def skip_if_device_kind_matches(
-    device_patterns: str | Sequence[str], *, reason: str | None = None
-) -> _SkipOnDevice:
-  """Skips a test if a regular expression is found in the device's kind.
-
-  Also a context manager. The device is not looked up until the test runs.
-  """
-  return _SkipOnDevice(device_patterns, reason)
+  if limit := re.search(r"max_smem_bytes=(\d+)", text):
+    return int(limit[1]) != cap and int(limit[1]) >= smem_limit()
+  return "Shared memory size limit exceeded" in text
 
 
 def _halvings(sizes: Mapping[str, int]) -> list[dict[str, int]]:
@@ -218,13 +200,14 @@ def adjust_blocks_for_smem(blocks: Sequence[str]) -> Callable[[Any], Any]:
     def test_method_wrapper(*args: Any, **kwargs: Any) -> Any:
       call = signature.bind(*args, **kwargs)
       call.apply_defaults()
-      given = call.arguments[holder] if holder else call.arguments
+      given: Any = call.arguments[holder] if holder else call.arguments
       try:
         sizes = dict(given)
         largest = {name: sizes[name] for name in names}
       except (KeyError, TypeError, ValueError):
         raise ValueError(f"{holder} must be a dict or a tuple of pairs that has"
                          f" {names}, not {given!r}.") from None
+      overflow = ""
       for smaller in _halvings(largest):
         if holder:
           call.arguments[holder] = type(given)((sizes | smaller).items())
@@ -233,7 +216,7 @@ def adjust_blocks_for_smem(blocks: Sequence[str]) -> Callable[[Any], Any]:
         try:
           return test_method(*call.args, **call.kwargs)
         except Exception as e:
-          if not is_smem_exceeded(e):
+          if not _is_smem_exceeded(e):
             raise
           overflow = f"With {smaller}: {e}"
           logging.getLogger(__name__).warning("%s", overflow)

@@ -4,14 +4,13 @@ Each public function edits one file, and notes what it had to leave alone.
 """
 
 import ast
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 import re
 
 from jax_smem_util._src.upstream import sources
 
 _XLAS_OVERFLOW = "Shared memory size limit exceeded"
 _MOSAICS_OVERFLOW = "exceeds available shared memory"
-_SKIP_DECORATOR = "@jtu.skip_if_smem_exceeded()"
 _SKIP_CALL = r"\n +self\.skipTest\(.*\)"
 _LIMIT = "jax.local_devices()[0].shared_memory_per_block_optin"
 
@@ -31,7 +30,7 @@ def _only_skips_on(words: str, node: ast.Try) -> bool:
   return sources.matches(node.handlers[0], (
       r"except [\w.]*(?:RuntimeError|ValueError) as (\w+):"
       rf"\n +if '[\w ]*(?:{words})' in (?:str\(\1\)|\1\.args\[0\]):"
-      rf"(?:{_SKIP_CALL}|\n +\w+\.assume\(False\))(?:\n    raise(?: \1)?)?"))
+      rf"{_SKIP_CALL}(?:\n    raise(?: \1)?)?"))
 
 
 def _skipping_handlers(
@@ -117,94 +116,63 @@ def _remove_imports_of(source: sources.Source, removed: list[ast.stmt]) -> None:
       source.replace(node.lineno, node.lineno, [])
 
 
-def overflow_handlers(source: sources.Source) -> None:
-  """`except ...: if <overflow> in e: skip` becomes a decorator."""
-  decorated = set()
-  words = f"{_XLAS_OVERFLOW}|{_MOSAICS_OVERFLOW}"
-  for test, node in _skipping_handlers(source, words):
-    body = source.lines(node.lineno + 1, node.handlers[0].lineno - 1)
-    while not body[-1].strip():
-      body.pop()
-    indent = " " * (node.body[0].col_offset - node.col_offset)
-    source.replace(node.lineno, sources.end_of(node),
-                   [line.removeprefix(indent) for line in body])
-    if test not in decorated:
-      source.insert(test.lineno, sources.indented(test, _SKIP_DECORATOR))
-      decorated.add(test)
-    source.converted += 1
-
-
-def mosaic_workarounds(source: sources.Source) -> None:
-  """Formulas and handlers for Mosaic GPU give way to the compiler's verdict."""
-  overflow_handlers(source)
-  helpers = {name: node for name, node in source.definitions().items()
-             if isinstance(node, ast.FunctionDef) and _has_the_limit(node)}
-  removed: list[ast.stmt] = []
-  for function in ast.walk(source.tree):
-    if isinstance(function, ast.FunctionDef):
-      removed += _remove_formula(source, function, helpers)
-      if not function.name.startswith("test"):
-        _ask_about_the_error(source, function)
-  gone = [name for node in removed for name in sources.names_in(node)]
-  for name, helper in helpers.items():
-    if gone.count(name) == sources.names_in(source.tree).count(name):
-      _remove_function(source, helper)
-  _remove_imports_of(source, removed)
-
-
-def _has_the_limit(node: ast.AST) -> bool:
-  return re.search(r"> 22[78]000\b", ast.unparse(node)) is not None
-
-
-def _remove_formula(
-    source: sources.Source, function: ast.FunctionDef, helpers: Container[str]
-) -> list[ast.stmt]:
-  """Removes a skip by a formula, and the terms that only it used."""
-  removed: list[ast.stmt] = []
-  for node in reversed(function.body):
-    if sources.matches(node, rf"if .*:{_SKIP_CALL}"):
-      calls_a_helper = any(name in helpers for name in sources.names_in(node))
-      if calls_a_helper or _has_the_limit(node):
-        removed.append(node)
-    elif sources.matches(node, r"\w+ = .*"):
-      name = sources.names_in(node)[0]
-      uses = sum(sources.names_in(each).count(name) for each in removed)
-      if uses and uses + 1 == sources.names_in(function).count(name):
-        removed.append(node)
-  for node in removed:
-    first, last = source.start_of(node), sources.end_of(node)
-    is_a_paragraphs_end = not source.line(last + 1).strip()
-    source.replace(first, last + is_a_paragraphs_end, [])
-  if removed:
-    source.insert(function.lineno, sources.indented(function, _SKIP_DECORATOR))
-    source.converted += 1
-  return removed
-
-
-def _ask_about_the_error(source: sources.Source, function: ast.AST) -> None:
-  """For a handler that does something else than skip."""
-  for node in _tries(function, _MOSAICS_OVERFLOW):
-    number = node.handlers[0].body[0].lineno
-    line, count = re.subn(
-        rf'"[\w ]*{_MOSAICS_OVERFLOW}" in (\w+)\.args\[0\]',
-        r"jtu.is_smem_exceeded(\1)", source.line(number))
-    if count:
-      source.replace(number, number, [line])
+def formulas(source: sources.Source) -> None:
+  """A formula is compared with the GPU's limit, and not with an H100's."""
+  numbers = [node.lineno for node in ast.walk(source.tree)
+             if isinstance(node, ast.Constant) and node.value == 228000]
+  for number, line in enumerate(source.text.split("\n"), 1):
+    edited = line.replace("exceeds_h100_smem", "exceeds_smem")
+    edited = edited.replace("SMEM on H100", "SMEM on this GPU")
+    if number in numbers:
+      edited = re.sub(r"> 228_?000\b", "> jtu.smem_limit()", edited)
+    if number + 1 in numbers and line.lstrip().startswith("# H100"):
+      source.replace(number, number, [])
+    elif numbers and edited != line:
+      source.replace(number, number, [edited])
       source.converted += 1
-    else:
-      source.leave(node, "this handler is of a new form")
+
+
+def rocm_skips(source: sources.Source) -> None:
+  """A test's opening `if <on ROCm>: skip` becomes a decorator."""
+  for test in source.tests():
+    first = test.body[0]
+    match = re.fullmatch(
+        r"if jtu\.test_device_matches\(\['rocm'\]\):\n +"
+        r"self\.skipTest\('([^'\"]*)'\)", ast.unparse(first))
+    if match:
+      source.replace(first.lineno, sources.end_of(first), [])
+      source.insert(test.lineno, sources.indented(
+          test, "@jtu.skip_if_device_kind_matches(",
+          f'    "gfx", reason="{match[1]}")'))
+      source.converted += 1
+
+
+def overflow_handlers(source: sources.Source) -> None:
+  """`except ...: if <overflow> in e: skip` becomes a `with` statement."""
+  for words in (_XLAS_OVERFLOW, _MOSAICS_OVERFLOW):
+    for _, node in _skipping_handlers(source, words):
+      body = source.lines(node.lineno + 1, node.handlers[0].lineno - 1)
+      while not body[-1].strip():
+        body.pop()
+      head = f'with jtu.skip_if_errors(error_patterns="{words}"):'
+      source.replace(node.lineno, sources.end_of(node),
+                     [*sources.indented(node, head), *body])
+      source.converted += 1
 
 
 def attention_blocks(source: sources.Source) -> None:
   """Attention tests that skip on an overflow shrink their blocks instead."""
   for test in source.tests():
-    for decorator in test.decorator_list:
-      if f"@{ast.unparse(decorator)}" != _SKIP_DECORATOR:
-        continue
-      if not _has_forward_blocks(test):
-        source.leave(test, f"the block_sizes of {test.name} are of a new form")
-        continue
-      source.replace(decorator.lineno, decorator.lineno, sources.indented(
+    skips = [node for node in test.body if isinstance(node, ast.With)
+             and _XLAS_OVERFLOW in source.line(node.lineno)]
+    if skips and not _has_forward_blocks(test):
+      source.leave(test, f"the block_sizes of {test.name} are of a new form")
+    elif skips:
+      for node in skips:
+        body = source.lines(node.lineno + 1, sources.end_of(node))
+        source.replace(node.lineno, sources.end_of(node),
+                       [line.removeprefix("  ") for line in body])
+      source.insert(test.lineno, sources.indented(
           test, '@jtu.adjust_blocks_for_smem(("block_sizes.block_q",'
           ' "block_sizes.block_k"))'))
       source.converted += 1

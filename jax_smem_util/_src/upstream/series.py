@@ -16,7 +16,7 @@ from jax_smem_util._src.upstream import sources
 _TEST = "smem_test_util_test"
 _TEST_UTIL = "jax/_src/test_util.py"
 _ANCHOR = "device_supports_buffer_donation"  # It follows the skip decorators.
-_NEEDED = ("device_kind_match", "pattern_search", "is_device_rocm", _ANCHOR)
+_NEEDED = ("is_device_rocm", _ANCHOR)
 _MODULES = ("inspect", "itertools", "logging", "math")
 _PACKAGES = ("collections.abc", "contextlib")
 
@@ -36,8 +36,8 @@ class _Step:
 
   subject: str
   message: str
-  convert: Callable[[sources.Source], None] | None = None
-  callers: tuple[str, ...] = ()
+  convert: Callable[[sources.Source], None]
+  callers: tuple[str, ...]
   helpers: tuple[str, ...] = ()
   tests: tuple[str, ...] = ()
 
@@ -65,30 +65,31 @@ _STEPS = (
         silence. It already reads the same limit from the device.""",
         conversions.rocminfo, ("pallas/ops_test.py",)),
     _Step(
-        "Add jtu.skip_if_errors and skip_if_smem_exceeded",
+        "Compare Mosaic GPU tests' formulas with the GPU's shared memory",
+        """They were compared with a figure near an H100's. The formulas stay,
+        so a kernel that outgrows its formula still fails, and is not
+        skipped.""",
+        conversions.formulas,
+        ("pallas/mgpu_matmul_test.py", "pallas/mgpu_ragged_dot_test.py",
+         "pallas/mgpu_collective_matmul_test.py"),
+        helpers=("smem_limit",), tests=("fake_device", "SmemLimitTest")),
+    _Step(
+        "Add jtu.skip_if_device_kind_matches",
+        """It skips a test, or the rest of one, on devices of some names or
+        architectures. The device is not looked up until the test runs.""",
+        conversions.rocm_skips, ("pallas/export_back_compat_pallas_test.py",),
+        helpers=("_wrap_tests", "_device_matches", "_SkipOnDevice",
+                 "skip_if_device_kind_matches"),
+        tests=("run_tests", "SkipIfDeviceKindMatchesTest")),
+    _Step(
+        "Add jtu.skip_if_errors",
         """Tests that outgrow a GPU's shared memory each catch that in their own
-        way. These helpers skip only on the error that they name, and look the
-        device up only once it is raised. skip_if_errors is the general form,
-        and only its tests call it so far.
-
-        An earlier helper was dropped for artificial_shared_memory_limit.
-        skip_if_smem_exceeded does not skip a test that goes over that
-        limit.""",
+        way. This helper skips only on the error that it names, and never on a
+        failed assertion. Each caller covers the lines that its handler did.""",
         conversions.overflow_handlers,
         ("pallas/gpu_ops_test.py", "pallas/mgpu_attention_test.py"),
-        helpers=("_wrap_tests", "_error_chain", "_error_text", "_SkipOnError",
-                 "skip_if_errors", "_SMEM_ERRORS", "smem_limit",
-                 "is_smem_exceeded", "skip_if_smem_exceeded"),
-        tests=("OVERFLOW", "fake_device", "run_tests", "SkipTestCase",
-               "SkipIfErrorsTest", "SkipIfSmemExceededTest")),
-    _Step(
-        "Let the compiler say which Mosaic GPU tests exceed shared memory",
-        """These tests each had their own formula or handler. A formula repeats
-        the kernel's allocations, and can skip a case that fits.""",
-        conversions.mosaic_workarounds,
-        ("pallas/mgpu_matmul_test.py", "pallas/mgpu_ragged_dot_test.py",
-         "pallas/mgpu_collective_matmul_test.py",
-         "pallas/mgpu_examples_test.py", "mosaic/matmul_test.py")),
+        helpers=("_error_text", "_SkipOnError", "skip_if_errors"),
+        tests=("SkipIfErrorsTest",)),
     _Step(
         "Add jtu.adjust_blocks_for_smem",
         """A test whose blocks do not fit a small GPU is skipped, although the
@@ -96,8 +97,8 @@ _STEPS = (
         them after an overflow, and tries the largest first. Blocks that fit
         stay as they are.""",
         conversions.attention_blocks, ("pallas/gpu_ops_test.py",),
-        helpers=("_halvings", "adjust_blocks_for_smem"),
-        tests=("AdjustBlocksForSmemTest",)),
+        helpers=("_is_smem_exceeded", "_halvings", "adjust_blocks_for_smem"),
+        tests=("OVERFLOW", "AdjustBlocksForSmemTest",)),
     _Step(
         "Add jtu.estimate_dot_smem",
         """It bounds the shared memory of a Triton dot from the buffers that
@@ -107,16 +108,6 @@ _STEPS = (
         stays as it was, and still does not apply on ROCm.""",
         conversions.dot_guesses, ("pallas/ops_test.py",),
         helpers=("estimate_dot_smem",), tests=("EstimateDotSmemTest",)),
-    _Step(
-        "Add jtu.skip_if_device_kind_matches",
-        """It skips a test, or the rest of one, on devices of some names. The
-        device is not looked up until the test runs.
-
-        Only its own tests call it so far. The checks in mosaic/gpu_test.py that
-        name a GPU are left alone: each runs its assertion on every GPU, and
-        skips only after that has failed.""",
-        helpers=("_SkipOnDevice", "skip_if_device_kind_matches"),
-        tests=("SkipIfDeviceKindMatchesTest",)),
 )
 
 
@@ -175,7 +166,6 @@ def make_series(root: pathlib.Path) -> tuple[dict[str, str], list[str]]:
 def _convert_callers(step: _Step, tree: _Tree, notes: list[str]) -> str:
   diff = ""
   for caller in step.callers:
-    assert step.convert
     name = f"tests/{caller}"
     source = sources.Source(name, tree.read(name) or "")
     step.convert(source)
@@ -221,7 +211,7 @@ def _with_helpers(test_util: str, names: tuple[str, ...]) -> str:
   """Returns test_util.py with `names` from additions.py, and their imports."""
   ours, theirs = _ours("additions.py"), sources.Source(_TEST_UTIL, test_util)
   for name in names:
-    if re.search(rf"\b{name}\b", test_util):
+    if re.search(rf"(?m)^(def|class) {name}\b", test_util):
       raise errors.InputError(
           f"{_TEST_UTIL} already has {name}. The series is for JAX 0.11.0 or"
           " later, with none of its helpers added.")
@@ -269,7 +259,10 @@ def _test_file(names: list[str]) -> str:
   """Returns a file of tests with `names` from addition_tests.py."""
   ours = _ours("addition_tests.py")
   main = ours.tree.body[-1]
-  header = ours.lines(ours.imports()[0].lineno, ours.imports()[-1].lineno)
   parts = [_text_of(ours, ours.definitions()[name]) for name in names]
   body = "\n\n\n".join([*parts, _text_of(ours, main)])
+  header = ours.lines(ours.imports()[0].lineno, ours.imports()[-1].lineno)
+  # JAX's linter allows no import that the tests so far do not use.
+  header = [line for line in header
+            if not line or re.search(rf"\b{line.split()[-1]}\.", body)]
   return sources.licence() + "\n".join([*header, "", body, ""])
