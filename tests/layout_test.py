@@ -16,7 +16,8 @@ MAY_IMPORT = {
     "jax_bridge": "errors core",
     "toolchain": "errors core jax_bridge",
     "kernels": "errors core results jax_bridge toolchain",
-    "simulation": "errors text settings core results jax_bridge kernels",
+    "simulation": "errors text settings core results jax_bridge kernels"
+                  " toolchain",
     "runners": "errors text processes settings core results jax_bridge"
                " toolchain simulation",
     "gate": "errors text results",

@@ -16,7 +16,34 @@ from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels import fingerprint
+from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import xla
+
+
+class StoreTest(support.TestCase):
+
+  def setUp(self):
+    super().setUp()
+    self.use_cache(self.folder)
+
+  def test_gives_back_only_what_was_stored_under_the_key(self):
+    cache.store("a", b"1 2")
+    [first] = self.folder.glob("??/*")
+    cache.store("b", b"3")
+    self.assertEqual(list(map(cache.load, "abc")), [b"1 2", b"3", None])
+    for file in set(self.folder.glob("??/*")) - {first}:
+      file.write_bytes(first.read_bytes())
+    self.assertIsNone(cache.load("b"))
+
+  def test_size_has_a_bound_and_the_oldest_go(self):
+    self.enter_context(mock.patch.object(cache, "MOST_BYTES", 256 * 400))
+    for key in range(1500):
+      cache.store(str(key), bytes(100))
+    cache.store("too large", bytes(400))
+    sizes = [file.stat().st_size for file in self.folder.glob("??/*")]
+    self.assertBetween(sum(sizes), 256 * 300, 256 * 400)
+    self.assertEqual(list(map(cache.load, ["0", "1499", "too large"])),
+                     [None, bytes(100), None])
 
 
 class CacheTest(support.CompilingTestCase):
@@ -62,7 +89,7 @@ class CacheTest(support.CompilingTestCase):
 
   def test_corrupt_entry_is_measured_again(self):
     measure(programs.matmul(64))
-    [entry] = (self.cache / "kernels").iterdir()
+    [entry] = self.cache.glob("??/*")
     good = entry.read_bytes()
     for bad in (b"", b"\xff\xfe", good[:30], good.replace(b"65536", b"16384")):
       entry.write_bytes(bad)

@@ -14,6 +14,7 @@ REQUIRED: dict[str, tuple[str, ...]] = {
     "jax._src.array": (
         "ArrayImpl", "ArrayImpl._value", "ArrayImpl._check_if_deleted"),
     "jax._src.callback": ("io_callback_p", "pure_callback_p"),
+    "jax._src.compiler": ("_cache_read", "_cache_write"),
     "jax._src.config": (
         "enable_compilation_cache",
         "pallas_tpu_interpret_mode_context_manager"),

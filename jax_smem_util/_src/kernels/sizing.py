@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 import dataclasses
+import json
 
 import jax
 import jaxlib.version
@@ -92,13 +93,15 @@ def _cached(
 ) -> list[Choices]:
   stored = cache.load(key) if key else None
   if stored is not None:
-    return [list(map(launches.Launch.from_json, each)) for each in stored]
+    return [list(map(launches.Launch.from_json, each))
+            for each in json.loads(stored)]
   found = compile_now()
   # The key does not cover what else of a toolkit may be missing.
   excuses = [launch.unassembled or launch.complaint
              for choices in found for launch in choices]
   if key and not any(map(assembler.is_about_the_toolchain, excuses)):
-    cache.store(key, [list(map(dataclasses.asdict, each)) for each in found])
+    cache.store(key, json.dumps(found, default=dataclasses.asdict).encode())
+    cache.compiled.add(key)
   return found
 
 

@@ -217,7 +217,7 @@ class Runner:
     if self._mailbox and "PYTEST_XDIST_WORKER" not in os.environ:
       mailbox.leave(self._mailbox, mailbox.Progress(
           next(iter(self._running)), len(self._ended), self._total,
-          len(cache.stored_keys)))
+          len(cache.compiled)))
 
   def pytest_sessionfinish(self, session: pytest.Session) -> None:
     if hasattr(session.config, "workeroutput"):  # Only xdist's workers collect.

@@ -18,6 +18,7 @@ from jax.extend import core
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import disguise
+from jax_smem_util._src.jax_bridge import executables
 from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import jaxprs
@@ -32,6 +33,7 @@ from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
+from jax_smem_util._src.toolchain import cache
 
 Shardings = list[jax.sharding.Sharding]
 _shardings: weakref.WeakKeyDictionary[
@@ -232,6 +234,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   if runs.current().gives_placeholders:
     yield from arrays.patches(placeholders.note_read, placeholders.note_choice,
                               placeholders.note_print, patches.undo)
+    yield from executables.patches(cache.load, cache.store)
   patches.undo.enter_context(mosaic_gpu.our_ptxas)
   patches.on_import(internals.MOSAIC_CORE, _mosaic_patches)
 

@@ -1,18 +1,17 @@
-"""Keeps the compiler's figures on disk. Every entry is disposable."""
+"""Keeps what compilers made on disk. Every entry is disposable."""
 
 import atexit
 import contextlib
 import functools
 import hashlib
-import json
 import os
 import pathlib
 import shutil
 import tempfile
-from typing import Any
 
 CACHE_VARIABLE = "JAX_SMEM_CACHE_DIR"
-stored_keys: set[str] = set()  # Of what this process had to compile.
+MOST_BYTES = 2**30
+compiled: set[str] = set()
 
 
 def writable_folder(name: str) -> pathlib.Path:
@@ -27,27 +26,40 @@ def writable_folder(name: str) -> pathlib.Path:
   return folder
 
 
-def load(key: str) -> Any:
-  """Returns the JSON that was stored under `key`, or None."""
-  for folder in (_root() / "kernels", writable_folder("kernels")):
-    with contextlib.suppress(OSError, ValueError):
-      checksum, text = (folder / key).read_text().split(" ", 1)
-      if checksum == _checksum(key, text):
-        return json.loads(text)
+def load(key: str) -> bytes | None:
+  """Returns what was stored under `key`, if it is whole."""
+  name = _digest(key.encode())
+  for folder in (_root() / name[:2], writable_folder(name[:2])):
+    with contextlib.suppress(OSError):
+      checksum, _, data = (folder / name).read_bytes().partition(b" ")
+      if checksum == _digest(name.encode() + data).encode():
+        return data
   return None
 
 
-def store(key: str, value: object) -> None:
+def store(key: str, data: bytes) -> None:
   # A torn write fails its checksum, so parallel writers need no lock.
-  text = json.dumps(value)
-  stored_keys.add(key)
+  name = _digest(key.encode())
+  checksum = _digest(name.encode() + data).encode()
   with contextlib.suppress(OSError):
-    path = writable_folder("kernels") / key
-    path.write_text(f"{_checksum(key, text)} {text}")
+    folder = writable_folder(name[:2])
+    (folder / name).write_bytes(checksum + b" " + data)
+    _trim(folder)
 
 
-def _checksum(key: str, text: str) -> str:
-  return hashlib.sha256((key + text).encode()).hexdigest()[:16]
+def _trim(folder: pathlib.Path) -> None:
+  """Each of the 256 folders keeps as much of its newest as is its share."""
+  files = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+  size = 0
+  for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+    if size + status.st_size > MOST_BYTES // 256:
+      os.remove(path)
+    else:
+      size += status.st_size
+
+
+def _digest(data: bytes) -> str:
+  return hashlib.sha256(data).hexdigest()
 
 
 def _root() -> pathlib.Path:
