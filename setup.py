@@ -54,6 +54,9 @@ setuptools.setup(
             "ml_dtypes<0.7; python_version < '3.12'",
         ],
     },
-    # Named as its module, so that `pytest -p` does not load it twice.
-    entry_points={"pytest11": [f"{PLUGIN} = {PLUGIN}"]},
+    entry_points={
+        "console_scripts": ["jax-smem = jax_smem_util.__main__:console_script"],
+        # Named as its module, so that `pytest -p` does not load it twice.
+        "pytest11": [f"{PLUGIN} = {PLUGIN}"],
+    },
 )

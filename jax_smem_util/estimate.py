@@ -1,6 +1,5 @@
 """Estimates, in bytes, of the shared memory that known Triton kernels need."""
 
-from jax_smem_util._src.core.estimates import as_dtype
 from jax_smem_util._src.core.estimates import attention_backward
 from jax_smem_util._src.core.estimates import attention_forward
 from jax_smem_util._src.core.estimates import dot
@@ -8,7 +7,6 @@ from jax_smem_util._src.core.estimates import matmul
 from jax_smem_util._src.core.estimates import paged_attention
 
 __all__ = [
-    "as_dtype",
     "attention_backward",
     "attention_forward",
     "dot",

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import gpus
 
 CALLS = {
@@ -249,7 +250,7 @@ class EstimateTest(parameterized.TestCase):
       ("ui16", "uint16"), ("f8e4m3fn", "float8_e4m3fn"), ("f64", "float64"),
       ("f8_e5m2", "float8_e5m2"), ("fp8", "float8_e4m3fn"), (int, "int32"))
   def test_digits_count_bits(self, short, name):
-    self.assertEqual(jsu.estimate.as_dtype(short).name, name)
+    self.assertEqual(estimates.as_dtype(short).name, name)
 
   @parameterized.parameters(
       ({"dtype": "f8"}, "could be several"),

@@ -85,6 +85,32 @@ class PagesTest(parameterized.TestCase):
     self.assertEqual(long.count("1 B"), 50)
     self.assertIn("and 2 more", long)
 
+  def lines(self, *table):
+    return pages.Page("", [], [], list(table), []).as_text().strip().split("\n")
+
+  def test_a_kernels_file_is_under_its_name(self):
+    self.assertEqual(
+        self.lines(["kernel", "L4"], ["a_kernel (a.py:1)", "1 B"],
+                   ["a_name_of_over_22_letters (b.py:2)", "2 B"]),
+        ["kernel    L4", "a_kernel  1 B", "  (a.py:1)",
+         "a_name_of_over_22_letters (b.py:2)", "          2 B"])
+
+  @parameterized.parameters(1, 22, 23, 150)
+  def test_three_gpus_fit_100_columns_and_lose_nothing(self, letters):
+    gpu = "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition"
+    cell = "1310720 B, OVER by 1209344 (handled), shrunk to 81920 B, not sure"
+    table = [["kernel", *[gpu] * 3],
+             [f"{'k' * letters} ({'folder/' * 20}a.py:1)", *[cell] * 3]]
+    lines = self.lines(*table)
+    self.assertBetween(max(map(len, lines)), 90, 100)
+    self.assertCountEqual("".join("".join(lines).split()),
+                          "".join("".join(table[0] + table[1]).split()))
+
+  def test_many_gpus_keep_readable_cells(self):
+    cell = "131072 B, OVER by 29696"
+    lines = self.lines(["kernel", *"ABCDEF"], ["k", *[cell] * 6])
+    self.assertEqual(lines[1].count(cell), 6)
+
   def test_markdown_starts_with_it_and_fits_a_comment(self):
     self.assertEqual(self.page().as_markdown().split("\n\n"), [
         "## FAILED", "- L4: ran\n  - 1 skipped", "Note", "Run:", "    it",

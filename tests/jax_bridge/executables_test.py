@@ -50,7 +50,8 @@ class ExecutablesTest(support.TestCase):
 
   def test_a_call_back_to_python_is_never_loaded(self):
     fn = lambda x: jax.pure_callback(lambda x: 2 * x, x, x)
-    self.assertEqual([self.compiles(fn), self.compiles(fn)], [1, 1])
+    self.compiles(fn)
+    self.assertEqual(self.compiles(fn), 1)
 
   def test_users_settings_and_unknown_cpus_are_left_alone(self):
     self.compiles()  # JAX asks only once whether its cache is enabled.

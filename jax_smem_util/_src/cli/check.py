@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import pathlib
 import shlex
+import shutil
 import sys
 
 from jax_smem_util._src import errors
@@ -164,6 +165,8 @@ def _jobs(
 
 def _update_command(args: argparse.Namespace) -> str:
   words = [sys.orig_argv[0], "-m", "jax_smem_util", "check"]
+  if sys.argv[0] == shutil.which("jax-smem"):
+    words = ["jax-smem", "check"]
   for name in args.device or ():
     words += ["--device", name]
   if args.device_count:

@@ -22,7 +22,7 @@ def main(argv: list[str] | None = None) -> int:
   if isinstance(sys.stdout, io.TextIOWrapper):  # For an ASCII terminal.
     sys.stdout.reconfigure(errors="backslashreplace")
   parser = argparse.ArgumentParser(
-      "python -m jax_smem_util",
+      "jax-smem",
       description="GPU kernels against the shared memory of other GPUs.")
   commands = parser.add_subparsers(required=True, metavar="COMMAND")
   for name, module in _COMMANDS.items():

@@ -269,11 +269,7 @@ def _dq_loop(op: layouts.Dot, id_size: int) -> int:
 
 
 def as_dtype(dtype: Any) -> Any:
-  """Reads any spelling of a real number type.
-
-  >>> estimate.as_dtype("bf16").name
-  'bfloat16'
-  """
+  """Reads any spelling of a real number type, such as "bf16"."""
   import jax.numpy as jnp
 
   name = _in_full(dtype.lower()) if isinstance(dtype, str) else dtype

@@ -2,13 +2,16 @@
 
 import collections
 import dataclasses
+import itertools
 import math
+import textwrap
 
 from jax_smem_util._src import text
 from jax_smem_util._src.display.sections import Section
 from jax_smem_util._src.results import results
 
-_ROWS = 50  # Of the table, in a log.
+_ROWS, _COLUMNS = 50, 100  # Of the table, in a log.
+_WIDEST_NAME, _NARROWEST_CELL = 22, 24
 
 
 def merged(by_gpu: dict[str, list[Section]], most: int) -> list[Section]:
@@ -57,7 +60,7 @@ class Page:
     paragraphs = listed(self._others)
     if self.table[1:]:
       rows = [list(map(text.plain, row)) for row in self.table[:_ROWS + 1]]
-      paragraphs.append(text.align(rows).split("\n"))
+      paragraphs.append(_wrapped(rows))
       if rest := self.table[_ROWS + 1:]:
         paragraphs[-1].append(f"and {len(rest)} more, none of them worse")
     paragraphs += [self.coverage, *listed(self._causes), []]
@@ -93,6 +96,28 @@ class Page:
   @property
   def _others(self) -> list[Section]:
     return [section for section in self.sections if not section.is_cause]
+
+
+def _wrapped(table: list[list[str]]) -> list[str]:
+  """Gives the GPUs' columns the width, and puts a kernel's file underneath."""
+  names = [label.partition(" (")[0] for label, *_ in table]
+  widths = [max(map(len, column)) for column in zip(*table)]
+  widths[0] = max(len(name) for name in names if len(name) <= _WIDEST_NAME)
+  while len("  ".join(" " * width for width in widths)) > _COLUMNS:
+    if max(widths) <= _NARROWEST_CELL:  # There are over three GPUs.
+      break
+    widths[widths.index(max(widths))] -= 1
+  lines = []
+  for name, (label, *cells) in zip(names, table):
+    below = label.removeprefix(name)
+    if len(name) > _WIDEST_NAME:
+      lines += textwrap.wrap(label, _COLUMNS)
+      name = below = ""
+    wrapped = map(textwrap.wrap, [name, *cells], widths)
+    for parts in itertools.zip_longest(*wrapped, fillvalue=""):
+      lines.append("  ".join(map(str.ljust, parts, widths)).rstrip())
+    lines += textwrap.wrap(below, _COLUMNS, initial_indent=" ")
+  return lines
 
 
 def _listed(sections: list[Section], room: int) -> list[str]:
