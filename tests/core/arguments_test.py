@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import sys
 import types
 
 from absl.testing import absltest
@@ -85,6 +86,13 @@ class ArgumentsTest(parameterized.TestCase):
     estimator = arguments.Estimator([measured, lambda: 99.5])
     need = estimator({"block": block, "device": jsu.get_device("L4")})
     self.assertEqual((need.requested, need.exact), (requested, exact))
+
+  @absltest.skipIf(sys.version_info < (3, 14), "annotations are not deferred")
+  def test_annotation_may_be_only_for_type_checkers(self):
+    def test(block: NotImported = 8):  # noqa: F821
+      pass
+
+    self.assertEqual(arguments.Parameters(test).read((), {}), {"block": 8})
 
 
 if __name__ == "__main__":

@@ -74,6 +74,9 @@ class NameTest(parameterized.TestCase):
       ("Rubin", "sm_107", 232448),
       ("GTX 3090", "sm_86", 101376),
       ("Radeon PRO W6600", "gfx1032", 65536),
+      ("H100L-94C", "sm_90", 232448),
+      ("NVIDIA H100XM-80C", "sm_90", 232448),
+      ("H100L-2-24C", "sm_90", 232448),
       ("8.9", "sm_89", 101376),
       ("12.0", "sm_120", 101376),
       ("SM 90a", "sm_90", 232448),
@@ -94,6 +97,12 @@ class NameTest(parameterized.TestCase):
       [kib] = [kib for kib, patterns in kibs.items()
                if re.fullmatch(patterns.replace(" ", "|"), arch)]
       self.assertEqual(jsu.get_device(arch).smem_limit, 1024 * kib, arch)
+
+  @parameterized.parameters(
+      ("H100L-94C", False), ("H100L-2-24C", True), ("RTX 3050", False),
+      ("RTX 3050 4GB Laptop GPU", True), ("RTX 3050 Laptop GPU", True))
+  def test_cores_that_are_in_doubt_are_a_guess(self, name, is_guess):
+    self.assertEqual(jsu.get_device(name).core_count_is_guess, is_guess)
 
   def test_no_product_is_taken_for_another(self):
     for kind in (product.kind for product in gpus.PRODUCTS):

@@ -10,6 +10,7 @@ import jax_smem_util as jsu
 from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import findings
 from jax_smem_util._src.kernels import launches
+from jax_smem_util._src.kernels.backends import base
 
 CALL = types.SimpleNamespace(
     name="call", source="", operands="f16[8]", buffers=(), is_kernel=True,
@@ -49,10 +50,28 @@ class FindingsTest(parameterized.TestCase):
       (8, True, 9, (8, True)), (8, True, 8, (8, False)),
       (8, False, 9, (101376, False)), (2**20, True, 2**19, (101376, True)))
   def test_cap(self, cap, capped, size, expected):
-    backend = types.SimpleNamespace(cap=lambda: cap)
+    backend = mock.Mock(cap=lambda: cap)
     with mock.patch.dict(backends.BACKENDS, it=backend):
       it = find(launch(size, target="it"), capped=capped)
     self.assertEqual((it.limit, it.is_overflow), expected)
+
+  @parameterized.parameters(
+      ("RX 7900", "__gpu$xla.gpu.triton", False),
+      ("MI250", "__gpu$xla.gpu.triton", True),
+      ("RX 7900", "triton_kernel_call", True))
+  def test_pallas_on_a_radeon_is_not_exact(self, gpu, target, is_exact):
+    it = findings.of_kernel(
+        CALL, [launch(1, target=target)], jsu.get_device(gpu))
+    self.assertEqual((it.is_exact, not it.notes), (is_exact, is_exact))
+
+  @parameterized.parameters(
+      ("", "Function properties for k\n  0 bytes, 8 bytes spill stores", 8, ""),
+      ("", "", None, "gave no report"),
+      ("libdevice not found", "", None, "libdevice"))
+  def test_spills_are_unknown_with_no_report(self, error, log, spilled, why):
+    it = find(base.assembled(launch(1), error, log))
+    self.assertEqual((it.spilled_bytes, it.cause), (spilled, ""))
+    self.assertRegex(it.unassembled, why or "^$")
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ class FigureTest(support.TritonTestCase):
     result = measure(programs.matmul(128), device)
     self.assertEqual(result.kernels, (jsu.Kernel("matmul_kernel", need),))
     self.assertEqual((result.bytes, result.fits, result.exact, result.device),
-                     (need, fits, True, jsu.get_device(device)))
+                     (need, fits, device != "gfx1201", jsu.get_device(device)))
 
   @parameterized.parameters(
       ("H100", 256, True), ("RTX PRO 6000", 256, False), ("B200", 1024, False))

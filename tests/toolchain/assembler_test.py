@@ -58,7 +58,8 @@ class AssemblerTest(support.TestCase):
       self.ptxas.assemble(script, "sm_89", seconds)
 
   @parameterized.parameters(
-      ("ptxas a.ptx, line 3; x\nptxas a.ptx, line 4; x", "ptxas x"),
+      ("failed:\nptxas a.ptx, line 3; error   : x\nptxas fatal : y\n.reg a",
+       "ptxas: x"),
       ("\n".join("12345678"), "\n".join("12345678")),
       ("\n".join("123456789"), "1\n2\n3\n4\n...\n6\n7\n8\n9"))
   def test_tidy(self, complaint, expected):

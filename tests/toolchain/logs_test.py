@@ -12,6 +12,11 @@ def record(words, place="gpu_compiler.cc:2754"):
   return f"I0101 09:46:49.404553    4473 {place}] {words}\n"
 
 
+def report(function, spilled):
+  return (f"ptxas info    : Function properties for {function}\n    8 bytes"
+          f" stack frame, {spilled} bytes spill stores, 5 bytes spill loads\n")
+
+
 class LogsTest(parameterized.TestCase):
 
   @parameterized.parameters(
@@ -20,9 +25,11 @@ class LogsTest(parameterized.TestCase):
       ("No register spilling detected in LLVMDialectModule", 0),
       ("Kernel 'k' has register spilling: SGPR=3, VGPR=100. Register", 400),
       ("    .vgpr_spill_count: 7", 28),
-      ("    0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", 0),
-      ("spilled to local memory in function 'k', 60 bytes spill stores\n"
-       "    8 bytes stack frame, 60 bytes spill stores, 5 bytes spill", 60))
+      (report("k", 0), 0),
+      (report("k", 60) + report("callee", 8), 68),
+      ("spilled in 'k', 60 bytes spill stores\n" + report("k", 60), 60),
+      # nvJitLink's, which XLA logs twice.
+      (2 * report("k", 25000).replace("ptxas info", "info"), 25000))
   def test_spilled_bytes(self, log, expected):
     self.assertEqual(logs.spilled_bytes(log), expected)
 

@@ -263,6 +263,6 @@ def _test_file(names: list[str]) -> str:
   body = "\n\n\n".join([*parts, _text_of(ours, main)])
   header = ours.lines(ours.imports()[0].lineno, ours.imports()[-1].lineno)
   # JAX's linter allows no import that the tests so far do not use.
-  header = [line for line in header
-            if not line or re.search(rf"\b{line.split()[-1]}\.", body)]
+  used = sources.names_in(ast.parse(body))
+  header = [line for line in header if not line or line.split()[-1] in used]
   return sources.licence() + "\n".join([*header, "", body, ""])
