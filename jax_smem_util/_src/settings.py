@@ -17,29 +17,16 @@ _AS_GIVEN = (*_NEED_A_GPU, "allow_gaps", "locked", "update")
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-  """Read once, and passed down. Each flag has the field of its name.
+  """Read once, and passed down. Each flag has the field of its name."""
 
-  Attributes:
-    device: The device to simulate.
-    device_name: What the user calls it.
-    device_count: How many there are to be, if the user said.
-    check_only: Whether kernels are checked and not run.
-    allow_gaps: Whether a gap is accepted.
-    strict: Whether no gap is, and every kernel must go to machine code.
-    report: Where the record goes.
-    is_shard: Whether other processes run the rest of the suite.
-    locked: Whether the baseline must be the whole truth.
-    update: Whether the baseline is to accept this run.
-  """
-
-  device: devices.Device | None = None
-  device_name: str = ""
+  device: devices.Device | None = None  # The one to simulate.
+  device_name: str = ""  # What the user calls it.
   device_count: int | None = None
   check_only: bool = False
   allow_gaps: bool = False
   strict: bool = False
-  report: pathlib.Path | None = None
-  is_shard: bool = False
+  report: pathlib.Path | None = None  # Where the record goes.
+  is_shard: bool = False  # Whether other processes run the rest of the suite.
   locked: bool = False
   update: bool = False
 

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import sys
 
 from jax_smem_util._src import errors
 from jax_smem_util._src.core import devices
@@ -36,14 +35,6 @@ def parse(
 
 
 def run(args: argparse.Namespace) -> int:
-  try:
-    return _fit(args)
-  except KeyboardInterrupt:
-    print("error: interrupted", file=sys.stderr)
-    return 2
-
-
-def _fit(args: argparse.Namespace) -> int:
   with errors.reading_input():
     devices.named_by_variable()  # A mistyped variable is an error now.
     gpus = list(map(devices.get_device, args.device or _DEFAULT_DEVICES))

@@ -38,4 +38,6 @@ def main(argv: list[str] | None = None) -> int:
     return module.run(args)
   except (errors.InputError, errors.MissingCompilerError, OSError) as error:
     print(f"error: {error}", file=sys.stderr)
-    return 2
+  except KeyboardInterrupt:
+    print("error: interrupted", file=sys.stderr)
+  return 2

@@ -10,39 +10,22 @@ _KIB = 1024
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-  """The limits that an architecture puts on a launch.
+  """The limits that an architecture puts on a launch."""
 
-  Attributes:
-    smem: Bytes of shared memory that one block may use.
-    warp_size: Threads in a warp, or in one of AMD's waves.
-    threads: Threads in a block.
-    block: Threads in a block, along each axis.
-    grid: Blocks along each axis.
-    grid_threads: Threads in a whole grid along one axis, if that is limited.
-    cluster: Blocks in a cluster.
-    large_cluster: The same, for a kernel that opts in to more.
-    registers: Registers in a block.
-    known_cluster: As much of `large_cluster` as is known, and not supposed.
-    known_grid_side: The same of `grid`, along its y and z axes.
-    arch: Whose limits these are, once they are taken for a device.
-    has_multicast: Whether that device has it.
-    is_multicast_known: False if that depends on the system around it.
-  """
-
-  smem: int
-  warp_size: int = 32
-  threads: int = 1024
-  block: Dim3 = (1024, 1024, 64)
-  grid: Dim3 = (2**31 - 1, 65535, 65535)
-  grid_threads: int | None = None
-  cluster: int = 1
-  large_cluster: int = 1
-  registers: int = 65536
-  known_cluster: int = 8
-  known_grid_side: int = 65535
-  arch: str = ""
+  smem: int  # Bytes for one block.
+  warp_size: int = 32  # Or the threads in one of AMD's waves.
+  threads: int = 1024  # In a block.
+  block: Dim3 = (1024, 1024, 64)  # Threads along each axis.
+  grid: Dim3 = (2**31 - 1, 65535, 65535)  # Blocks along each axis.
+  grid_threads: int | None = None  # In a whole grid, along one axis.
+  cluster: int = 1  # Blocks.
+  large_cluster: int = 1  # For a kernel that opts in to more.
+  registers: int = 65536  # In a block.
+  known_cluster: int = 8  # As much of large_cluster as is not merely supposed.
+  known_grid_side: int = 65535  # The same of the grid's y and z axes.
+  arch: str = ""  # From here on, they are filled in for a device.
   has_multicast: bool = False
-  is_multicast_known: bool = True
+  is_multicast_known: bool = True  # It may depend on the system.
 
 
 def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
@@ -53,6 +36,10 @@ def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
               cluster=cluster, large_cluster=cluster)
 
 
+_RADEONS = ("gfx1010", "gfx1011", "gfx1012", "gfx1030", "gfx1031", "gfx1032",
+            "gfx1033", "gfx1034", "gfx1035", "gfx1036", "gfx1100", "gfx1101",
+            "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
+            "gfx1200", "gfx1201")
 SPECS: dict[str, Spec] = {
     "sm_70": Spec(96 * _KIB),
     "sm_72": Spec(96 * _KIB),
@@ -74,26 +61,7 @@ SPECS: dict[str, Spec] = {
     "gfx942": _amd(64 * _KIB, warp_size=64),
     "gfx950": _amd(160 * _KIB, warp_size=64),
     "gfx1250": _amd(320 * _KIB, cluster=16),
-    "gfx1010": _amd(64 * _KIB),
-    "gfx1011": _amd(64 * _KIB),
-    "gfx1012": _amd(64 * _KIB),
-    "gfx1030": _amd(64 * _KIB),
-    "gfx1031": _amd(64 * _KIB),
-    "gfx1032": _amd(64 * _KIB),
-    "gfx1033": _amd(64 * _KIB),
-    "gfx1034": _amd(64 * _KIB),
-    "gfx1035": _amd(64 * _KIB),
-    "gfx1036": _amd(64 * _KIB),
-    "gfx1100": _amd(64 * _KIB),
-    "gfx1101": _amd(64 * _KIB),
-    "gfx1102": _amd(64 * _KIB),
-    "gfx1103": _amd(64 * _KIB),
-    "gfx1150": _amd(64 * _KIB),
-    "gfx1151": _amd(64 * _KIB),
-    "gfx1152": _amd(64 * _KIB),
-    "gfx1153": _amd(64 * _KIB),
-    "gfx1200": _amd(64 * _KIB),
-    "gfx1201": _amd(64 * _KIB),
+    **dict.fromkeys(_RADEONS, _amd(64 * _KIB)),
 }
 # A cluster of over 8 needs enough cores side by side, so it is up to the
 # product. These are in NVIDIA's tuning guides or JAX's tests, or were tried.
@@ -117,22 +85,14 @@ def has_multicast(kind: str, arch: str | None) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Product:
-  """A GPU that can be bought.
-
-  Attributes:
-    kind: Its name.
-    arch: A key of SPECS, unless it is too old to have one.
-    cores: What JAX reports as its `core_count`, if that is published.
-    driver: The name that its driver reports, if that is not `kind`.
-    are_cores_sure: False if reports of `cores` disagree.
-    mig: The cores of each of its MIG slices.
-  """
+  """A GPU that can be bought."""
 
   kind: str
-  arch: str
-  cores: int | None = None
-  driver: str | None = None
-  are_cores_sure: bool = True
+  arch: str  # A key of SPECS, unless it is too old to have one.
+  cores: int | None = None  # JAX's `core_count`, if that is published.
+  driver: str | None = None  # The name that its driver reports, if not `kind`.
+  are_cores_sure: bool = True  # False if reports disagree.
+  # The cores of each of its MIG slices.
   mig: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
   @property
@@ -484,35 +444,20 @@ PRODUCTS: tuple[Product, ...] = (
 )
 
 # No back end of Pallas compiles for these.
-TOO_OLD: tuple[Product, ...] = (
-    Product("Tesla K20", "sm_35"),
-    Product("Tesla K40", "sm_35"),
-    Product("Tesla K80", "sm_37"),
-    Product("Tesla M40", "sm_52"),
-    Product("Tesla M60", "sm_52"),
-    Product("NVIDIA GeForce GTX 950", "sm_52"),
-    Product("NVIDIA GeForce GTX 960", "sm_52"),
-    Product("NVIDIA GeForce GTX 970", "sm_52"),
-    Product("NVIDIA GeForce GTX 980", "sm_52"),
-    Product("Tesla P100", "sm_60"),
-    Product("Tesla P4", "sm_61"),
-    Product("Tesla P40", "sm_61"),
-    Product("Quadro P1000", "sm_61"),
-    Product("Quadro P2000", "sm_61"),
-    Product("Quadro P4000", "sm_61"),
-    Product("Quadro P5000", "sm_61"),
-    Product("Quadro P6000", "sm_61"),
-    Product("NVIDIA TITAN X", "sm_61"),
-    Product("NVIDIA TITAN Xp", "sm_61"),
-    Product("NVIDIA GeForce GTX 1050", "sm_61"),
-    Product("NVIDIA GeForce GTX 1060", "sm_61"),
-    Product("NVIDIA GeForce GTX 1070", "sm_61"),
-    Product("NVIDIA GeForce GTX 1080", "sm_61"),
-    Product("AMD Radeon RX 570", "gfx803"),
-    Product("AMD Radeon RX 580", "gfx803"),
-    Product("AMD Radeon RX 590", "gfx803"),
-    Product("AMD Instinct MI25", "gfx900"),
-)
+_TOO_OLD = {
+    "sm_35": ("Tesla K20", "Tesla K40"),
+    "sm_37": ("Tesla K80",),
+    "sm_52": ("Tesla M40", "Tesla M60", "GeForce GTX 950", "GeForce GTX 960",
+              "GeForce GTX 970", "GeForce GTX 980"),
+    "sm_60": ("Tesla P100",),
+    "sm_61": ("Tesla P4", "Tesla P40", "Quadro P1000", "Quadro P2000",
+              "Quadro P4000", "Quadro P5000", "Quadro P6000", "TITAN X",
+              "TITAN Xp", "GeForce GTX 1050", "GeForce GTX 1060",
+              "GeForce GTX 1070", "GeForce GTX 1080"),
+    "gfx803": ("AMD Radeon RX 570", "AMD Radeon RX 580", "AMD Radeon RX 590"),
+    "gfx900": ("AMD Instinct MI25",),
+}
+TOO_OLD = [Product(kind, arch) for arch in _TOO_OLD for kind in _TOO_OLD[arch]]
 
 # Other names for a model.
 NICKNAMES = {"Rubin": "VR200", "Vera Rubin": "VR200", "R200": "VR200"}

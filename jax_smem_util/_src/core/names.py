@@ -35,19 +35,12 @@ _END_OF_MODEL = (
 
 @dataclasses.dataclass(frozen=True)
 class Match:
-  """The product that a name spells.
+  """The product that a name spells."""
 
-  Attributes:
-    product: The nearest row of the table.
-    is_same_chip: False if the name is of a variant that has no row.
-    mig_slice: Such as "1g.10gb", if the name has one.
-    says_more: Whether the name has details that the row lacks.
-  """
-
-  product: gpus.Product
-  is_same_chip: bool
-  mig_slice: str | None
-  says_more: bool
+  product: gpus.Product  # The nearest row of the table.
+  is_same_chip: bool  # False for a variant that has no row.
+  mig_slice: str | None  # Such as "1g.10gb".
+  says_more: bool  # Whether the name has details that the row lacks.
 
 
 def parse_arch(text: str) -> str | None:

@@ -18,19 +18,12 @@ WAYS_PAST_A_GAP = (
 
 @dataclasses.dataclass
 class Section:
-  """A list under a title.
+  """A list under a title."""
 
-  Attributes:
-    title: Words that " on" and a GPU can follow.
-    items: Its lines.
-    is_cause: Whether it is why the check fails, or what it wrote.
-    is_whole: Whether its lines only make sense together.
-  """
-
-  title: str
+  title: str  # Words that " on" and a GPU can follow.
   items: list[str]
-  is_cause: bool = False
-  is_whole: bool = False
+  is_cause: bool = False  # Whether it is why the check fails, or what it wrote.
+  is_whole: bool = False  # Whether its items only make sense together.
 
 
 def unchecked(verdict: verdict_lib.Verdict) -> list[Section]:

@@ -19,25 +19,15 @@ class Difference:
 
 @dataclasses.dataclass
 class Comparison:
-  """One GPU's run, beside its part of the baseline.
-
-  Attributes:
-    old: That part.
-    changed: The baseline's tests that now show something else, or nothing.
-    new: The tests that show something, and that the baseline lacks.
-    left_out: The baseline's tests that were not selected.
-    held: The ids of this run's tests that the baseline has.
-    with_new_gaps: Those of them that have a gap which it lacks.
-    updated: The lines that an update writes.
-  """
+  """One GPU's run, beside its part of the baseline."""
 
   old: entries.State
-  changed: list[Difference]
-  new: list[Difference]
-  left_out: list[str]
-  held: set[str]
-  with_new_gaps: set[str]
-  updated: entries.Lines
+  changed: list[Difference]  # Its tests that show something else, or nothing.
+  new: list[Difference]  # Tests that show something, and that it lacks.
+  left_out: list[str]  # Its tests that were not selected.
+  held: set[str]  # The ids of this run's tests that it has.
+  with_new_gaps: set[str]  # Those of them that have a gap which it lacks.
+  updated: entries.Lines  # What an update writes.
 
 
 def compare(

@@ -11,32 +11,20 @@ FOR_SHARED_MEMORY = "for shared memory"
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-  """One line of a baseline, whose keys are these fields but the last.
+  """One line of a baseline, whose keys are these fields but the last."""
 
-  Attributes:
-    kernel: A launch's "name (file)". A name is no difference.
-    on: Its operands' types and shapes.
-    bytes: Its need, if it could be compiled.
-    refused: Why the GPU refuses it, if it does.
-    spills: Whether it spills heavily.
-    lost: How many configurations its autotuner drops.
-    fails: A failure's type. Its text could hold paths and secrets.
-    shrunk: A shrink's blocks, before and after.
-    skipped: What a test is skipped for.
-    gap: A gap's kind.
-    finding: All that is known of a launch, if it comes from this run.
-  """
-
+  # As "name (file)".
   kernel: str = dataclasses.field(default="", compare=False)
-  on: str = ""
+  on: str = ""  # Its operands' types and shapes.
   bytes: int | None = None
-  refused: str = ""
-  spills: bool = False
-  lost: int = 0
-  fails: str = ""
-  shrunk: str = ""
+  refused: str = ""  # Why the GPU refuses it, if it does.
+  spills: bool = False  # Only heavy spills count.
+  lost: int = 0  # How many configurations its autotuner drops.
+  fails: str = ""  # A failure's type. Its text could hold paths and secrets.
+  shrunk: str = ""  # The blocks, before and after.
   skipped: str = ""
-  gap: str = ""
+  gap: str = ""  # Its kind.
+  # All that is known of a launch, if it comes from this run.
   finding: results.Finding | None = dataclasses.field(
       default=None, compare=False)
 
@@ -46,21 +34,13 @@ Lines = dict[str, list[Entry]]  # By "file::test".
 
 @dataclasses.dataclass
 class State:
-  """A suite on one GPU.
-
-  Attributes:
-    limit: The GPU's shared memory.
-    device_count: How many of it were simulated, if that was asked for.
-    compilers: The version of each.
-    tests: The lines of each test that showed anything.
-    from_format: The older format that some of those came from, if any did.
-  """
+  """A suite on one GPU."""
 
   limit: int
-  device_count: int | None = None
+  device_count: int | None = None  # If one was asked for.
   compilers: dict[str, str] = dataclasses.field(default_factory=dict)
   tests: Lines = dataclasses.field(default_factory=dict)
-  from_format: int | None = None
+  from_format: int | None = None  # An older format that its lines came from.
 
 
 def of_result(result: results.Result, device: str) -> list[Entry]:

@@ -113,15 +113,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-
-
-@contextlib.contextmanager
-def _unwatched() -> Iterator[None]:
-  before, _thread.is_watched = _thread.is_watched, False
-  try:
-    yield
-  finally:
-    _thread.is_watched = before
+_unwatched = functools.partial(patching.setting, _thread, "is_watched", False)
 
 
 def _put(real: Any, *values: Any, **params: Any) -> list[Any]:

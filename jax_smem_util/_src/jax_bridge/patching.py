@@ -30,6 +30,16 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> Patch:
   return Patch(owner, name, patched)
 
 
+@contextlib.contextmanager
+def setting(owner: object, name: str, value: object) -> Iterator[None]:
+  before = getattr(owner, name)
+  setattr(owner, name, value)
+  try:
+    yield
+  finally:
+    setattr(owner, name, before)
+
+
 def callers(skipping: str) -> Iterator[types.FrameType]:
   """Yields the frames that led here, but for patches of module `skipping`."""
   frame = inspect.currentframe()

@@ -27,64 +27,34 @@ _CAPABILITIES = {
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
-  """One way in which a kernel is launched. An autotuner has several.
+  """One way in which a kernel is launched. An autotuner has several."""
 
-  Attributes:
-    name: The kernel's name in its compiled code.
-    bytes: The shared memory that it asks for. It is None only if something else
-      is wrong with it, which kept it from being compiled.
-    target: The key of its back end, or "" if it is never launched.
-    built_for: The platforms or architectures that it is tied to, if any.
-    built_by: What ties it to them.
-    instructions: Those of `_CAPABILITIES` that it uses, unless it is assembled.
-    static_bytes: What its back end adds to that.
-    block: Its threads along each axis.
-    grid: Its blocks along each axis.
-    cluster: Its blocks in a cluster.
-    opts_in_to_large_clusters: Whether it may go past the portable size.
-    options: What the user can set, such as num_warps, by name.
-    block_option: The option that sets `block`.
-    cluster_option: The option that sets `cluster`.
-    spilled_bytes: The registers that each thread spills, if it was assembled.
-    registers: Those that each thread has, if we ran the assembler ourselves.
-    requests: Those that each warpgroup's threads ask for, if any do.
-    requests_are_sure: False if `requests` are only what is likely.
-    uses_multicast: Whether it reaches all of a node's GPUs in one instruction.
-    required_threads: The threads in a block that its code insists on, if any.
-    notes: What else its user should know, in sentences.
-    complaint: What the compiler or the assembler has against it.
-    unassembled: Why no assembler has judged its instructions, if none has.
-    unsized: Why nothing at all is known of it, if nothing is.
-    configuration: An autotuner's name for it.
-    overflow_words: The compiler's words for an overflow, if it has its own.
-  """
-
-  name: str
-  bytes: int | None
-  target: str = ""
-  built_for: tuple[str, ...] = ()
-  built_by: str = ""
-  instructions: tuple[str, ...] = ()
-  static_bytes: int = 0
-  block: gpus.Dim3 = (1, 1, 1)
-  grid: gpus.Dim3 = (1, 1, 1)
-  cluster: int = 1
+  name: str  # In its compiled code.
+  bytes: int | None  # None if another fault kept it from being compiled.
+  target: str = ""  # The key of its back end, or "" if it is never launched.
+  built_for: tuple[str, ...] = ()  # Any platforms or architectures.
+  built_by: str = ""  # What ties it to those.
+  instructions: tuple[str, ...] = ()  # Those of _CAPABILITIES, if unassembled.
+  static_bytes: int = 0  # What its back end adds to `bytes`.
+  block: gpus.Dim3 = (1, 1, 1)  # Threads along each axis.
+  grid: gpus.Dim3 = (1, 1, 1)  # Blocks along each axis.
+  cluster: int = 1  # Blocks.
   opts_in_to_large_clusters: bool = False
   options: dict[str, int] = dataclasses.field(default_factory=dict)
-  block_option: str = "num_warps"
+  block_option: str = "num_warps"  # The one of `options` that sets `block`.
   cluster_option: str = "num_ctas"
-  spilled_bytes: int | None = None
-  registers: int | None = None
-  requests: tuple[int, ...] = ()
+  spilled_bytes: int | None = None  # By each thread, if it was assembled.
+  registers: int | None = None  # Of each thread, if we ran the assembler.
+  requests: tuple[int, ...] = ()  # The registers that each warpgroup asks for.
   requests_are_sure: bool = False
   uses_multicast: bool = False
-  required_threads: int | None = None
+  required_threads: int | None = None  # In a block, if its code insists.
   notes: tuple[str, ...] = ()
-  complaint: str = ""
-  unassembled: str = ""
-  unsized: str = ""
-  configuration: str = ""
-  overflow_words: str = ""
+  complaint: str = ""  # What the compiler or the assembler has against it.
+  unassembled: str = ""  # Why no assembler has judged it, if none has.
+  unsized: str = ""  # Why nothing at all is known of it, if nothing is.
+  configuration: str = ""  # An autotuner's name for it.
+  overflow_words: str = ""  # The compiler's, if it has its own.
 
   @classmethod
   def from_json(cls, fields: dict[str, Any]) -> "Launch":

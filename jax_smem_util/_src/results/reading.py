@@ -40,21 +40,14 @@ def check_fields(entry: object, types: Mapping[str, Any]) -> None:
 
 @dataclasses.dataclass
 class Reader:
-  """Gathers the lines of any number of files.
-
-  Attributes:
-    outcomes: Those of records.
-    kernels: Those of kernel lists.
-    problems: What could not be read.
-    empty_files: The records of runs that gave nothing up.
-    has_unread_path: Whether a path gave none of the above.
-  """
+  """Gathers the lines of any number of files."""
 
   outcomes: list[Entry] = dataclasses.field(default_factory=list)
   kernels: list[Entry] = dataclasses.field(default_factory=list)
   problems: list[str] = dataclasses.field(default_factory=list)
+  # The records of runs that gave nothing up.
   empty_files: list[str] = dataclasses.field(default_factory=list)
-  has_unread_path: bool = False
+  has_unread_path: bool = False  # Whether a path gave nothing but problems.
 
   def read_path(self, path: str) -> None:
     found, problems = self._count(), len(self.problems)

@@ -50,49 +50,28 @@ def total_bytes(buffers: Iterable[Buffer]) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-  """What became of one kernel on one GPU.
+  """What became of one kernel on one GPU."""
 
-  Attributes:
-    device: The GPU's kind.
-    kernel: The kernel's name.
-    source: Its "path:line" on this machine.
-    bytes: Its need, or None if it could not be compiled.
-    device_limit: The GPU's shared memory.
-    limit: What it was held to, which is less under JAX's cap for tests.
-    cause: In a word or two, why the GPU refuses it. It is "" if it fits.
-    reason: The same in full, in the compiler's own words if it has any.
-    operands: Their types and shapes.
-    details: Its blocks and options.
-    configurations: How many its autotuner has, or 0 with no autotuner.
-    lost: The configurations that the autotuner drops.
-    spilled_bytes: What each thread spills, if that is known.
-    notes: What keeps it from being sure that it launches.
-    is_exact: Whether `bytes` is what the real GPU would ask for.
-    unassembled: If it fits, why no assembler has judged it, if none has.
-    unsized: A sentence that names it, if nothing is known of it.
-    buffers: What it keeps in shared memory, as far as that is known.
-    target: The key of its back end.
-  """
-
-  device: str
+  device: str  # The GPU's kind.
   kernel: str
-  source: str
-  bytes: int | None
+  source: str  # Its "path:line" on this machine.
+  bytes: int | None  # None if it could not be compiled.
   device_limit: int
-  limit: int
-  cause: str = ""
+  limit: int  # What it was held to, which is less under JAX's cap for tests.
+  cause: str = ""  # In a word or two, why the GPU refuses it, or "" if it fits.
+  # The same in full.
   reason: str = dataclasses.field(default="", compare=False)
   operands: str = ""
   details: str = dataclasses.field(default="", compare=False)
-  configurations: int = 0
-  lost: tuple[str, ...] = ()
-  spilled_bytes: int | None = None
-  notes: tuple[str, ...] = ()
+  configurations: int = 0  # How many its autotuner has, if it has one.
+  lost: tuple[str, ...] = ()  # The configurations that the autotuner drops.
+  spilled_bytes: int | None = None  # By each thread, if that is known.
+  notes: tuple[str, ...] = ()  # What keeps it from being sure to launch.
   is_exact: bool = True
-  unassembled: str = ""
-  unsized: str = ""
+  unassembled: str = ""  # If it fits, why no assembler has judged it.
+  unsized: str = ""  # A sentence that names it, if nothing is known of it.
   buffers: tuple[Buffer, ...] = dataclasses.field(default=(), compare=False)
-  target: str = dataclasses.field(default="", compare=False)
+  target: str = dataclasses.field(default="", compare=False)  # Its back end's.
 
   @property
   def spills_heavily(self) -> bool:
@@ -139,34 +118,21 @@ class GapKind(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Gap:
-  """A place where a kernel could hide.
-
-  Attributes:
-    kind: Why.
-    where: The user's "path:line".
-    detail: An error, a program's name or the like.
-    kernel: The label of the kernel that went unchecked, if there is one.
-  """
+  """A place where a kernel could hide."""
 
   kind: GapKind
-  where: str = ""
+  where: str = ""  # The user's "path:line".
   detail: str = dataclasses.field(default="", compare=False)
-  kernel: str = ""
+  kernel: str = ""  # The label of the kernel that went unchecked, if any.
 
 
 @dataclasses.dataclass(frozen=True)
 class Failure:
-  """What a test failed with.
+  """What a test failed with."""
 
-  Attributes:
-    type: The name of the error's class.
-    detail: Its message.
-    finding: The kernel whose overflow or refusal is behind it, if any.
-  """
-
-  type: str
+  type: str  # The name of the error's class.
   detail: str = ""
-  finding: Finding | None = None
+  finding: Finding | None = None  # The overflow or refusal behind it, if any.
 
 
 class Fallback(enum.Enum):
@@ -178,31 +144,19 @@ class Fallback(enum.Enum):
 
 @dataclasses.dataclass
 class Result:
-  """What one test did.
+  """What one test did."""
 
-  Attributes:
-    file: Where it is on this machine, if pytest ran it.
-    findings: Its kernels.
-    gaps: What it ran, or might have run, that was not checked.
-    guesses: What it read that had to be guessed.
-    failure: Why it failed, by its runner's last word.
-    skipped: Why its runner skipped it, unless it was only checked.
-    fallback: What it did about an overflow.
-    shrink: Its blocks before and after, if they were shrunk.
-    recorded: The record's line for each of its skips and shrinks.
-    no_verdict: Why a compiler gave no answer.
-  """
-
-  file: str = ""
+  file: str = ""  # Where it is on this machine, if pytest ran it.
   findings: list[Finding] = dataclasses.field(default_factory=list)
   gaps: list[Gap] = dataclasses.field(default_factory=list)
   guesses: list[str] = dataclasses.field(default_factory=list)
-  failure: Failure | None = None
-  skipped: str = ""
+  failure: Failure | None = None  # By its runner's last word.
+  skipped: str = ""  # Why its runner skipped it, unless it was only checked.
   fallback: Fallback | None = None
-  shrink: str = ""
+  shrink: str = ""  # Its blocks before and after, if they were shrunk.
+  # The record's line for each of its skips and shrinks.
   recorded: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-  no_verdict: str = ""
+  no_verdict: str = ""  # Why a compiler gave no answer.
 
   def add(self, other: "Result") -> None:
     """Takes on all that `other` has and this lacks."""
@@ -216,26 +170,16 @@ class Result:
 
 @dataclasses.dataclass
 class Suite:
-  """A run that is over.
+  """A run that is over."""
 
-  Attributes:
-    device: The simulated GPU's kind.
-    tests: Each test's result by its id, and that of the code outside them.
-    trouble: Why it did not reach its end, if it did not.
-    script: The file that was run, if it had no tests.
-    compilers: The version of each.
-    root: pytest's root, if a file of settings marks it.
-    files: The files that pytest collected.
-    collected: The id and the file of each test in them, selected or not, and of
-      each class that pytest did not look into.
-  """
-
-  device: str
-  tests: dict[str, Result]
-  trouble: str = ""
-  script: str = ""
+  device: str  # The simulated GPU's kind.
+  tests: dict[str, Result]  # By their ids, and OUTSIDE.
+  trouble: str = ""  # Why it did not reach its end, if it did not.
+  script: str = ""  # The file that was run, if it had no tests.
   compilers: dict[str, str] = dataclasses.field(default_factory=dict)
-  root: str = ""
+  root: str = ""  # pytest's, if a file of settings marks it.
+  # All that pytest collected, selected or not. Each test has its id and its
+  # file, and so has each class that pytest did not look into.
   files: list[str] = dataclasses.field(default_factory=list)
   collected: list[tuple[str, str]] = dataclasses.field(default_factory=list)
 

@@ -17,19 +17,12 @@ PYTESTS_ENDS = (0, 1, 5)
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-  """How far it has come.
+  """How far it has come."""
 
-  Attributes:
-    test: The test that is running.
-    ended: How many have ended.
-    total: How many there are, or 0 if that is not known.
-    compiled: How many kernels were not in the cache.
-  """
-
-  test: str = ""
+  test: str = ""  # The one that is running.
   ended: int = 0
-  total: int = 0
-  compiled: int = 0
+  total: int = 0  # It is 0 if that is not known.
+  compiled: int = 0  # The kernels that were not in the cache.
 
 
 def leave(folder: pathlib.Path, value: object) -> None:

@@ -59,7 +59,7 @@ def _go_on(gpu: poses.Pose, step: Callable[[], Any]) -> Any:
   """Lets JAX take its next step with a computation that has been checked."""
   __tracebackhide__ = True
   try:
-    with substitutes.already_checked():
+    with substitutes.at(substitutes.Stage.CHECKED):
       return step()
   except jax.errors.JaxRuntimeError as error:
     handler = re.search(r"No FFI handler registered for (\S+)", str(error))
@@ -102,7 +102,7 @@ def _output_shardings(dispatch: hooks.Dispatch) -> Shardings:
     if tuple(given) not in known:
       # What only a GPU can compile has to do without.
       with contextlib.suppress(NotImplementedError, jax.errors.JaxRuntimeError):
-        with substitutes.only_for_shardings():
+        with substitutes.at(substitutes.Stage.ONLY_FOR_SHARDINGS):
           known[tuple(given)] = dispatch.output_shardings()
     if tuple(given) in known:
       return known[tuple(given)]

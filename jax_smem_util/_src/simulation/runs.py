@@ -12,6 +12,7 @@ from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import overflows
+from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import usages
@@ -23,26 +24,17 @@ class _Thread(threading.local):
 
 @dataclasses.dataclass(eq=False)
 class Run:
-  """Made by an entrance.
-
-  Attributes:
-    settings: What the user asked for.
-    gives_placeholders: Whether it may. That takes pytest's plugin or the `run`
-      command, as only those can keep a test that had one from passing.
-    is_script: Whether the code outside its tests may be a whole program.
-    temporary_folders: Those that its runner gives to tests.
-    tests: The result of each test that has ended.
-    outside: What was done outside any test.
-    is_replaced: Whether a run that this one started gives the verdict.
-  """
+  """Made by an entrance."""
 
   settings: settings_lib.Settings = settings_lib.Settings()
+  # Only pytest's plugin and `run` can keep a test that had one from passing.
   gives_placeholders: bool = False
-  is_script: bool = False
+  is_script: bool = False  # Whether the code outside tests may be a program.
+  # Those that its runner gives to tests.
   temporary_folders: list[str] = dataclasses.field(default_factory=list)
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
   outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
-  is_replaced: bool = False
+  is_replaced: bool = False  # Whether a run inside it gives the verdict.
   _open: list[usages.Usage] = dataclasses.field(default_factory=list)
   _thread: _Thread = dataclasses.field(default_factory=_Thread)
 
@@ -70,12 +62,11 @@ class Run:
   @contextlib.contextmanager
   def tracking(self, usage: usages.Usage) -> Iterator[usages.Usage]:
     """Has `usage` hear of all that the code inside does."""
-    before, self._thread.usage = self._thread.usage, usage
     self._open.append(usage)
     try:
-      yield usage
+      with patching.setting(self._thread, "usage", usage):
+        yield usage
     finally:
-      self._thread.usage = before
       self._open = [other for other in self._open if other is not usage]
 
   def add_result(self, test: str, result: results.Result) -> None:

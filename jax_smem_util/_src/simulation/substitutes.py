@@ -1,6 +1,5 @@
 """Lowering rules for what the simulated GPU runs and this machine cannot."""
 
-from collections.abc import Iterator
 import contextlib
 import dataclasses
 import enum
@@ -20,6 +19,7 @@ from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
@@ -35,7 +35,7 @@ class CannotInterpret(Exception):
   """A kernel fits, but this machine can only give a placeholder for it."""
 
 
-class _Stage(enum.Enum):
+class Stage(enum.Enum):
   """What is known of the computation that is being lowered."""
 
   UNSEEN = enum.auto()  # It came by a way that `interception` does not know.
@@ -44,31 +44,18 @@ class _Stage(enum.Enum):
 
 
 class _Thread(threading.local):
-  stage = _Stage.UNSEEN
+  stage = Stage.UNSEEN
 
 
 _thread = _Thread()
 
 
-@contextlib.contextmanager
-def _at(stage: _Stage) -> Iterator[None]:
-  before, _thread.stage = _thread.stage, stage
-  try:
-    yield
-  finally:
-    _thread.stage = before
-
-
-def already_checked() -> contextlib.AbstractContextManager[None]:
-  return _at(_Stage.CHECKED)
-
-
-def only_for_shardings() -> contextlib.AbstractContextManager[None]:
-  return _at(_Stage.ONLY_FOR_SHARDINGS)
+def at(stage: Stage) -> contextlib.AbstractContextManager[None]:
+  return patching.setting(_thread, "stage", stage)
 
 
 def is_only_for_shardings() -> bool:
-  return _thread.stage is _Stage.ONLY_FOR_SHARDINGS
+  return _thread.stage is Stage.ONLY_FOR_SHARDINGS
 
 
 def rule_for(equation: hooks.Equation) -> lowering.Rule | None:
@@ -107,7 +94,7 @@ def _kernel_rule(
   real = disguise.real_device()
   if equation.platforms != (real.platform,) or call.is_for_tpu:
     return None
-  if _thread.stage is _Stage.UNSEEN:
+  if _thread.stage is Stage.UNSEEN:
     checking.check([call], gpu)
   if call.asks_to_be_interpreted:
     return None
@@ -179,7 +166,7 @@ def _interpreted(
 
 def _cannot_interpret(reason: str) -> NoReturn:
   __tracebackhide__ = True
-  if runs.current().gives_placeholders and _thread.stage is _Stage.CHECKED:
+  if runs.current().gives_placeholders and _thread.stage is Stage.CHECKED:
     raise CannotInterpret(reason)
   runs.cannot_run(reason)
 
@@ -200,7 +187,7 @@ def _missing_feature(error: Exception) -> str | None:
 
 def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
   # No placeholder will mark its results, unless XLA's own thread is asking.
-  if _thread.stage is _Stage.UNSEEN and places.users_frames():
+  if _thread.stage is Stage.UNSEEN and places.users_frames():
     guard.start()
     placeholders.note_read()
   return lowering.zeros(ctx)

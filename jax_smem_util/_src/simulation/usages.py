@@ -36,30 +36,21 @@ class Stopped(BaseException):
 
 @dataclasses.dataclass
 class Usage:
-  """Belongs to a test, to a shared fixture, or to the code outside them.
-
-  Attributes:
-    result: What the summary will hear.
-    launched: Its kernels, or those of its present subtest.
-    met_placeholder: Whether it was given one, or had one made.
-    has_read: Whether Python has seen a placeholder's values. Until then, no
-      failure can come from them.
-    is_comparing: Whether it is inside an assertion that compares arrays.
-    reads: How often, since it last made progress.
-    passed_over: The assertions that were not evaluated.
-    refusals: Each error raised for a kernel, unless a decorator dealt with it.
-    sure_failures: Failed assertions that no values could have satisfied.
-  """
+  """Belongs to a test, to a shared fixture, or to the code outside them."""
 
   result: results.Result = dataclasses.field(default_factory=results.Result)
+  # Its kernels, or those of its present subtest.
   launched: set[results.Finding] = dataclasses.field(default_factory=set)
   met_placeholder: bool = False
+  # Until Python has seen a placeholder's values, they cause no failure.
   has_read: bool = False
-  is_comparing: bool = False
-  reads: int = 0
-  passed_over: int = 0
+  is_comparing: bool = False  # Inside an assertion that compares arrays.
+  reads: int = 0  # Since it last made progress.
+  passed_over: int = 0  # Assertions that were not evaluated.
+  # Each error raised for a kernel, unless a decorator dealt with it.
   refusals: dict[BaseException, results.Finding] = dataclasses.field(
       default_factory=dict)
+  # Failed assertions that no values could have satisfied.
   sure_failures: list[BaseException] = dataclasses.field(default_factory=list)
 
   def inherit(self, given: "Usage") -> None:

@@ -23,23 +23,15 @@ _PACKAGES = ("collections.abc", "contextlib")
 
 @dataclasses.dataclass(frozen=True)
 class _Step:
-  """One patch.
-
-  Attributes:
-    subject: The first line of its message.
-    message: The rest.
-    convert: What it does to each of `callers`.
-    callers: Files in JAX's tests folder.
-    helpers: What it takes from additions.py.
-    tests: What it takes from addition_tests.py.
-  """
+  """One patch."""
 
   subject: str
   message: str
+  # What it does to each of `callers`.
   convert: Callable[[sources.Source], None]
-  callers: tuple[str, ...]
-  helpers: tuple[str, ...] = ()
-  tests: tuple[str, ...] = ()
+  callers: tuple[str, ...]  # Files in JAX's tests folder.
+  helpers: tuple[str, ...] = ()  # What it takes from additions.py.
+  tests: tuple[str, ...] = ()  # What it takes from addition_tests.py.
 
 
 _STEPS = (

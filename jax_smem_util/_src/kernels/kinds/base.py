@@ -20,21 +20,13 @@ from jax_smem_util._src.results import results
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Call(abc.ABC):
-  """One application of a primitive. Each kind of kernel is a subclass.
-
-  Attributes:
-    primitive: What is applied.
-    avals: Its operands' types.
-    params: Its parameters.
-    mesh: The mesh around it, as under shard_map.
-    tracebacks: Of this call, and of the calls around it.
-  """
+  """One application of a primitive. Each kind of kernel is a subclass."""
 
   primitive: core.Primitive
   avals: Sequence[jax.core.AbstractValue]
   params: dict[str, Any]
-  mesh: lowering.Mesh
-  tracebacks: tuple[jaxprs.Traceback, ...] = ()
+  mesh: lowering.Mesh  # The one around it, as under shard_map.
+  tracebacks: tuple[jaxprs.Traceback, ...] = ()  # Its own and its callers'.
 
   # False if it may hold any number of kernels, which only its code can name.
   is_kernel: ClassVar[bool] = True
