@@ -2,6 +2,7 @@
 
 from jax_smem_util import estimate
 from jax_smem_util._src.cli import variables as _variables
+from jax_smem_util._src.common.errors import MissingCompilerError
 from jax_smem_util._src.core.blocks import NoFitError
 from jax_smem_util._src.core.blocks import adjust_blocks_for_smem
 from jax_smem_util._src.core.blocks import fit_blocks
@@ -21,7 +22,6 @@ from jax_smem_util._src.core.skips import (
 from jax_smem_util._src.core.skips import skip_if_smem_exceeded
 from jax_smem_util._src.core.skips import skip_if_triton_exceeds_shared_memory
 from jax_smem_util._src.core.skips import skip_unless_device_kind_matches
-from jax_smem_util._src.errors import MissingCompilerError
 from jax_smem_util._src.kernels.measurement import Kernel
 from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure

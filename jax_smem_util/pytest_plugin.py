@@ -11,12 +11,12 @@ from typing import Any
 
 import pytest
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import settings as settings_lib
-from jax_smem_util._src import text
-from jax_smem_util._src import verdict
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import settings as settings_lib
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.display import summary
+from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs

@@ -11,20 +11,19 @@ import jax_smem_util as jsu
 SOURCE = pathlib.Path(jsu.__file__).parent / "_src"
 MAY_IMPORT = {
     "core": "",
+    "common": "core",
     "results": "core",
-    "upstream": "errors",
-    "jax_bridge": "errors core",
-    "toolchain": "errors core jax_bridge",
-    "kernels": "errors core results jax_bridge toolchain",
-    "simulation": "errors text settings core results jax_bridge kernels"
-                  " toolchain",
-    "runners": "errors text processes settings core results jax_bridge"
-               " toolchain simulation",
-    "gate": "errors text results",
-    "fitting": "errors processes core results jax_bridge toolchain kernels",
-    "display": "text core results gate verdict fitting",
-    "cli": "errors text settings core results simulation runners gate verdict"
-           " fitting upstream display"}
+    "upstream": "common",
+    "jax_bridge": "common core",
+    "toolchain": "common core jax_bridge",
+    "kernels": "common core results jax_bridge toolchain",
+    "simulation": "common core results jax_bridge toolchain kernels",
+    "runners": "common core results jax_bridge toolchain simulation",
+    "gate": "common results",
+    "fitting": "common core results jax_bridge toolchain kernels",
+    "display": "common core results gate fitting",
+    "cli": "common core results simulation runners gate fitting upstream"
+           " display"}
 
 
 def imports(folder):

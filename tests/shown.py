@@ -1,7 +1,7 @@
 """Results of runs that never were, for the tables of the judging modules."""
 
 import jax_smem_util as jsu
-from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.results import results
 
 L4 = jsu.get_device("L4")

@@ -4,10 +4,10 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import shown
 
-from jax_smem_util._src import verdict
 from jax_smem_util._src.display import gate
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import entries
+from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.results import results
 
 Entry = entries.Entry

@@ -8,10 +8,10 @@ from shown import settings
 from shown import shows
 from shown import suite
 
-from jax_smem_util._src import verdict
 from jax_smem_util._src.display import buffers
 from jax_smem_util._src.display import sections
 from jax_smem_util._src.display import summary
+from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.results import results
 
 TILE = results.Buffer("tile", "int8[8]", 8)

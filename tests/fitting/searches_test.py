@@ -6,7 +6,7 @@ from absl.testing import absltest
 from absl.testing import parameterized
 
 import jax_smem_util as jsu
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.display import fit as tables
 from jax_smem_util._src.fitting import searches

@@ -7,7 +7,7 @@ from absl.testing import parameterized
 import jax
 
 import jax_smem_util as jsu
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.fitting import processes
 from jax_smem_util._src.fitting import subjects
 

@@ -14,9 +14,9 @@ from shown import settings
 from shown import shows
 from shown import suite
 
-from jax_smem_util._src import verdict
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import entries
+from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.results import results
 
 ROOT = pathlib.Path("/nowhere")

@@ -9,8 +9,8 @@ from absl.testing import parameterized
 from shown import shows
 
 import jax_smem_util as jsu
-from jax_smem_util._src import errors
-from jax_smem_util._src import settings
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import settings
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import activation

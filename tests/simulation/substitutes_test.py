@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_smem_util as jsu
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import substitutes

@@ -8,10 +8,9 @@ import shlex
 import shutil
 import sys
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import settings as settings_lib
-from jax_smem_util._src import text
-from jax_smem_util._src import verdict
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import settings as settings_lib
+from jax_smem_util._src.common import text
 from jax_smem_util._src.display import gate
 from jax_smem_util._src.display import pages
 from jax_smem_util._src.display import sections
@@ -19,6 +18,7 @@ from jax_smem_util._src.display import summary
 from jax_smem_util._src.gate import baselines
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import entries
+from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import fleet

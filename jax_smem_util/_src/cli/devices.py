@@ -4,7 +4,7 @@ import argparse
 import re
 import textwrap
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import gpus
 
 

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import json
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.display import fit
 from jax_smem_util._src.fitting import processes

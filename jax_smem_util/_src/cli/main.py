@@ -5,13 +5,13 @@ import io
 import sys
 import types
 
-from jax_smem_util._src import errors
 from jax_smem_util._src.cli import check
 from jax_smem_util._src.cli import devices
 from jax_smem_util._src.cli import fit
 from jax_smem_util._src.cli import report
 from jax_smem_util._src.cli import run
 from jax_smem_util._src.cli import upstream_patch
+from jax_smem_util._src.common import errors
 
 _COMMANDS: dict[str, types.ModuleType] = {
     "check": check, "fit": fit, "devices": devices, "run": run,

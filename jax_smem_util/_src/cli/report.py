@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import text
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import text
 from jax_smem_util._src.display import report
 from jax_smem_util._src.results import reading
 

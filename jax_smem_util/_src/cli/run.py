@@ -4,10 +4,10 @@ import argparse
 import os
 import sys
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import settings as settings_lib
-from jax_smem_util._src import verdict
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.display import summary
+from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.runners import script_runner
 from jax_smem_util._src.simulation import activation
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.results import results
 
 _SHOWN = 6

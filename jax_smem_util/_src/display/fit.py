@@ -3,7 +3,7 @@
 import math
 import re
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.display import buffers
 from jax_smem_util._src.fitting import searches

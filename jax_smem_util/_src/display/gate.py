@@ -3,12 +3,12 @@
 import collections
 from collections.abc import Sequence
 
-from jax_smem_util._src import text
-from jax_smem_util._src import verdict as verdict_lib
+from jax_smem_util._src.common import text
 from jax_smem_util._src.display import buffers
 from jax_smem_util._src.display import sections
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import entries
+from jax_smem_util._src.gate import verdict as verdict_lib
 from jax_smem_util._src.results import results
 
 _NAMED = 3  # Of a test's lines, or of tests that changed alike.

@@ -6,7 +6,7 @@ import itertools
 import math
 import textwrap
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.display.sections import Section
 from jax_smem_util._src.results import results
 

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterable
 import dataclasses
 
-from jax_smem_util._src import text
-from jax_smem_util._src import verdict as verdict_lib
+from jax_smem_util._src.common import text
+from jax_smem_util._src.gate import verdict as verdict_lib
 from jax_smem_util._src.results import caveats
 from jax_smem_util._src.results import results
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 import itertools
 import sys
 
-from jax_smem_util._src import text
-from jax_smem_util._src import verdict as verdict_lib
+from jax_smem_util._src.common import text
 from jax_smem_util._src.display import buffers
 from jax_smem_util._src.display import report
 from jax_smem_util._src.display import sections
+from jax_smem_util._src.gate import verdict as verdict_lib
 from jax_smem_util._src.results import caveats
 from jax_smem_util._src.results import results
 

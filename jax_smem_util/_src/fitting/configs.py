@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import wrapping
 from jax_smem_util._src.fitting import reading

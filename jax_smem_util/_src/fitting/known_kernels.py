@@ -17,7 +17,7 @@ import jax
 from jax.experimental import pallas as pl
 import jax.numpy as jnp
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import measurement
 

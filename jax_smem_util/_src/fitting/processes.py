@@ -15,8 +15,8 @@ import time
 import traceback
 from typing import Any
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import processes
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import processes
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes

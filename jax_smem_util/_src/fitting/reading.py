@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import wrapping
 

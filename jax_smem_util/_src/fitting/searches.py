@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices

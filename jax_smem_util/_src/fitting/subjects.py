@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import estimates
 from jax_smem_util._src.core import refusals

@@ -1,1 +1,1 @@
-"""The baseline, and how a run differs from it."""
+"""The baseline, how a run differs from it, and the verdict."""

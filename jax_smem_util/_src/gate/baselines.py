@@ -10,7 +10,7 @@ import pathlib
 import re
 from typing import Any
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import migrations
 from jax_smem_util._src.results import paths

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.gate import entries
 from jax_smem_util._src.results import reading
 from jax_smem_util._src.results import results

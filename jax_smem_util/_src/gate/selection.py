@@ -7,7 +7,7 @@ import os
 import pathlib
 import re
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
 

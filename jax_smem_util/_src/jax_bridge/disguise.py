@@ -21,7 +21,7 @@ import jax.export
 import jax.extend.backend
 from jaxlib import xla_client
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.jax_bridge import drivers

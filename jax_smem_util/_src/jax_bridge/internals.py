@@ -8,7 +8,7 @@ import importlib
 import operator
 import sys
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 
 REQUIRED: dict[str, tuple[str, ...]] = {
     "jax._src.array": (

@@ -17,7 +17,7 @@ from jax.extend import core
 from jax.interpreters import mlir as public_mlir
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import disguise

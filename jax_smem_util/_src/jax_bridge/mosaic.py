@@ -8,7 +8,7 @@ from typing import Any
 from jax._src import lib
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses

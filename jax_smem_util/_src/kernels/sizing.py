@@ -7,7 +7,7 @@ import json
 import jax
 import jaxlib.version
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals

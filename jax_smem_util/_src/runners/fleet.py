@@ -9,9 +9,9 @@ import sys
 import tempfile
 import time
 
-from jax_smem_util._src import processes
-from jax_smem_util._src import settings as settings_lib
-from jax_smem_util._src import text
+from jax_smem_util._src.common import processes
+from jax_smem_util._src.common import settings as settings_lib
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import mailbox

@@ -14,8 +14,8 @@ from typing import Any
 from _pytest import skipping
 import pytest
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import text
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import text
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.runners import unittest_runner

@@ -7,8 +7,8 @@ import os
 import sys
 import types
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching

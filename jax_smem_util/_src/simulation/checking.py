@@ -7,7 +7,7 @@ import weakref
 import jax
 from jax.extend import core
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import disguise

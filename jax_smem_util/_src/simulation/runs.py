@@ -6,7 +6,7 @@ import dataclasses
 import threading
 from typing import NoReturn
 
-from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices

@@ -13,7 +13,7 @@ import jax
 from jax.interpreters import mlir
 import jax.numpy as jnp
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import disguise

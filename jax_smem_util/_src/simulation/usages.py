@@ -10,7 +10,7 @@
 import dataclasses
 import re
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals

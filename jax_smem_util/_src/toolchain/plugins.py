@@ -10,7 +10,7 @@ import re
 import runpy
 import sys
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 
 # The releases whose plugins were tested. Older ones for ROCm crash.

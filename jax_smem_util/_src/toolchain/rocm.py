@@ -15,7 +15,7 @@ import shutil
 import subprocess
 import tempfile
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.toolchain import cache
 
 _HIP_ERROR_NO_DEVICE = 100

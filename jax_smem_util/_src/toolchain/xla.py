@@ -18,7 +18,7 @@ import time
 
 import jaxlib.version
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.core import refusals

@@ -9,7 +9,7 @@ import re
 import subprocess
 import textwrap
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.upstream import conversions
 from jax_smem_util._src.upstream import sources
 

@@ -6,7 +6,7 @@ import datetime
 import difflib
 import re
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 
 
 class Source:

@@ -7,7 +7,7 @@ import uuid
 
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import mosaic

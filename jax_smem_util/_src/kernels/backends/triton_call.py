@@ -12,7 +12,7 @@ import zlib
 import jax
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches

@@ -7,7 +7,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import launches

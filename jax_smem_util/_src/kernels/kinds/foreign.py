@@ -6,7 +6,7 @@ from typing import Any
 from jax.extend import core
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import primitives

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import patching

@@ -15,7 +15,7 @@ from jax.interpreters import mlir
 import jax.numpy as jnp
 from jaxlib.mlir import ir
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import jaxprs

@@ -9,8 +9,8 @@ from shown import settings
 from shown import shows
 from shown import suite
 
-from jax_smem_util._src import verdict
 from jax_smem_util._src.display import summary
+from jax_smem_util._src.gate import verdict
 
 BYTES_ONLY = launch(1, unassembled="no ptxas")
 CHECK, STRICT = {"check_only": True}, {"strict": True}

@@ -7,7 +7,7 @@ import os
 import pathlib
 from typing import Any
 
-from jax_smem_util._src import errors
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 
 REPORT_VARIABLE = "JAX_SMEM_REPORT"

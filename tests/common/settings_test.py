@@ -8,8 +8,8 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 
-from jax_smem_util._src import errors
-from jax_smem_util._src import settings
+from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import settings
 
 
 def read(flags, **variables):

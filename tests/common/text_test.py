@@ -4,7 +4,7 @@
 from absl.testing import absltest
 from absl.testing import parameterized
 
-from jax_smem_util._src import text
+from jax_smem_util._src.common import text
 
 
 class TextTest(parameterized.TestCase):

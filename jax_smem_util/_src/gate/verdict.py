@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import functools
 
-from jax_smem_util._src import settings as settings_lib
+from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.gate import changes
 from jax_smem_util._src.results import results
 

@@ -1,0 +1,1 @@
+"""What the folders share: errors, settings, text and child processes."""
