@@ -149,14 +149,16 @@ class CommandTest(support.TestCase):
     self.assertRegex(out, r"NVIDIA L4 +65536 .* yes +exact")
     self.assertIn("Tesla T4 cannot run the kernel matmul_kernel", out)
 
-  def test_each_default_gpu_gets_a_row_for_a_mosaic_kernel(self):
-    out = self.cli("fit", "programs:pipelined", "f32[512,128]", "stages=4")[0]
+  def test_each_gpu_gets_a_row_for_a_mosaic_kernel(self):
+    gpus = ("H100", support.SMALL, "MI250", "RX 9070")
+    out = self.cli("fit", "programs:pipelined", "f32[512,128]", "stages=4",
+                   *(f"--device={gpu}" for gpu in gpus))[0]
     self.assertRegex(out, r"H100 +131104 .* yes +exact +block_rows=32")
     self.assertRegex(out, r"MI250 +- +65536 +- +error +.*(NVIDIA|AMD)")
     self.assertRegex(out, r"the \d that can run it +NO +exact +block_rows=16")
     self.assertRegex(out, "65536 B  x_smem: float32.4,32,128., 4 stages")
     self.assertRegex(out, "stages=3 +98328  fits")
-    self.assertRegex(out, "MI250, .* and AMD Radeon RX 9070 cannot run")
+    self.assertRegex(out, "MI250 and AMD Radeon RX 9070 cannot run")
 
   def test_search_ends_at_an_instruction_that_the_gpu_lacks(self):
     self.write("mine.py", """
@@ -197,7 +199,7 @@ class CommandTest(support.TestCase):
       ("fit dot m=1 n=1 k=1 dtype=f17", "Unknown dtype 'f17'"),
       ("fit dot --device=L5", "Unknown device 'L5'"),
       ("fit dot --device=H100,L4", "Give one GPU"),
-      ("fit math:sqrt f16[8] 2", "math:sqrt raised TypeError"),
+      ("fit math:sqrt f16[8] 2 --device=L4", "math:sqrt raised TypeError"),
       ("run no_file.py", "no_file.py is not a file"),
       ("report no_file", "no_file: No such file"))
   def test_bad_input(self, command, message):

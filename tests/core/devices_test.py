@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import re
+import threading
 import types
 from unittest import mock
 
@@ -11,6 +12,7 @@ from absl.testing import parameterized
 import jax
 
 import jax_smem_util as jsu
+from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 
 
@@ -241,6 +243,20 @@ class SimulationTest(absltest.TestCase):
   def test_unknown_name_fails_when_applied(self):
     with self.assertRaisesRegex(ValueError, "Unknown device"):
       jsu.simulate_device("nope")
+
+  def test_threads_device_comes_before_the_processes(self):
+    l4, h100, heard = jsu.get_device("L4"), jsu.get_device("H100"), []
+    listen = lambda: heard.append(jsu.get_device())
+    with devices.assume(l4):
+      pass
+    with devices.assume(h100, all_threads=True):
+      listen()
+      with devices.assume(l4):
+        listen()
+        thread = threading.Thread(target=listen)
+        thread.start()
+        thread.join()
+    self.assertEqual(heard, [h100, l4, h100])
 
 
 if __name__ == "__main__":

@@ -57,6 +57,9 @@ NEEDS = {
         sm_100 256 64 16 float32 True False 8192
         sm_120 128 64 32 bfloat16 True False 8192
         sm_80 128 128 256 int8 True True 16384
+        gfx950 64 128 16 float8_e4m3fnuz False False 16384
+        sm_100 64 16 16 float32 True False 4096
+        gfx906 32 16 64 float8_e4m3fn False True 8192
         """,
     ("matmul",
      "device block_m block_n block_k dtype num_warps num_stages bytes "): """
@@ -90,6 +93,8 @@ NEEDS = {
         sm_100 64 128 16 float16 8 1 8192
         sm_80 256 64 64 int8 8 2 32768
         sm_90 64 64 256 int8 4 4 81920
+        gfx942 64 32 64 float8_e4m3fnuz 4 2 6144
+        gfx1030 128 64 16 float16 4 4 18432
         """,
     ("attention_forward",
      "device block_q block_k head_dim dtype causal segment_ids "
@@ -156,6 +161,7 @@ NEEDS = {
         sm_90 16 64 256 32 float32 False True 64 115712
         sm_90 32 128 64 32 float32 True False 128 65792
         sm_90 64 128 128 32 float16 True True 128 49920
+        gfx90a 128 128 256 64 float32 True False 128 196608
         """,
     ("paged_attention",
      "device block_h page_size pages_per_compute_block head_dim dtype "

@@ -85,6 +85,35 @@ class GateTest(parameterized.TestCase):
         shown.suite(shown.shows(over)), news.settings, compared().comparison)
     self.assertEmpty(gate.breakdowns(same))
 
+  @parameterized.parameters(
+      ({}, ["Failing: a: KeyError: it broke",
+            "Shrunk or skipped for shared memory: b: in part"]),
+      ({"update": True}, []))
+  def test_tests_that_no_baseline_has(self, flags, lines):
+    skipped = {"fallback": results.Fallback.SKIPPED}
+    tests = {"a": shown.shows(1, "KeyError", **skipped),
+             "b": shown.shows(**skipped)}
+    self.assertEqual(lines, lines_of(
+        verdict.Verdict(shown.suite(tests), shown.settings(**flags))))
+
+  def test_locked_names_what_was_left_out(self):
+    self.assertEmpty(lines_of(compared(left_out="u")))
+    self.assertEndsWith(lines_of(compared(left_out="u", locked=True))[0], ": u")
+
+  @parameterized.parameters((set(), False, 0), ({"t"}, False, 1),
+                            (set(), True, 1))
+  def test_accepted_gap_is_not_listed(self, new_gaps, strict, count):
+    found = compared(strict=strict)
+    found.comparison.with_new_gaps = new_gaps
+    found.suite.tests["t"] = shown.shows(1, shown.Kind.READ)
+    self.assertLen(lines_of(found), count)
+
+  def test_no_verdict_has_no_differences(self):
+    found = compared(("t", [], [SMALL]), left_out="u")
+    found.suite.trouble = "killed"
+    self.assertEqual(lines_of(found), ["No verdict: killed"])
+    self.assertEmpty(gate.accepted([found]))
+
 
 if __name__ == "__main__":
   absltest.main()

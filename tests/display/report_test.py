@@ -8,6 +8,9 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import support
 
+from jax_smem_util._src.display import report
+from jax_smem_util._src.results import reading
+
 # Format version 1, as released. It must stay readable.
 RECORD = """\
 {"version": 1, "test": "a", "device": "L4", "outcome": "skipped", \
@@ -113,6 +116,24 @@ class ReportTest(support.TestCase):
         "report", self.folder, "--max-lost=0", status=2)[1])
     self.cli("report", self.write("record.jsonl", ""), "--max-lost=0")
     self.cli("report", self.folder, "--max-lost=0")
+
+  @parameterized.parameters(
+      ({}, "^fits .* 5 of 5 B$"), ({"bytes": 6}, "^overflows"),
+      ({"lost_configurations": 2}, "loses 2"),
+      ({"unfinished": True}, "out of date"))
+  def test_row_of_a_kernel_list(self, fields, said):
+    kernel = {"test": "t", "device": "L4", "kernel": "k", "bytes": 5,
+              "limit": 5} | fields
+    self.assertRegex(" ".join(report.as_lines([], [kernel])[1:]).strip(), said)
+
+  @parameterized.parameters(([], "recorded"), (["cut off"], "read"))
+  def test_nothing_is_said_in_words(self, problems, word):
+    for form in (report.as_text, report.as_markdown):
+      self.assertIn(f"was {word}.", form(reading.Reader(problems=problems)))
+
+  def test_same_blocks_are_no_duplicate(self):
+    twin = ENTRIES[1] | {"test": "other"}
+    self.assertLen(report.as_lines([ENTRIES[1], twin]), 5)
 
 
 if __name__ == "__main__":

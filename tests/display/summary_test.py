@@ -93,6 +93,40 @@ class SummaryTest(parameterized.TestCase):
     self.assertEmpty(buffers.lines([], 1000))
     self.assertEmpty(buffers.of_overflow(small(4)))
 
+  @parameterized.parameters(
+      ([shows(1)], {}, "PASSED on A."),
+      ([shows(1), shows(launch(1, unassembled="why"))], {},
+       "PASSED on A, B, bytes only."),
+      ([shows(1, Kind.READ)] * 2, {"allow_gaps": True},
+       "PASSED on A, B, with 1 gap accepted."),
+      ([shows(1), shows(launch(1, unassembled="why"), Kind.READ)], {},
+       "FAILED on B."),
+      ([shows()], {}, "NO KERNEL WAS CHECKED, so this run says nothing of A."),
+      ([shows("KeyError"), shows()], {"check_only": True},
+       "NO VERDICT on B: no kernel was checked."),
+      ([shows(no_verdict="crash")], {}, "NO VERDICT on A."))
+  def test_last_line(self, by_gpu, flags, line):
+    self.assertEqual(line, summary.last_line([
+        verdict.Verdict(results.Suite(gpu, {"t": it}), settings(**flags))
+        for gpu, it in zip("AB", by_gpu)]))
+
+  @parameterized.parameters(
+      (shows(1), "FITS NVIDIA L4: the 1 kernel that a.py reached."),
+      (shows(1, small(8)), "WOULD NOT LAUNCH on NVIDIA L4: k."),
+      (shows(1, "KeyError"), "NO VERDICT on NVIDIA L4: the script failed."))
+  def test_last_line_of_a_script(self, result, line):
+    found = verdict.Verdict(suite(result, script="a.py"), settings())
+    self.assertEqual(summary.last_line([found]), line)
+
+  @parameterized.parameters(
+      ({}, 7, True), ({"strict": True}, 7, False),
+      ({"allow_gaps": True}, 5, False))
+  def test_gaps_that_fail_are_all_listed(self, flags, count, has_ways_on):
+    gaps = [results.Gap(Kind.READ, str(i), "why") for i in range(7)]
+    lines = lines_of(shows(1, gaps=gaps), **flags)
+    self.assertEqual(sum(line.endswith("(why)") for line in lines), count)
+    self.assertEqual(sections.WAYS_PAST_A_GAP in lines, has_ways_on)
+
 
 if __name__ == "__main__":
   absltest.main()

@@ -1,57 +1,19 @@
 """Tests of the search and of its table, on needs that are given as formulas."""
 
-import dataclasses
 
 from absl.testing import absltest
 from absl.testing import parameterized
+from formulas import LARGE
+from formulas import SMALL
+from formulas import TWIN
+from formulas import fit
+from formulas import raising
+from formulas import staged
 
 import jax_smem_util as jsu
 from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import refusals
-from jax_smem_util._src.display import fit as tables
-from jax_smem_util._src.fitting import searches
 from jax_smem_util._src.fitting import subjects
-
-SMALL = jsu.Device("Small", "cuda", "sm_89", 1000)
-TWIN = dataclasses.replace(SMALL, kind="Twin")
-LARGE = jsu.Device("Large", "cuda", "sm_90", 4000)
-
-
-class Formula:
-  """Stands in for a Sizer. `need` returns bytes, or bytes and a spill."""
-
-  name, is_known = "mine:f", False
-
-  def __init__(self, need, **numbers):
-    self._need, self._numbers = need, numbers
-
-  def numbers(self, gpu):
-    return self._numbers
-
-  def arguments(self, gpu, changes):
-    return self._numbers | changes, ["mode"]
-
-  def size(self, gpu, changes):
-    need = self._need(gpu=gpu, **self._numbers | changes)
-    need, spill = need if isinstance(need, tuple) else (need, 0)
-    kernel = jsu.Kernel("k", need, spilled_bytes=spill)
-    return jsu.Measurement((jsu.Kernel("tiny", 1, spilled_bytes=0), kernel),
-                           gpu, exact=True)
-
-
-def fit(need, gpus=(SMALL,), vary=(), is_for_json=False, **numbers):
-  search = searches.Search(Formula(need, **numbers), list(vary), is_for_json)
-  rows = search.rows(list(gpus), is_quiet=True)
-  common = search.common_row(list(gpus), rows)
-  return rows, tables.describe(rows, common, bool(vary))
-
-
-def staged(gpu, block=1, stages=1, **others):
-  return 10 * block * stages
-
-
-def raising(error):
-  raise error
 
 
 class SearchTest(parameterized.TestCase):
@@ -95,10 +57,6 @@ class SearchTest(parameterized.TestCase):
     self.assertLen(row.shortlist, len(expected))
     self.assertEqual(row.shortlist[:1], [row.arguments] if expected else [])
 
-  def test_what_was_not_searched_is_not_called_the_largest(self):
-    _, text = fit(lambda gpu, seq: seq, vary=["seq"], seq=8)
-    self.assertRegex(text, "nothing larger.\n\n.*figure +fits as given\n")
-
   def test_what_fits_as_it_is_has_its_arguments(self):
     [row], _ = fit(staged, is_for_json=True, seq=8)
     self.assertEqual((row.arguments, row.kernel), ({"seq": 8}, "k"))
@@ -134,16 +92,6 @@ class SearchTest(parameterized.TestCase):
     self.assertRegex(
         fit(need, [SMALL, LARGE], block=64)[1],
         r"block=64 +spills unknown\nLarge.*=64 +block=64\nall.*spills unknown")
-
-  def test_table(self):
-    _, text = fit(staged, [SMALL, TWIN, LARGE], block=256)
-    self.assertIn("On Small and Twin, k is 1560 B over", text)
-    self.assertEndsWith(text, """
-GPU           need  limit  need / limit       fits  figure  recommended blocks
-Small         2560   1000  [##########] 256%  NO    exact   block=64
-Twin          2560   1000  [##########] 256%  NO    exact   block=64
-Large         2560   4000  [#######...]  64%  yes   exact   block=256
-all of these                                  NO    exact   block=64""")
 
   def test_gpu_that_cannot_run_it_is_left_out_of_the_last_row(self):
     def need(gpu, block):

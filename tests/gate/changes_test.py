@@ -155,6 +155,12 @@ class ChangesTest(parameterized.TestCase):
       accepted = updated(after, updated(before))
       self.assertEqual(judge(accepted, after, locked=True).status, 0)
 
+  def test_only_a_gap_that_is_new_is_news(self):
+    found = judge({"a": shows(1, Kind.READ), "b": shows(1), "c": shows(1)},
+                  {"a": shows(2, Kind.READ), "b": shows(2, Kind.READ),
+                   "c": shows(1)})
+    self.assertEqual(found.comparison.with_new_gaps, {"a.py::b"})
+
 
 if __name__ == "__main__":
   absltest.main()

@@ -1,7 +1,9 @@
 """Tests of how many processes `check` starts, and of its scouts."""
 
 import contextlib
+import io
 import os
+import signal
 import sys
 from unittest import mock
 
@@ -10,7 +12,13 @@ from absl.testing import parameterized
 import shown
 import support
 
+import jax_smem_util as jsu
+from jax_smem_util._src.common import processes
+from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import fleet
+from jax_smem_util._src.runners import mailbox
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import plugins
 
 # The run that counts waits, so that only a scout can come to the last test.
 SCOUTED = """
@@ -19,7 +27,7 @@ from jax_smem_util._src.toolchain import cache
 
 @pytest.mark.parametrize("number", range(50))
 def test(number, pytestconfig):
-  cache.store(f"key{number}", [])
+  cache.compiled.add(number)
   if pytestconfig.option.smem_scout:
     pathlib.Path(f"scouted{number}").touch()
     raise KeyError
@@ -55,6 +63,86 @@ class FleetTest(support.TestCase):
       [suite] = fleet.run([job], [file.name], at_once=2)
     self.assertLen(suite.tests, 51)
     self.assertFalse(any(each.failure for each in suite.tests.values()))
+
+  @parameterized.parameters(
+      (mailbox.Progress(), 0, "NVIDIA L4: starting"),
+      (mailbox.Progress("t", 1, 0, 9), 0, "NVIDIA L4: 1/?, running t"),
+      (mailbox.Progress("t", 1, 41, 5), 2, "NVIDIA L4: 1/41, running t"),
+      (mailbox.Progress("t", 2, 41, 5), 0, "NVIDIA L4: 2/41, running t"),
+      (mailbox.Progress("t", 1, 41, 4), 0, "NVIDIA L4: 1/41, running t"))
+  def test_progress(self, progress, scouts, said):
+    mailbox.leave(self.folder, progress)
+    with mock.patch.object(fleet, "_start_pytest") as start:
+      process = fleet._Process(shown.settings(), [], self.folder)
+      process.send_scouts(2)
+      process.send_scouts(2)
+    self.assertEqual((start.call_count - 1, process.status()), (scouts, said))
+
+  @parameterized.parameters(
+      ("", 1, "^$"), ("", 3, "exited with 3.*last words:\\nthe end$"),
+      ("cut", 0, "exited with 0"), (None, 0, "exited with 0"),
+      ("", -9, "was killed"))
+  def test_results_count_only_if_pytest_ended_well(self, trouble, status, said):
+    self.write("log", "the end")
+    if trouble is not None:
+      mailbox.leave(self.folder, results.Suite("L4", {}, trouble))
+    with mock.patch.object(fleet, "_start_pytest") as start:
+      start().popen.returncode = status
+      process = fleet._Process(shown.settings(), [], self.folder)
+    self.assertRegex(process.suite().trouble, said)
+
+  @parameterized.parameters(
+      (["a"], "a --ours .*cache$"), (["a", "--", "b"], "a --ours .* -- b$"))
+  def test_our_flags_are_the_last(self, arguments, pattern):
+    with mock.patch.object(processes, "Child") as child:
+      fleet._start_pytest(arguments, ["--ours"], self.folder / "run")
+    self.assertRegex(" ".join(child.call_args.args[0]), pattern)
+
+  @parameterized.parameters(
+      (False, "abcdefgh\n\\x07\n"), (True, "\r\x1b[Kabcd  \\x07  "))
+  def test_status_line(self, is_terminal, expected):
+    stream = mock.Mock(wraps=io.StringIO(), isatty=lambda: is_terminal,
+                       fileno=int)
+    with (mock.patch.object(sys, "stderr", stream),
+          mock.patch.object(os, "get_terminal_size",
+                            return_value=os.terminal_size((13, 1)))):
+      fleet._show_status(["abcdefgh", "\a"])
+    self.assertEqual(stream.getvalue(), expected)
+
+  @parameterized.parameters(
+      (1, 1, 1, 0), (3, 2, 2, -1), (2, 6, 2, 2), (1, 16, 1, 5))
+  def test_share_of_the_cores(self, count, at_once, most, scouts):
+    started, ended, running = [], [], []
+
+    def start(settings, *args):
+      process = mock.Mock(settings=settings, stop=lambda: ended.append(1))
+      process.suite.return_value = settings.device_count
+      started.append(process)
+      running.append(len(started) - len(ended))
+      return process
+
+    jobs = [shown.settings(device_count=i) for i in range(count)]
+    with mock.patch.object(fleet, "_Process", start):
+      self.assertEqual(fleet.run(jobs, [], at_once), list(range(count)))
+    self.assertEqual(max(running), most)
+    started[0].send_scouts.assert_called_with(scouts)
+
+  def test_signal_stops_each_run_and_says_where(self):
+    with mock.patch.object(fleet, "_Process") as process:
+      process().status.return_value = "at t"
+      process.side_effect = lambda *args: (
+          signal.raise_signal(signal.SIGTERM) or process.return_value)
+      with self.assertRaisesRegex(fleet.Interrupted, "^at t$"):
+        fleet.run([shown.settings()], [], 1)
+    process.return_value.stop.assert_called_once()
+
+  def test_versions_of_the_compilers(self):
+    versions = mailbox.compilers(shown.L4)
+    self.assertEqual(versions["jax"], support.jax.__version__)
+    self.assertEqual("ptxas" in versions, not plugins.why_missing(shown.L4))
+    self.assertNotIn("ptxas", mailbox.compilers(jsu.get_device("MI250")))
+    with mock.patch.object(assembler, "why_unusable", return_value="too old"):
+      self.assertNotIn("ptxas", mailbox.compilers(shown.L4))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Tests of a compiler that is missing, or will not load."""
 
-import functools
+import os
 from unittest import mock
 
 from absl.testing import absltest
@@ -9,6 +9,7 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.toolchain import plugins
+from jax_smem_util._src.toolchain import rocm
 
 
 class MissingCompilerTest(support.TestCase):
@@ -38,12 +39,17 @@ class MissingCompilerTest(support.TestCase):
         find("rocm")
 
   @parameterized.parameters(
+      ("cuda", "0.8.0", "Install the [cuda] extra"),
+      ("rocm", "0.10.1", "with one of those releases"),
       ("cuda", "0.12.1", "Install the [cuda] extra"),
       ("cuda", "0.12.2", "One for 0.12.2 is used too"),
       ("rocm", "0.12.1", "tested those of JAX 0.10.2 to 0.12.0"))
   def test_advice_names_only_what_exists(self, platform, version, said):
     with mock.patch("os.uname", return_value=mock.Mock(machine="x86_64")):
       self.assertIn(said, plugins.advice(platform, version))
+    with mock.patch("os.uname", return_value=mock.Mock(machine="aarch64")):
+      self.assertEqual("only for x86-64" in plugins.advice(platform, version),
+                       platform == "rocm")
     with mock.patch("sys.platform", "darwin"):
       self.assertNotIn("nstall", plugins.advice(platform, version))
 
@@ -55,21 +61,25 @@ class MissingCompilerTest(support.TestCase):
 
   def test_stand_ins(self):
     self.require_compiler("MI250")
-    cache = self.folder / "cache"
-    run = functools.partial(
-        self.script, support.MEASURE.format("MI250"),
-        JAX_SMEM_CACHE_DIR=str(cache), ROCM_PATH=str(self.folder / "rocm"))
-    forget = lambda: [entry.unlink() for entry in cache.glob("kernels/*")]
-    self.assertIn("needs a C compiler", run(status=1, CC="no-such-cc").stderr)
-    run()
-    forget()
-    self.assertEqual(run(CC="no-such-cc").stdout, "65536\n")  # Built once.
-    forget()
-    next(cache.glob("rocm-*/libamdhip64*")).write_text("corrupt")
-    self.assertEqual(run().stdout, "65536\n")
-    forget()
+    self.use_cache(self.folder / "cache")
+    plugin = plugins.get(jsu.get_device("MI250")).path
+
+    def path(**variables):
+      with mock.patch.dict(
+          os.environ, ROCM_PATH=str(self.folder / "rocm"), **variables):
+        return rocm.library_path(plugin)
+
+    for cc, said in (("no-such-cc", "needs a C compiler"),
+                     ("false", "could not build"),
+                     ("sh -c 'echo No space left on device >&2'", "Free some")):
+      self.assertRaisesRegex(jsu.MissingCompilerError, said, path, CC=cc)
+    self.assertEqual(path(), path(CC="no-such-cc"))  # They are built once.
+    library = next(self.cache.glob("rocm-*/libamdhip64*"))
+    library.write_text("corrupt")
+    self.assertEqual(path(LD_LIBRARY_PATH=path()).count("rocm-"), 1)
+    self.assertStartsWith(library.read_bytes(), b"\x7fELF")
     self.write("rocm/lib/libamdhip64.so", "")  # ROCm is there, in part.
-    self.assertIn("ROCm is installed, but", run(status=1).stderr)
+    self.assertRaisesRegex(jsu.MissingCompilerError, "is installed, but", path)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,195 @@
+"""Whole runs under each runner. They tell a run what JAX would, for speed."""
+
+import pickle
+import re
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import support
+
+from jax_smem_util._src.results import results
+from jax_smem_util._src.runners import mailbox
+
+HEAD = """
+import unittest, pytest, shown
+from jax_smem_util._src.simulation import runs
+
+def launch(size=1):
+  runs.current().usage.note_finding(shown.launch(size))
+  runs.current().usage.met_placeholder = True
+
+def zero():
+  launch()
+  runs.current().usage.note_read()
+  return 0
+
+def overflow():
+  error, finding = ValueError("too large"), shown.launch(2**20)
+  runs.current().usage.note_finding(finding)
+  runs.current().usage.refusals[error] = finding
+  raise error
+"""
+# A test's name has its runner's word for it, its kernels and its gaps.
+CASES = HEAD + """
+class Cases(unittest.TestCase):
+  def test_passed_0_0(self): pass
+  def test_skipped_1_0(self): launch(), launch()
+  def test_skipped_1_0_last(self): assert zero()
+  def test_skipped_1_1(self):
+    assert zero()
+    launch(2)
+  def test_skipped_0_0_own(self): self.skipTest("")
+  def test_failed_1_0(self): overflow()
+  def test_failed_1_0_bug(self): launch(), {}["bug"]
+  @unittest.expectedFailure
+  def test_xfailed_1_1(self):
+    assert zero()
+    launch(2)
+  @unittest.expectedFailure
+  def test_skipped_1_0_unexpected(self): launch()
+
+class Shared(unittest.TestCase):
+  @classmethod
+  def setUpClass(cls): cls.value = zero()
+  def test_skipped_N_0_given(self): assert self.value
+"""
+FIXTURES = CASES + """
+@pytest.fixture(scope="module")
+def shared(): return zero()
+@pytest.fixture(scope="module")
+def unrelated(): return 0
+@pytest.fixture
+def own(shared): return shared
+@pytest.fixture(scope="module")
+def broken():
+  assert zero()
+  launch(2)
+@pytest.fixture
+def checks_last():
+  yield
+  assert zero()
+
+def test_skipped_1_0_first(shared): assert shared
+def test_skipped_1_0_second(own): assert own
+def test_failed_0_0_unrelated(unrelated): assert unrelated
+def test_skipped_1_1_behind(broken): pass
+def test_passed_1_0_teardown(checks_last): pass
+@pytest.mark.xfail(strict=True)
+def test_failed_1_0_strict(): launch()
+@pytest.mark.xfail(strict=True)
+def test_skipped_1_0_strict(): zero()
+@pytest.mark.xfail
+def test_skipped_1_0_lenient(): launch()
+@pytest.mark.xfail
+def test_xfailed_1_1_marked():
+  overflow()
+  launch()
+"""
+DRAWN = HEAD + """
+import hypothesis, hypothesis.strategies as st, time
+
+@hypothesis.settings(max_examples=3, deadline=1)
+@hypothesis.given(st.integers(1, 9999))
+def test(size): launch(size), time.sleep(0.01)
+"""
+UNITTEST = CASES + """
+class Parts(unittest.TestCase):
+  def test_failed_2_0_parts(self):
+    with self.subTest(): launch()
+    with self.subTest(): self.skipTest("a part")
+    with self.subTest(): overflow()
+
+class Stopped(unittest.TestCase):
+  @classmethod
+  def setUpClass(cls):
+    assert zero()
+    launch(2)
+  def test(self): pass
+
+def setUpModule(): runs.current().usage.note_finding(shown.launch(7))
+def tearDownModule(): runs.current().usage.note_finding(shown.launch(8))
+
+import pickle
+unittest.main(exit=False, verbosity=2)
+with open("suite", "wb") as file: pickle.dump(runs.current().suite(), file)
+"""
+
+
+class SuitesTest(support.TestCase):
+
+  def run_pytest(self, text, *flags, status=0):
+    self.write("a_test.py", text)
+    out = self.pytest("--smem-device=L4", "--smem-check-only", "-vv", *flags,
+                      f"--smem-mailbox={self.folder}", status=status).stdout
+    return out, mailbox.collect(self.folder, results.Suite)
+
+  def assert_as_named(self, text, suite):
+    found = {re.split("[:.]", test)[-1]: suite.tests[test]
+             for test in suite.tests}
+    for name in re.findall(r"def (test_\w+)", text):
+      _, word, kernels, gaps, *_ = name.split("_")
+      it = found[name]
+      self.assertEqual(
+          (bool(it.failure), len(it.gaps), bool(it.skipped)),
+          (word == "failed", int(gaps), name.endswith("_own")), name)
+      if kernels != "N":
+        self.assertLen(it.findings, int(kernels), name)
+
+  @parameterized.parameters("-n0", "-n1")
+  def test_pytest(self, flag):
+    self.require_module("xdist", "test")
+    out, suite = self.run_pytest(FIXTURES, flag, status=1)
+    self.assert_as_named(FIXTURES, suite)
+    names = re.findall(r"def (test_\w+)", FIXTURES)
+    words = [name.split("_")[1] for name in names]
+    self.assertIn(", ".join(
+        f"{words.count(word)} {word}"
+        for word in ("failed", "passed", "skipped", "xfailed")), out)
+    self.assertIn("overflows on NVIDIA L4", out)
+    self.assertEqual(suite.files, [str(self.folder / "a_test.py")])
+    self.assertLen(suite.collected, len(names))
+    progress = mailbox.collect(self.folder, mailbox.Progress)
+    self.assertEqual(progress.ended, len(names) - 1)
+
+  def test_hypothesis_draws_the_same_examples(self):
+    self.require_module("hypothesis", "test")
+    first, second, other = (
+        self.run_pytest(DRAWN, *flags)[1].users
+        for flags in ((), ("--hypothesis-seed=0",), ("--hypothesis-seed=1",)))
+    self.assertEqual(first, second)
+    self.assertNotEqual(first, other)
+
+  def test_what_pytest_is_told(self):
+    self.write("pytest.ini", "")
+    out, suite = self.run_pytest(HEAD + """
+VALUE = zero()
+def test(): raise KeyError(runs.current().temporary_folders)
+""", "--basetemp=mine", status=1)
+    self.assertIn("Placeholders were read on import", out)
+    self.assertIn(str(self.folder / "mine"), out)
+    self.assertEqual(suite.root, str(self.folder))
+
+  def test_unittest(self):
+    said = self.python("-m", "jax_smem_util", "run", "--device=L4",
+                       self.write("a.py", UNITTEST), status=1).stderr
+    suite = pickle.loads((self.folder / "suite").read_bytes())
+    self.assert_as_named(UNITTEST, suite)
+    self.assertRegex(said, "test_skipped_N_0_given.* skipped 'checked")
+    self.assertIn("errors=3, skipped=8, expected failures=1", said)
+    self.assertLen(suite.tests["Stopped (set-up or teardown)"].gaps, 1)
+    self.assertCountEqual(
+        [each.bytes for each in suite.tests[results.OUTSIDE].findings],
+        [1, 7, 8])
+
+  @parameterized.parameters(
+      ("exit(None)", 0, "FITS"), ("exit('why')", 2, "why"),
+      ("runs.stop(shown.Kind.READ)", 1, "a.py was stopped"))
+  def test_script(self, line, status, said):
+    file = self.write("a.py", f"{HEAD}launch()\n{line}")
+    self.assertIn(said, self.python(
+        "-m", "jax_smem_util", "run", "--device=L4", file,
+        status=status).stderr)
+
+
+if __name__ == "__main__":
+  absltest.main()

@@ -1,0 +1,117 @@
+"""Tests of what becomes of each computation in a simulation."""
+
+import contextlib
+import unittest
+from unittest import mock
+
+from absl.testing import absltest
+from absl.testing import parameterized
+import jax
+import jax.numpy as jnp
+import numpy as np
+import programs
+import support
+
+import jax_smem_util as jsu
+from jax_smem_util._src.common import settings
+from jax_smem_util._src.jax_bridge import arrays
+from jax_smem_util._src.jax_bridge import poses
+from jax_smem_util._src.results import results
+from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import guard
+from jax_smem_util._src.simulation import interception
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import usages
+
+GPU = jsu.get_device(support.SMALL)
+WAYS = {
+    "eager": lambda fn, args: fn(*args),
+    "jit": lambda fn, args: jax.jit(lambda *args: fn(*args))(*args),
+    "ahead_of_time": lambda fn, args: (
+        jax.jit(lambda *args: fn(*args)).lower(*args).compile()(*args))}
+
+
+class InterceptionTest(support.TestCase):
+
+  def start(self, check_only=True):
+    if not checking.on_cpu():
+      self.skipTest("a GPU would run these")
+    run = runs.Run(settings.Settings(GPU, check_only=check_only), True)
+    self.enter_context(mock.patch.object(guard, "start"))  # It is for good.
+    self.enter_context(mock.patch.object(runs, "_runs", [run]))
+    self.enter_context(jsu.simulate_device(GPU))
+    return self.enter_context(run.tracking(usages.Usage()))
+
+  @parameterized.product(way=list(WAYS), check_only=[True, False])
+  def test_kernel_that_is_not_run(self, way, check_only):
+    usage = self.start(check_only)
+    out = WAYS[way](*programs.mosaic_copy(8))
+    self.assertTrue(arrays.is_placeholder(out))
+    self.assertTrue(arrays.is_placeholder(WAYS[way](jnp.sin, [out])))
+    self.assertEqual(WAYS[way](jnp.sin, [np.float32(0)]), 0)
+    self.assertEqual([each.bytes for each in usage.result.findings], [4104])
+    self.assertEqual((usage.has_read, usage.result.gaps), (False, []))
+
+  def test_lowering_alone_is_checked_and_cannot_pass(self):
+    usage = self.start()
+    plain = jax.jit(lambda x: -x).lower(1.0)
+    self.assertNotIn("mosaic", plain.as_text() + str(plain.compiler_ir()))
+    self.assertFalse(usage.met_placeholder)
+    fn, args = programs.staged(2)
+    lowered = jax.jit(fn).lower(*args)
+    self.assertIn("mosaic_gpu_v2", lowered.as_text())
+    self.assertIn("mosaic_gpu_v2", str(lowered.compiler_ir()))
+    self.assertTrue(usage.met_placeholder and usage.result.findings)
+
+  def test_each_call_counts_for_its_own_test(self):
+    self.start()
+    fn, args = programs.staged(2)
+    fn = jax.jit(fn)
+    for _ in range(3):
+      with runs.current().tracking(usages.Usage()) as usage:
+        fn(*args)
+      self.assertLen(usage.result.findings, 1)
+
+  @parameterized.parameters(
+      (None, False), (("cpu",), False), (("cuda", "tpu"), False),
+      (("tpu",), True), (("rocm",), True))
+  def test_other_platforms_are_left_alone(self, platforms, expected):
+    gpu = poses.Pose.of(GPU, poses.Purpose.SIMULATE)
+    self.assertEqual(
+        interception._is_for_another_device(platforms, gpu), expected)
+
+  @parameterized.parameters(
+      ("No FFI handler registered for mine on Host", "the FFI target mine"),
+      ("custom_partitioner: Skipped: no cuDNN", "^no cuDNN$"), ("a bug", None))
+  def test_only_the_want_of_a_gpu_is_a_gap(self, message, reason):
+    usage = self.start()
+    step = mock.Mock(side_effect=jax.errors.JaxRuntimeError(message))
+    expected = unittest.SkipTest if reason else jax.errors.JaxRuntimeError
+    with self.assertRaises(Exception) as caught:
+      interception._go_on(poses.current(), step)
+    self.assertIsInstance(caught.exception, expected)
+    self.assertRegex(str(caught.exception), reason or message)
+    self.assertLen(usage.result.gaps, bool(reason))
+
+  def test_dump_and_profiler_need_a_gpu(self):
+    usage = self.start(check_only=False)
+    with contextlib.suppress(unittest.SkipTest):
+      interception._start_profiler(self.fail)
+    with (mock.patch.dict("os.environ", MOSAIC_GPU_DUMP_PTX="1"),
+          contextlib.suppress(unittest.SkipTest)):
+      WAYS["jit"](*programs.staged(2))
+    self.assertEqual([gap.kind for gap in usage.result.gaps],
+                     [results.GapKind.NEEDS_A_GPU] * 2)
+
+  def test_overflow_as_a_kernel_is_built(self):
+    usage = self.start()
+    fn, args = programs.mosaic_low_level(256)
+    self.assertRaises(ValueError, fn, *args)
+    [finding] = usage.refusals.values()
+    self.assertEqual((finding.kernel, finding.bytes, finding.is_overflow),
+                     ("low_level_kernel", 131072, True))
+    self.assertIn("programs.py:", finding.source)
+
+
+if __name__ == "__main__":
+  absltest.main()
