@@ -41,6 +41,7 @@ class DocsTest(support.TestCase):
     """Runs commands, with this environment's Python and pytest."""
     python = f'#!/bin/sh\nexec "{sys.executable}"'
     self.write("bin/python", f'{python} "$@"').chmod(0o755)
+    self.write("bin/jax-smem", f'{python} -m jax_smem_util "$@"').chmod(0o755)
     self.write("bin/pytest", f'{python} -m pytest "$@"').chmod(0o755)
     return self.python(
         "-c", "import os, sys; os.execlp('bash', 'bash', '-c', sys.argv[1])",
@@ -60,7 +61,7 @@ class DocsTest(support.TestCase):
     if jax.__version_info__ < (0, 10, 2):
       self.skipTest("the manual is for a newer JAX")
     blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", text)
-    for (language, code), (after, _) in zip(blocks, [*blocks[1:], ("", "")]):
+    for (language, code), (_, after) in zip(blocks, [*blocks[1:], ("", "")]):
       if language == "sh" and self.why_not_here(code):
         output = None  # The other environments of CI run it.
       elif language == "text" and output is None:
@@ -79,9 +80,8 @@ class DocsTest(support.TestCase):
       elif re.match("bazel|pip|python bench", code):
         # These are too large for a test, so CI must run them, word for word.
         self.assertIn(code.strip(), (support.ROOT / ".ci/run").read_text())
-      else:  # Where the output is shown, it shows any failure.
-        output = self.shell(
-            f"{code}true" if after == "text" else f"set -e\n{code}")
+      else:
+        output = self.shell(f"set -e\n{code}", int("\nFAILED on" in after))
     for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)", text):
       target = page.parent / link if link else page
       self.assertTrue(target.exists(), link)
