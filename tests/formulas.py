@@ -14,9 +14,8 @@ LARGE = jsu.Device("Large", "cuda", "sm_90", 4000)
 class Formula:
   """Stands in for a Sizer. `need` returns bytes, or bytes and a spill."""
 
-  name, is_known = "mine:f", False
-
-  def __init__(self, need, **numbers):
+  def __init__(self, need, name="mine:f", **numbers):
+    self.name, self.is_known = name, ":" not in name
     self._need, self._numbers = need, numbers
 
   def numbers(self, gpu):
@@ -27,6 +26,8 @@ class Formula:
 
   def size(self, gpu, changes):
     need = self._need(gpu=gpu, **self._numbers | changes)
+    if isinstance(need, jsu.Measurement):
+      return need
     need, spill = need if isinstance(need, tuple) else (need, 0)
     kernel = jsu.Kernel("k", need, spilled_bytes=spill)
     return jsu.Measurement((jsu.Kernel("tiny", 1, spilled_bytes=0), kernel),

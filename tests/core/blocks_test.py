@@ -15,6 +15,7 @@ from absl.testing import parameterized
 
 import jax_smem_util as jsu
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.core.blocks import format_blocks
 
 GPU = jsu.Device("Small GPU", "cuda", "sm_89", 4096)
 OVERFLOW = "Shared memory size limit exceeded: requested {}, available: 4096"
@@ -415,6 +416,30 @@ class DecoratorTest(parameterized.TestCase):
     with jsu.simulate_device("cpu"):
       with self.assertRaisesRegex(ValueError, "Unknown block 'sizes.z'"):
         test(Sizes(1, 1))
+
+  @parameterized.parameters(
+      (lambda: fit(["a"]), "must map names"),
+      (lambda: fit({"a": 1}, None), "needs an estimate"),
+      (lambda: fit({"a": 1}, "text"), "must be a function"),
+      (lambda: fit({"a": 1}, []), "estimate is empty"),
+      (lambda: fit({"a": 1, "b": 1}, a=2), "both a block and fixed"),
+      (lambda: jsu.adjust_blocks_for_smem(["a", 1]), "names of arguments"),
+      (lambda: jsu.skip_if_device_kind_matches("a", reason=1), "reason must"),
+      (lambda: jsu.skip_if_errors(error_patterns="a", reason=1), "reason must"))
+  def test_mistake_is_named(self, call, said):
+    self.assertRaisesRegex((TypeError, ValueError), said, call)
+
+  def test_largest_spill_of_any_kernel_counts(self):
+    def need(a, device):
+      return jsu.Measurement(tuple(
+          jsu.Kernel("k", 1, spilled_bytes=spill) for spill in (1, 8 * a)),
+                             device, True)
+
+    self.assertEqual(fit({"a": 64}, need), {"a": 32})
+
+  def test_blocks_are_shown_by_the_names_that_differ(self):
+    self.assertEqual(format_blocks({"x.a": 1, "x.b": 2}), "a=1, b=2")
+    self.assertEqual(format_blocks({"x.a": 1, "y.a": 2}), "x.a=1, y.a=2")
 
 
 if __name__ == "__main__":

@@ -214,7 +214,7 @@ class RealDeviceTest(absltest.TestCase):
       self.assertEqual(jsu.get_device().kind, "cpu")
 
 
-class SimulationTest(absltest.TestCase):
+class SimulationTest(parameterized.TestCase):
 
   def test_nests_and_unwinds(self):
     before = jsu.get_device()
@@ -257,6 +257,20 @@ class SimulationTest(absltest.TestCase):
         thread.start()
         thread.join()
     self.assertEqual(heard, [h100, l4, h100])
+
+  @parameterized.parameters(
+      ("H100", 90, True), ("H100 PCIe", 90, False), ("L4", 89, False),
+      ("MI250", 0, False), ("cpu", 0, False))
+  def test_facts(self, name, capability, has_multicast):
+    it = jsu.get_device(name)
+    self.assertEqual(
+        (gpus.capability(it.arch), gpus.has_multicast(it.kind, it.arch),
+         gpus.is_radeon(it.arch)), (capability, has_multicast, False))
+
+  def test_grid_is_within_32_bits(self):
+    for spec in gpus.SPECS.values():
+      self.assertEqual(spec.grid[0], 0x7FFFFFFF)
+      self.assertIn(spec.grid_threads, (None, 0xFFFFFFFF))
 
 
 if __name__ == "__main__":

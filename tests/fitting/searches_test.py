@@ -117,6 +117,79 @@ class SearchTest(parameterized.TestCase):
     self.assertFalse(row.fits or row.has_erred)
     self.assertEndsWith(text, "no kernel")
 
+  @parameterized.parameters(
+      ("dot", dict(m=128), lambda m: 10 * m, dict(m=64)),
+      ("dot", dict(m=128), lambda m: 100 * m, None),
+      ("matmul", dict(block=16), lambda block, num_stages=3: 400 * num_stages,
+       dict(block=16, num_stages=2)),
+      ("paged_attention", dict(pages_per_compute_block=8, page_size=8),
+       lambda pages_per_compute_block, page_size: 500 * pages_per_compute_block,
+       dict(pages_per_compute_block=2)),
+      ("paged_attention", dict(pages_per_compute_block=8, page_size=8),
+       lambda pages_per_compute_block, page_size: 999 * pages_per_compute_block,
+       None),
+      ("attention_backward", dict(block_kv_dkv=64, block_q_dq=64),
+       lambda block_kv_dkv, block_q_dq: 20 * block_kv_dkv,
+       dict(block_kv_dkv=32, block_q_dq=32)))
+  def test_known_kernels_rules(self, name, numbers, need, found):
+    [row], _ = fit(lambda gpu, **sizes: need(**sizes), name=name, **numbers)
+    self.assertEqual(row.recommended_blocks, found)
+    self.assertNotIn({"block_q_dq": 32}, [step.changes for step in row.steps])
+
+  def test_stages_start_at_one_on_amd(self):
+    amd = jsu.Device("AMD", "rocm", "gfx90a", 1)
+    [row], _ = fit(lambda gpu, num_stages=1: 2, [amd], name="matmul")
+    self.assertEmpty(row.steps)
+
+  def test_refusals_are_listed_and_lower_no_stages(self):
+    def need(gpu, block, stages):
+      return 1 if block < 64 or stages < 2 else raising(jsu.KernelError(block))
+
+    [row], _ = fit(need, block=128, stages=2)
+    self.assertEqual(row.recommended_blocks, {"block": 32})
+    self.assertEqual([step.error for step in row.passed_over], ["64"])
+    [row], _ = fit(lambda gpu, block, stages: need(gpu, 64, stages), block=128,
+                   stages=2)
+    self.assertEqual((row.recommended_blocks, row.steps), (None, []))
+
+  def test_code_that_is_not_sized_has_no_blocks(self):
+    [row], _ = fit(lambda gpu, block: jsu.Measurement(
+        (jsu.Kernel("k", 1),), gpu, False, not_checked=("cuTile",)), block=64)
+    self.assertEqual((row.fits, row.largest_blocks, row.notes),
+                     (False, None, []))
+
+  @parameterized.parameters(
+      (lambda gpu, block: 20 * block, "NO +exact +block=32$"),
+      (lambda gpu, block: 2000, "NO +exact +none$"),
+      (lambda gpu, block: (1, 999 * (gpu is LARGE)),
+       "(?s)fit Large spills.*fit all of these GPUs spills"),
+      (lambda gpu, block: (1, None), "(?s)^Spills are unknown(?!.*Spills)"),
+      (lambda gpu, block: 1 if gpu is SMALL or block < 64
+       else raising(jsu.KernelError("no")), "NO +exact +block=32$"),
+      (lambda gpu, block: jsu.Measurement(
+          (jsu.Kernel("k", 1, spilled_bytes=0),), gpu, gpu is SMALL),
+       "yes +estimated +block=64$"))
+  def test_row_for_all_gpus(self, need, said):
+    self.assertRegex(fit(need, [SMALL, LARGE], block=64)[1], said)
+
+  def test_nothing_to_search_has_no_row_for_all(self):
+    rows, text = fit(lambda gpu: 1, [SMALL, LARGE])
+    self.assertNotIn("all of these", text)
+    self.assertEmpty(rows[0].steps)
+
+  def test_function_may_raise_for_one_gpu(self):
+    error = subjects.FunctionError("bad")
+    rows, _ = fit(lambda gpu: gpu is SMALL or raising(error), [SMALL, LARGE])
+    self.assertEqual([row.error for row in rows], [None, "bad"])
+
+  def test_bisection_suits_every_gpu_and_avoids_spills(self):
+    _, text = fit(lambda gpu, seq: (3 * seq, seq), [SMALL, LARGE], ["seq"],
+                  seq=1000)
+    self.assertRegex(text, "all of these .* seq=333 +seq=256$")
+    [row], _ = fit(lambda gpu, seq, stages: 2000 * (stages > 1), vary=["seq"],
+                   seq=4, stages=2)
+    self.assertIsNone(row.largest_blocks)
+
 
 if __name__ == "__main__":
   absltest.main()

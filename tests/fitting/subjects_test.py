@@ -1,6 +1,7 @@
 """Tests of the kernel that `fit` is about."""
 
 import dataclasses
+from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -8,6 +9,7 @@ import jax
 
 import jax_smem_util as jsu
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.fitting import known_kernels
 from jax_smem_util._src.fitting import processes
 from jax_smem_util._src.fitting import subjects
 
@@ -28,6 +30,14 @@ def tuned(x=1, size=4, config=DEFAULT, error=None):
   if error:
     raise error("why")
   assert jax.config.jax_enable_x64 == (x.dtype.itemsize == 8)
+
+
+def shown(x, y):
+  raise ValueError(x.dtype)
+
+
+def foreign(x):
+  return jax.ffi.ffi_call("mine", x)(x)
 
 
 def subject(words):
@@ -76,6 +86,23 @@ class SubjectsTest(parameterized.TestCase):
       self.assertEqual(sizer.arguments(H100, {"m": 16})[0]["m"], 16)
     with self.assertRaisesRegex(errors.InputError, "have an estimate"):
       processes.Sizer("os:getcwd", [], estimate_only=True)
+
+  @parameterized.parameters(("f64[8]", "f32[8]"), ("f32[8]", "f32[8]"))
+  def test_any_wide_array_turns_on_x64(self, first, second):
+    it = subjects.Subject(f"{__name__}:shown", [first, second], False)
+    self.assertRaisesRegex(
+        subjects.FunctionError, f"float{first[1:3]}$", it.size, H100, {})
+
+  def test_code_that_cannot_be_sized_is_not_no_kernel(self):
+    it = subjects.Subject(f"{__name__}:foreign", ["f32[8]"], False)
+    self.assertRaisesRegex(jsu.MissingCompilerError, "mine", it.size, H100, {})
+
+  def test_estimate_stands_in_for_a_missing_compiler(self):
+    it = subjects.Subject("dot", "m=64 n=64 k=64 dtype=f16".split(), False)
+    error = jsu.MissingCompilerError("none")
+    with mock.patch.object(known_kernels, "measure", side_effect=error) as ask:
+      sizes = [it.size(H100, {}).exact for _ in range(2)]
+    self.assertEqual((sizes, ask.call_count), ([False, False], 1))
 
 
 if __name__ == "__main__":

@@ -57,6 +57,28 @@ class ArraysTest(parameterized.TestCase):
     self.assertEqual([arg.is_deleted() for arg in args],
                      [False, False, True, False])
 
+  def test_reference(self):
+    ref, other = jax.new_ref(1.0), jax.new_ref(1.0)
+    arrays.mark(ref)
+    self.assertEqual(list(map(arrays.is_placeholder, (ref, other))),
+                     [True, False])
+
+  def test_what_has_no_values_to_make_up(self):
+    self.assertFalse(arrays.can_make(jax.typeof(jax.lax.create_token())))
+    self.assertIsInstance(
+        placeholder(np.zeros(2, jax.dtypes.float0)), np.ndarray)
+
+  def test_real_array_beside_a_placeholder_is_copied_as_it_is(self):
+    real, _ = jax.device_put([jnp.ones(2), placeholder(1.0)], jax.devices()[0])
+    self.assertFalse(arrays.is_placeholder(real))
+
+  def test_container(self):
+    zero, endless = placeholder(1.0), []
+    endless.append(endless)
+    for value, expected in (({"a": [1, (zero,)]}, True), (zero, True),
+                            ([1, "a"], False), (endless, False)):
+      self.assertEqual(arrays.holds_a_placeholder(value), expected)
+
 
 if __name__ == "__main__":
   absltest.main()

@@ -45,6 +45,24 @@ class DriversTest(parameterized.TestCase):
       self.assertFalse(module.cuda_versions.cuda_supports_multicast(0))
     self.assertIsNone(module.cuda_versions)
 
+  @parameterized.parameters(
+      ("jax_plugins.cuda", None, "real"), ("mine", None, "posed"),
+      ("jax_plugins.cuda", "started", "posed"))
+  def test_starting_plugin_hears_the_truth(self, module, backend, answer):
+    code = "answer(lambda gpu: 'posed', lambda: 'real')"
+    with (jsu.simulate_device("L4"),
+          mock.patch.object(drivers.xla_bridge, "_default_backend", backend)):
+      self.assertEqual(
+          eval(code, {"__name__": module, "answer": drivers._answer}), answer)
+
+  def test_plugins_libraries_are_those_that_it_was_built_for(self):
+    plugin = types.SimpleNamespace(
+        cudnn_build_version=lambda: 7, cudnn_get_version=self.fail)
+    with (mock.patch.object(drivers.lib, "cuda_versions", plugin),
+          mock.patch.object(drivers, "has_nvidia_gpu", bool),
+          jsu.simulate_device("L4")):
+      self.assertEqual(plugin.cudnn_get_version(), 7)
+
 
 if __name__ == "__main__":
   absltest.main()

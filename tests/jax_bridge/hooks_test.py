@@ -1,11 +1,14 @@
 """Tests of what a simulation sees of a computation."""
 
+from unittest import mock
+
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
 import numpy as np
 
 from jax_smem_util._src.jax_bridge import hooks
+from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import patching
 
 
@@ -42,6 +45,23 @@ class HooksTest(parameterized.TestCase):
         abs, mesh=mesh(), in_specs=whole, out_specs=whole)))
     self.assertEqual(mapped.shardings_asked, [None])
     self.assertTrue(mapped.may_leave_the_default_device())
+
+  @parameterized.parameters(True, False)
+  def test_check_is_not_optimized(self, optimize):
+    real = mock.Mock(return_value=(1, 2))
+    dispatch = hooks.Dispatch(real, (), {"compiler_options_kvs": ()})
+    dispatch.run(optimize=optimize)
+    self.assertLen(real.call_args.kwargs["compiler_options_kvs"], not optimize)
+
+  def test_rule_is_replaced(self):
+    def substitute(equation):
+      platforms.append(equation.platforms)
+      return lowering.zeros
+
+    platforms = []
+    with patching.Patches(lambda: [hooks.on_equation(substitute)]):
+      out = jax.jit(lambda x: jax.lax.cbrt(x))(np.float32(8))
+    self.assertEqual((out.item(), list(map(len, platforms))), (0, [1]))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Tests of lowering one call alone, and of how its errors are explained."""
 
+from unittest import mock
+
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
@@ -56,6 +58,24 @@ class LoweringTest(parameterized.TestCase):
 
   def test_users_line_is_outside_this_library(self):
     self.assertIn("lowering_test.py:", jaxprs.users_line([]))
+
+  def test_jaxs_refusal_is_no_fault_in_it(self):
+    with self.assertRaises(lowering.LoweringError) as caught:
+      lower(mlir.lower_fun(lambda x: jax.lax.reshape(x, (2,)), False))
+    self.assertNotIsInstance(caught.exception, lowering.FaultInJaxError)
+
+  def test_reference_is_an_operand_like_any_other(self):
+    [eqn] = jax.make_jaxpr(lambda ref: ref[...])(jax.new_ref(1.0)).eqns
+    module = lowering.lower(
+        eqn.primitive, [eqn.invars[0].aval], eqn.params, lowering.NO_MESH,
+        jsu.get_device("L4"), has_interpreters_effects=True)
+    self.assertIn("tensor<f32>", str(module))
+
+  @parameterized.parameters(([1], None, 1), ([1], [2], 0), ([], None, 0))
+  def test_tokens_are_passed_on(self, given, made, times):
+    ctx = mock.Mock(tokens_in=given, tokens_out=made, avals_out=[])
+    lowering.zeros(ctx)
+    self.assertEqual(ctx.set_tokens_out.call_count, times)
 
 
 if __name__ == "__main__":

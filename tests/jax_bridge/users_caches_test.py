@@ -1,6 +1,7 @@
 """Tests of which of the user's caches a pose empties."""
 
 import functools
+import types
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -8,6 +9,7 @@ import jax
 import programs
 
 import jax_smem_util as jsu
+from jax_smem_util._src.jax_bridge import users_caches
 
 X = programs.Array((512, 128), "float32")
 
@@ -64,6 +66,20 @@ class UsersCachesTest(parameterized.TestCase):
   def test_cache_of_measurements_is_kept(self):
     self.assertEqual(need_on("H100"), need_on("RTX 5090"))
     self.assertEqual(need_on.cache_info().currsize, 2)
+
+  @parameterized.parameters(
+      ("mine", "jax.devices()", True), ("mine", "other.asks()", True),
+      ("mine", "fn()", False), ("jax._src.a", "jax.devices()", False),
+      ("json", "jax.devices()", False))
+  def test_which_are_emptied(self, module, call, is_emptied):
+    other = types.ModuleType("other")
+    other.asks = is_large
+    scope = {"__name__": module, "other": other}
+    exec(f"def fn(): return fn is None and {call}", scope)
+    cache = functools.cache(scope["fn"])
+    cache()
+    with users_caches.kept_apart():
+      self.assertEqual(cache.cache_info().currsize, int(not is_emptied))
 
 
 if __name__ == "__main__":

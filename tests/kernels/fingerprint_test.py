@@ -18,6 +18,11 @@ class Holder:
   value: object = dataclasses.field(repr=False)
 
 
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+  value: object = dataclasses.field(repr=False)
+
+
 def mesh(name):
   return jax.sharding.Mesh(np.array(jax.devices()[:1]), [name])
 
@@ -26,8 +31,8 @@ def traced(fn):
   return jax.make_jaxpr(fn)(1.0, 1.0)
 
 
-def long_array(last):
-  return np.append(np.zeros(9999), last)
+def long_array(middle):  # It prints only its ends.
+  return np.insert(np.zeros(9999), 5000, middle)
 
 
 def union(n):  # It prints only its size, which is its larger member's.
@@ -38,12 +43,12 @@ def union(n):  # It prints only its size, which is its larger member's.
 
 MAKERS = (
     lambda n: n, lambda n: b"a" * n, lambda n: [[n]], lambda n: {"a": n},
-    lambda n: {0, n}, Holder, long_array, lambda n: np.dtype(f"i{n}"),
+    lambda n: {0, Frozen(n)}, Holder, long_array, lambda n: np.dtype(f"i{n}"),
     lambda n: Holder([Holder(n)]), lambda n: {"a": Holder(n)},
     lambda n: jax.core.ShapedArray((n,), "float32"),
     lambda n: jax.core.ShapedArray((), "float32", weak_type=n == 1),
     lambda n: mesh("x" * n), lambda n: mesh("x" * n).abstract_mesh,
-    lambda n: jax.tree.structure([0] * n), union,
+    lambda n: jax.tree.structure({Frozen(n): 0}), union,
     lambda n: types.SimpleNamespace(cache_key="a" * n, run=print),
     lambda n: traced(lambda *xs: xs[n - 1] - xs[2 - n]),
     lambda n: traced(lambda x, y: x * (1 + n * 2**-22)),
@@ -63,6 +68,13 @@ class FingerprintTest(parameterized.TestCase):
   @parameterized.parameters(print, object(), Holder(lambda: 0))
   def test_what_cannot_be_read_has_none(self, value):
     self.assertIsNone(fingerprint.fingerprint(value))
+
+  def test_names_make_no_difference(self):
+    def other(a, b):
+      return a + b
+
+    self.assertEqual(fingerprint.fingerprint(traced(other).jaxpr.debug_info),
+                     fingerprint.fingerprint(traced(jax.lax.max).jaxpr.debug_info))
 
 
 if __name__ == "__main__":

@@ -7,9 +7,12 @@ from absl.testing import parameterized
 import programs
 import support
 
+import jax_smem_util as jsu
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels import sizing
+from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import plugins
 
 
 class SizingTest(support.TestCase):
@@ -34,6 +37,18 @@ class SizingTest(support.TestCase):
       for gpu in ("H100", "H100", "B200"):
         support.measure(programs.staged(512), gpu)
     self.assertEqual(lower.call_count, 2)
+
+  def test_key_covers_the_toolchain(self):
+    def key(plugin="a", ptxas="a", gpu="L4"):
+      found = mock.Mock(return_value=mock.Mock(identity=ptxas))
+      with (mock.patch.object(assembler, "find", found),
+            mock.patch.object(plugins, "get", lambda _: mock.Mock(
+                identity=plugin))):
+        return sizing._key(jsu.get_device(gpu), "kernel")
+
+    self.assertLen({key(), key(), key(plugin="b"), key(ptxas="b")}, 3)
+    self.assertEqual(key(gpu="MI250"), key(gpu="MI250", ptxas="b"))
+    self.assertIsNone(sizing._key(jsu.get_device("L4"), None))
 
 
 if __name__ == "__main__":

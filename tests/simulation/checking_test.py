@@ -5,6 +5,7 @@ import inspect
 from unittest import mock
 
 from absl.testing import absltest
+from absl.testing import parameterized
 import jax
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -79,6 +80,18 @@ class CheckingTest(support.TestCase):
       self.assertTrue(support.measure(programs.staged(64), "H100").fits)
       with self.assertRaisesRegex(ValueError, "65536 > max_smem_bytes=32768"):
         launch(programs.staged(64))
+
+  @parameterized.parameters(("sm_90", 1), ("H100", 0))
+  def test_guess_that_was_read_is_told(self, gpu, guesses):
+    with jsu.simulate_device(gpu), contextlib.suppress(absltest.SkipTest):
+      self.assertEqual(jax.devices()[0].core_count, 132)
+      launch(programs.staged(2))
+    self.assertLen(self.result.guesses, guesses)
+
+  def test_callback_that_is_called_is_no_gap(self):
+    x = jax.numpy.ones(2)
+    jax.jit(lambda x: jax.pure_callback(lambda x: x, x, x))(x)
+    self.assertEmpty(self.result.gaps)
 
 
 if __name__ == "__main__":

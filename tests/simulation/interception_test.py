@@ -15,6 +15,7 @@ import support
 import jax_smem_util as jsu
 from jax_smem_util._src.common import settings
 from jax_smem_util._src.jax_bridge import arrays
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
@@ -111,6 +112,18 @@ class InterceptionTest(support.TestCase):
     self.assertEqual((finding.kernel, finding.bytes, finding.is_overflow),
                      ("low_level_kernel", 131072, True))
     self.assertIn("programs.py:", finding.source)
+
+  def test_read_is_heard(self):
+    usage = self.start()
+    float(WAYS["jit"](*programs.staged(2))[0, 0])
+    self.assertEqual(usage.result.gaps[0].kind, results.GapKind.READ)
+
+  @parameterized.parameters(("H100", True), (support.SMALL, False))
+  def test_mesh_may_name_another_device(self, name, expected):
+    gpu, other = (poses.Pose.of(each, poses.Purpose.SIMULATE)
+                  for each in (GPU, jsu.get_device(name)))
+    with jax.sharding.use_abstract_mesh(disguise.abstract_mesh(other)):
+      self.assertEqual(interception._is_for_another_device(None, gpu), expected)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,23 @@ class RunsTest(parameterized.TestCase):
       with self.assertRaisesRegex(errors.InputError, "devices to 4"):
         activation.check_device_count(settings.Settings(device_count=2))
 
+  @parameterized.parameters(
+      (runs.Run(), True), (runs.Run(tests={"t": shows()}), False),
+      *((runs.Run(outside=usages.Usage(result)), False) for result in (
+          shows(1), shows(results.GapKind.READ), shows(no_verdict="why"))))
+  def test_idle(self, run, is_idle):
+    self.assertEqual(run.is_idle, is_idle)
+
+  @parameterized.parameters(
+      (KeyError(), 0), (outcomes.Skipped("local memory (9) exceeds limit"), 0),
+      (ValueError("local memory (9) exceeds limit"), 1))
+  def test_own_skip_counts_if_an_overflow_led_to_it(self, cause, lines):
+    skip = absltest.SkipTest()
+    skip.__context__ = cause
+    with mock.patch.object(runs, "_runs", [runs.Run(settings.Settings(L4))]):
+      runs.note_skip(skip)
+      self.assertLen(runs.current().usage.result.recorded, lines)
+
 
 if __name__ == "__main__":
   absltest.main()

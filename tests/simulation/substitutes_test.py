@@ -12,8 +12,10 @@ import numpy as np
 
 import jax_smem_util as jsu
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
+from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
 
 
@@ -69,6 +71,50 @@ class SubstitutesTest(parameterized.TestCase):
       out = jnp.dot(x, np.ones_like(x),
                     precision=jax.lax.DotAlgorithmPreset[algorithm])
     self.assertEqual(out, expected)
+
+  @parameterized.parameters(
+      ("cpu", False, False, "_interpreted"),
+      ("H100", False, False, "_as_itself"),
+      ("H100", True, False, "_zeros"), ("cpu", True, True, None))
+  def test_rule_for_a_kernel(self, real, check_only, interpret, expected):
+    real = jsu.get_device(real)
+    call = mock.Mock(is_for_tpu=False, asks_to_be_interpreted=interpret)
+    gpu = mock.Mock(device=jsu.get_device("H200"), is_check_only=check_only)
+    with (mock.patch.object(disguise, "real_device", lambda: real),
+          mock.patch.object(checking, "check") as check):
+      rule, elsewhere = (
+          substitutes._kernel_rule(call, mock.Mock(platforms=(platform,)), gpu)
+          for platform in (real.platform, "tpu"))
+    self.assertEqual(rule and getattr(rule, "func", rule).__name__, expected)
+    self.assertIsNone(elsewhere)
+    check.assert_called_once()  # It came by no way that checks it.
+
+  @parameterized.parameters(
+      (None, None, True), ("lacks it", None, False),
+      (None, NotImplementedError(), False))
+  def test_interpreter_is_tried(self, lacks, error, is_run):
+    call = mock.Mock(what_the_interpreter_lacks=lambda: lacks)
+    rule = mock.Mock(side_effect=error)
+    with mock.patch.object(runs, "cannot_run") as cannot_run:
+      substitutes._interpreted(call, rule, jsu.get_device("L4"))
+    self.assertEqual(cannot_run.called, not is_run)
+
+  @parameterized.parameters(
+      (("cuda",), ("cpu",), True), (("rocm",), ("cpu",), False),
+      (("cuda",), ("cuda",), False), (("cuda",), ("cpu", "cuda"), False))
+  def test_rule_for_an_export(self, made_for, platforms, is_replaced):
+    equation = mock.Mock(
+        params={"exported": mock.Mock(platforms=made_for)}, platforms=platforms)
+    with mock.patch.object(substitutes.exported, "has_kernels"):
+      rule = substitutes._exported_rule(
+          equation, mock.Mock(device=jsu.get_device("L4")))
+    self.assertIs(rule, substitutes._zeros if is_replaced else None)
+
+  def test_dot_of_integers_is_exact(self):
+    x = np.full(1, 2**12 + 1, np.int32)
+    self.assertEqual(substitutes._dot(
+        x, x, precision=None, preferred_element_type=None, out_sharding=None,
+        dimension_numbers=(((0,), (0,)), ((), ()))).item(), (2**12 + 1)**2)
 
 
 if __name__ == "__main__":

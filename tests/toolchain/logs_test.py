@@ -53,6 +53,11 @@ class LogsTest(parameterized.TestCase):
            + "loc(a): error: the cause\n")
     self.assertEqual(logs.errors(log), "loc(a): error: the cause")
 
+  def test_figures(self):
+    log = "Shared memory usage: 8 B\nUsed 24 registers\nUsed 40 registers"
+    self.assertEqual((logs.shared_bytes(log), logs.registers(log)), (8, 40))
+    self.assertEqual((logs.shared_bytes(""), logs.registers("")), (None, None))
+
 
 if __name__ == "__main__":
   absltest.main()

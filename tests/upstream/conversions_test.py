@@ -36,6 +36,20 @@ BLOCKS = """
       with jtu.skip_if_errors("Shared memory size limit exceeded"):
         run()
 """
+DOT = """
+    def test():
+      run(final_lhs_shape, out_shape, trans_x, trans_y)
+      if (gpu.shared_memory_per_block_optin == 99 * 1024
+          and dtype == jnp.float32 and lhs_and_rhs_shape in [(1, 2)]):
+        self.skipTest("listed")
+      if jtu.is_device_rocm():
+        width = jnp.dtype(dtype).itemsize
+        smem_limit = jax.local_devices()[0].shared_memory_per_block_optin
+        if width > smem_limit:
+          self.skipTest("a formula")
+      elif large:
+        self.skipTest("large")
+"""
 
 
 class ConversionsTest(parameterized.TestCase):
@@ -54,10 +68,14 @@ class ConversionsTest(parameterized.TestCase):
       (conversions.formulas, """
     # H100 SMEM limit is 228kB.
     if size > 228_000 or exceeds_h100_smem(size) or size > 2280000: skip()
+    run(1)
+    if size > 228000: skip()
 """, """
     if size > jtu.smem_limit() or exceeds_smem(size) or size > 2280000: skip()
+    run(1)
+    if size > jtu.smem_limit(): skip()
 """),
-      (conversions.formulas, *["exceeds_h100_smem(size)"] * 2),
+      (conversions.formulas, *["exceeds_h100_smem(1)"] * 2),
       (conversions.rocm_skips, """
     def test():
       if jtu.test_device_matches(["rocm"]):
@@ -95,6 +113,30 @@ class ConversionsTest(parameterized.TestCase):
     edited, notes = convert(conversion, text)
     self.assertEqual(edited, textwrap.dedent(text))
     self.assertLen(notes, 1)
+
+  def test_blocks_shrink_in_place_of_a_skip(self):
+    edited, notes = convert(conversions.attention_blocks,
+                            BLOCKS + "      with other():\n        run()\n")
+    self.assertRegex(edited, r"\n@jtu.adjust_blocks_for_smem.*\ndef test\(\):\n"
+                     r"  run\(\)\n  with other")
+    self.assertEmpty(notes)
+
+  @parameterized.parameters(
+      (DOT, True, 0), (DOT.replace("trans_x", "x"), False, 1),
+      (DOT.replace("99 *", "98 *"), False, 1),
+      (DOT.replace("itemsize", "size"), False, 1),
+      ("def test(): pass", False, 0), (DOT.replace("def t", "def b"), False, 0))
+  def test_guesses_for_a_dot(self, text, is_converted, notes):
+    edited, found = convert(conversions.dot_guesses, text)
+    self.assertEqual(("estimate_dot_smem" in edited, len(found)),
+                     (is_converted, notes))
+    self.assertEqual(edited == textwrap.dedent(text), not is_converted)
+
+  @parameterized.parameters(
+      ("a\n", "a\n", "^$"), (None, "a\n", "new file.*/dev/null.*[+]a\n$"),
+      ("a", "b\n", "--- a/f.*-a\n. No newline at end of file\n[+]b\n$"))
+  def test_diff(self, old, new, pattern):
+    self.assertRegex(sources.diff("f", old, new), f"(?s){pattern}")
 
 
 if __name__ == "__main__":
