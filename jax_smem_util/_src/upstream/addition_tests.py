@@ -91,7 +91,7 @@ class SkipIfErrorsTest(jtu.JaxTestCase):
 
   def test_device_is_not_looked_up_without_an_error(self):
     with fake_device() as devices:
-      jtu.skip_if_errors(error_patterns="boom", device_patterns="L4")(str)()
+      jtu.skip_if_errors(error_patterns="boom", device_patterns="L4")(abs)(1)
     devices.assert_not_called()
 
 
@@ -112,8 +112,8 @@ class SkipIfDeviceKindMatchesTest(jtu.JaxTestCase):
   @parameterized.parameters(("8.9", "sm_89"), ("gfx90a:xnack-", "gfx90a$"))
   def test_architecture(self, arch, pattern):
     with fake_device(compute_capability=arch):
-      self.assertRaises(
-          unittest.SkipTest, jtu.skip_if_device_kind_matches(pattern)(str))
+      test = jtu.skip_if_device_kind_matches(pattern)(lambda: None)
+      self.assertRaises(unittest.SkipTest, test)
 
   def test_as_a_context(self):
     with fake_device(), self.assertRaisesRegex(unittest.SkipTest, "^why$"):
@@ -122,7 +122,7 @@ class SkipIfDeviceKindMatchesTest(jtu.JaxTestCase):
 
   def test_device_is_not_looked_up_early(self):
     with fake_device() as devices:
-      jtu.skip_if_device_kind_matches("L4")(str)
+      jtu.skip_if_device_kind_matches("L4")(abs)
     devices.assert_not_called()
 
 
