@@ -118,8 +118,8 @@ class H100Test(parameterized.TestCase):
       np.testing.assert_array_equal(fn(*args), np.matmul(*args, dtype="f4"))
 
   def test_kernel_too_large_for_the_real_gpu_is_interpreted(self):
-    fn, args = programs.matmul(256, stages=None)  # AMD has 1 stage, this 3.
-    with jsu.simulate_device("MI355X"):
+    fn, args = programs.matmul(256, stages=2)  # An H100 keeps a stage more.
+    with jsu.simulate_device("A100"):
       np.testing.assert_array_equal(fn(*args), np.matmul(*args, dtype="f4"))
 
   def test_explicit_interpreting_is_left_alone(self):

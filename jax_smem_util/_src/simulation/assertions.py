@@ -104,7 +104,7 @@ def _may_stop_part_way(tree: ast.AST) -> bool:
 @functools.cache
 def _last_statements(file: str) -> list[ast.stmt]:
   """Lists the statements after which their function has nothing to do."""
-  bodies = [node.body for node in ast.walk(_parse(file))
+  bodies = [node.body for node in _nodes(file)
             if isinstance(node, ast.FunctionDef)]
   found = []
   while bodies:
@@ -119,18 +119,18 @@ def _last_statements(file: str) -> list[ast.stmt]:
 
 
 @functools.lru_cache
-def _parse(file: str) -> ast.Module:
+def _nodes(file: str) -> list[ast.AST]:
   try:
-    return ast.parse("".join(linecache.getlines(file)))
+    return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
   except SyntaxError:  # It has changed since it was loaded.
-    return ast.parse("")
+    return []
 
 
 @functools.cache
 def _asserting_lines(file: str) -> set[int]:
   asserting: set[int] = set()
   choosing: set[int] = set()
-  for node in ast.walk(_parse(file)):
+  for node in _nodes(file):
     is_a_call = isinstance(node, ast.Expr) and _calls(node.value, _ASSERTS)
     if is_a_call or isinstance(node, ast.Assert):
       if not any(map(_may_choose, ast.walk(node))):
@@ -159,14 +159,15 @@ def _may_choose(node: ast.AST) -> bool:
 def _calls(node: ast.AST, name: re.Pattern[str]) -> bool:
   if not isinstance(node, ast.Call):
     return False
-  return name.fullmatch(ast.unparse(node.func).rpartition(".")[2]) is not None
+  called = getattr(node.func, "attr", getattr(node.func, "id", ""))
+  return name.fullmatch(called) is not None
 
 
 @functools.cache
 def _catching_lines(file: str) -> set[int]:
   """Lists those after which the code goes on though an assertion failed."""
   lines: set[int] = set()
-  for node in ast.walk(_parse(file)):
+  for node in _nodes(file):
     if isinstance(node, ast.Try):
       catchers = [each.type or ast.Name("Exception") for each in node.handlers
                   if not isinstance(each.body[-1], ast.Raise)]
@@ -184,7 +185,7 @@ def _catching_lines(file: str) -> set[int]:
 def _formatting_lines(file: str) -> set[int]:
   formatting: set[int] = set()
   reading: set[int] = set()
-  for node in ast.walk(_parse(file)):
+  for node in _nodes(file):
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
       if isinstance(getattr(node.left, "value", None), str):
         formatting.update(_lines(node))
