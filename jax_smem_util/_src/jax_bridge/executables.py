@@ -53,7 +53,7 @@ def patches(
   ) -> None:
     if _is_ours(backend) and not any(callbacks):
       with contextlib.suppress(jax.errors.JaxRuntimeError):
-        store(key + _cpu(), executable.serialize())
+        store(key + _cpu(), backend.serialize_executable(executable))
     real(key, seconds, name, backend, executable, *callbacks)
 
   yield patching.wrap(compiler, "_cache_read", read)

@@ -90,7 +90,7 @@ class PallasCall(base.Call):
   def what_the_interpreter_lacks(self) -> str | None:
     params = self.params
     has_mesh = params.get("mesh") or params.get("meshes")
-    if has_mesh and params["input_output_aliases"]:
+    if has_mesh and params.get("input_output_aliases"):
       if jax.__version_info__ < (0, 11, 2):
         return "before JAX 0.11.2, its writes would be lost"
     for eqn in jaxprs.equations(params) if self._is_mosaic_gpu else ():
