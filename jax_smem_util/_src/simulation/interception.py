@@ -164,7 +164,8 @@ def _lower(
 
     def compile(self, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
       assert gpu
-      compiled = super().compile(*args, **kwargs)
+      compiled = _go_on(
+          gpu, functools.partial(super().compile, *args, **kwargs))
       hooks.divert_calls(compiled, functools.partial(
           _call_compiled, compiled, jaxpr, found, gpu))
       return compiled
