@@ -12,6 +12,7 @@ import re
 import sys
 import types
 from typing import Any
+import weakref
 
 from jax_smem_util._src.jax_bridge import patching
 
@@ -22,6 +23,8 @@ _QUESTIONS = frozenset(
     "devices local_devices default_backend get_backend get_device device_kind"
     " device_kind_matches compute_capability core_count".split())
 _have_asked: set[types.CodeType] = set()
+_caches: weakref.WeakSet[Any] = weakref.WeakSet()
+_other_references = 0
 
 
 def note_question() -> None:
@@ -43,11 +46,19 @@ def kept_apart() -> Iterator[None]:
 
 def _clear() -> None:
   running = {frame.f_code for frame in patching.callers(skipping=__name__)}
-  for cache in gc.get_referrers(_CACHE):
-    if type(cache) is _CACHE and cache.cache_info().currsize:
-      function = _users_function(cache)
-      if function and function.__code__ not in running and _may_ask(function):
-        cache.cache_clear()
+  for cache in _all_caches():
+    function = cache.cache_info().currsize and _users_function(cache)
+    if function and function.__code__ not in running and _may_ask(function):
+      cache.cache_clear()
+
+
+def _all_caches() -> list[Any]:
+  """A search of the heap is slow. A new cache adds a reference to its class."""
+  global _other_references
+  if sys.getrefcount(_CACHE) - len(_caches) != _other_references:
+    _caches.update(it for it in gc.get_referrers(_CACHE) if type(it) is _CACHE)
+    _other_references = sys.getrefcount(_CACHE) - len(_caches)
+  return list(_caches)
 
 
 def _users_function(value: object) -> types.FunctionType | None:
