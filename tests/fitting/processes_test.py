@@ -47,6 +47,9 @@ class ProcessesTest(support.TestCase):
   def test_signal_leaves_no_process_and_no_traceback(self, number):
     self.write("mine.py",
                "import os, time; print(os.getpid()); time.sleep(600)")
+    # A shell has its background jobs ignore Ctrl-C, and a child inherits that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    self.addCleanup(signal.signal, signal.SIGINT, before)
     with subprocess.Popen(
         [sys.executable, "-m", "jax_smem_util", "fit", "mine:f"], text=True,
         cwd=self.folder, env=self.environment(), stderr=subprocess.PIPE) as fit:
