@@ -66,14 +66,11 @@ class ConversionsTest(parameterized.TestCase):
        BARE.replace("except", "except AssertionError")),
       (conversions.bare_excepts, *[BARE.replace("except", "except A")] * 2),
       (conversions.formulas, """
-    # H100 SMEM limit is 228kB.
-    if size > 228_000 or exceeds_h100_smem(size) or size > 2280000: skip()
-    run(1)
-    if size > 228000: skip()
+    if size > 228_000 or exceeds_h100_smem(size): skip()
+    if size > 228000 or size > 2280000: skip()
 """, """
-    if size > jtu.smem_limit() or exceeds_smem(size) or size > 2280000: skip()
-    run(1)
-    if size > jtu.smem_limit(): skip()
+    if size > min(228_000, jtu.smem_limit()) or exceeds_smem(size): skip()
+    if size > min(228000, jtu.smem_limit()) or size > 2280000: skip()
 """),
       (conversions.formulas, *["exceeds_h100_smem(1)"] * 2),
       (conversions.rocm_skips, """

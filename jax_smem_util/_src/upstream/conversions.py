@@ -117,17 +117,15 @@ def _remove_imports_of(source: sources.Source, removed: list[ast.stmt]) -> None:
 
 
 def formulas(source: sources.Source) -> None:
-  """A formula is compared with the GPU's limit, and not with an H100's."""
+  """A formula is compared with the GPU's limit, where that is the lower."""
   numbers = [node.lineno for node in ast.walk(source.tree)
              if isinstance(node, ast.Constant) and node.value == 228000]
   for number, line in enumerate(source.text.split("\n"), 1):
     edited = line.replace("exceeds_h100_smem", "exceeds_smem")
     edited = edited.replace("SMEM on H100", "SMEM on this GPU")
     if number in numbers:
-      edited = re.sub(r"> 228_?000\b", "> jtu.smem_limit()", edited)
-    if number + 1 in numbers and line.lstrip().startswith("# H100"):
-      source.replace(number, number, [])
-    elif numbers and edited != line:
+      edited = re.sub(r"> (228_?000)\b", r"> min(\1, jtu.smem_limit())", edited)
+    if numbers and edited != line:
       source.replace(number, number, [edited])
       source.converted += 1
 

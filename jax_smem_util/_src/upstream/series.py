@@ -58,9 +58,9 @@ _STEPS = (
         conversions.rocminfo, ("pallas/ops_test.py",)),
     _Step(
         "Compare Mosaic GPU tests' formulas with the GPU's shared memory",
-        """They were compared with a figure near an H100's. The formulas stay,
-        so a kernel that outgrows its formula still fails, and is not
-        skipped.""",
+        """They were compared only with a figure just under an H100's. That
+        stays as a cap, since some formulas leave buffers out, and so nothing
+        changes on an H100. A kernel that outgrows its formula still fails.""",
         conversions.formulas,
         ("pallas/mgpu_matmul_test.py", "pallas/mgpu_ragged_dot_test.py",
          "pallas/mgpu_collective_matmul_test.py"),
