@@ -103,7 +103,7 @@ def _wrapped(table: list[list[str]]) -> list[str]:
   names = [label.partition(" (")[0] for label, *_ in table]
   widths = [max(map(len, column)) for column in zip(*table)]
   widths[0] = max(len(name) for name in names if len(name) <= _WIDEST_NAME)
-  while len("  ".join(" " * width for width in widths)) > _COLUMNS:
+  while sum(widths) + 2 * (len(widths) - 1) > _COLUMNS:
     if max(widths) <= _NARROWEST_CELL:  # There are over three GPUs.
       break
     widths[widths.index(max(widths))] -= 1

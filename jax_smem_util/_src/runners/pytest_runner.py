@@ -18,7 +18,6 @@ from jax_smem_util._src.common import errors
 from jax_smem_util._src.common import text
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import mailbox
-from jax_smem_util._src.runners import unittest_runner
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import runs
@@ -163,7 +162,7 @@ class Runner:
     if xfail and xfail.strict and outcome.passed and not usage.has_used_zeros:
       return  # It would pass on the GPU too, and pytest fails it for that.
     if xfail and error:
-      unittest_runner.note_expected_failure(error)
+      runs.note_expected_failure(error)
     reason = usage.reason_to_skip(None if has_ended else error)
     if reason and outcome.when == "teardown":  # The test has had its word.
       outcome.outcome, outcome.longrepr = "passed", None
@@ -245,7 +244,7 @@ class Runner:
 
 
 def _expected(add: Callable[..., None], case: object, info: Any) -> None:
-  unittest_runner.note_expected_failure(info[1])
+  runs.note_expected_failure(info[1])
   add(case, info)
 
 

@@ -30,12 +30,6 @@ def note_failure(error: BaseException) -> None:
     error.add_note(note)
 
 
-def note_expected_failure(error: BaseException) -> None:
-  run = runs.current()
-  run.usage.note_end(error, run.settings.gpu)
-  run.usage.note_expected_failure(error)
-
-
 class _Result:
   """Passes a test's outcome on, unless the test was only checked."""
 
@@ -72,7 +66,7 @@ class _Result:
       self._result.addSubTest(test, subtest, None)
 
   def addExpectedFailure(self, test: unittest.TestCase, info: ExcInfo) -> None:
-    note_expected_failure(info[1])
+    runs.note_expected_failure(info[1])
     self._result.addExpectedFailure(test, info)
 
   def addSkip(self, test: unittest.TestCase, reason: str) -> None:

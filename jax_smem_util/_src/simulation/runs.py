@@ -133,6 +133,11 @@ def note_skip(skip: BaseException | None) -> None:
       return
 
 
+def note_expected_failure(error: BaseException) -> None:
+  current().usage.note_end(error, current().settings.gpu)
+  current().usage.note_expected_failure(error)
+
+
 def stop(kind: results.GapKind, detail: str = "") -> NoReturn:
   """Ends the running test or script, which leaves a gap."""
   __tracebackhide__ = True

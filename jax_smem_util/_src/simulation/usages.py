@@ -91,8 +91,15 @@ class Usage:
       self, error: BaseException | None, gpu: devices.Device | None
   ) -> None:
     """Hears what the test was skipped by, or failed with."""
-    if gpu:
-      self._note_rejection(error, gpu)
+    if not gpu:
+      return
+    for link in chains.everything(error):
+      # `measure` may have been asked about another GPU.
+      if link in self.refusals or isinstance(link, refusals.KernelError):
+        return
+      if finding := rejections.find(link, gpu):
+        self.note_finding(finding)
+        self.refusals[link] = finding
 
   def note_expected_failure(self, error: BaseException) -> None:
     """A mark accepts a failure, but not that we may have cut the test short."""
@@ -157,17 +164,6 @@ class Usage:
     if self.passed_over:
       reason += f"; {text.count(self.passed_over, 'assertion')} passed over"
     return reason
-
-  def _note_rejection(
-      self, error: BaseException | None, gpu: devices.Device
-  ) -> None:
-    for link in chains.everything(error):
-      # `measure` may have been asked about another GPU.
-      if link in self.refusals or isinstance(link, refusals.KernelError):
-        return
-      if finding := rejections.find(link, gpu):
-        self.note_finding(finding)
-        self.refusals[link] = finding
 
   def _refusal_behind(
       self, error: BaseException | None

@@ -29,11 +29,15 @@ def writable_folder(name: str) -> pathlib.Path:
 def load(key: str) -> bytes | None:
   """Returns what was stored under `key`, if it is whole."""
   name = _digest(key.encode())
-  for folder in (_root() / name[:2], writable_folder(name[:2])):
-    with contextlib.suppress(OSError):
-      checksum, _, data = (folder / name).read_bytes().partition(b" ")
-      if checksum == _digest(name.encode() + data).encode():
-        return data
+  return (_read(_root() / name[:2] / name)
+          or _read(writable_folder(name[:2]) / name))
+
+
+def _read(file: pathlib.Path) -> bytes | None:
+  with contextlib.suppress(OSError):
+    checksum, _, data = file.read_bytes().partition(b" ")
+    if checksum == _digest(file.name.encode() + data).encode():
+      return data
   return None
 
 
