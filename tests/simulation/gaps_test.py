@@ -195,7 +195,8 @@ class GapsTest(support.TestCase):
           fn(*args)
         """)
     out = self.pytest(CHECK[0], status=1).stdout
-    self.assertRegex(out, "test_later_overflow.*\n1 failed, 1 passed, 2 skip")
+    self.assertIn("FAILED a_test.py::test_later_overflow", out)
+    self.assertIn("1 failed, 1 passed, 2 skipped", out)
     self.assertNotIn("Gaps", out)
 
   def test_suite_that_asks_for_cuda(self):
