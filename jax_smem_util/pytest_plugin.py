@@ -86,7 +86,7 @@ def _start(config: Any, options: argparse.Namespace) -> None:
   for name, value in vars(options).items():
     if name.startswith("smem_") and value not in (None, False):
       flags[name.removeprefix("smem_")] = value
-    elif name in _SHARD_COUNTS and (value or 0) > 1:
+    elif name in _SHARD_COUNTS and isinstance(value, int) and value > 1:
       flags["is_shard"] = True
   stack = contextlib.ExitStack()
   config.add_cleanup(stack.close)

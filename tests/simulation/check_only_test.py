@@ -162,6 +162,16 @@ class CheckOnlyTest(support.TestCase):
     self.assertIn("no kernel was checked", out.splitlines()[-1].lower())
     self.assertIn("empty_test.py ran no test", out)
 
+  @parameterized.parameters(("2", 0), ("1", 2), ("'train'", 2))
+  def test_another_plugins_count_of_shards(self, value, status):
+    self.write("empty_test.py", "def test(): pass")
+    self.write("splitter.py", f"""
+        def pytest_addoption(parser):
+          parser.addoption("--splits", default={value})
+        """)
+    self.assertIn("1 passed", self.pytest("-p", "splitter").stdout)
+    self.pytest("-p", "splitter", *CHECK, status=status)
+
   def test_variable_alone_gives_a_summary(self):
     out = self.script("""
         import unittest, programs, jax_smem_util
