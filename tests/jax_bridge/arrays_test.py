@@ -3,6 +3,7 @@
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+from jax._src.interpreters import pxla
 import jax.numpy as jnp
 import numpy as np
 
@@ -38,12 +39,23 @@ class ArraysTest(parameterized.TestCase):
   @parameterized.parameters(
       jax.device_put, lambda x: x.addressable_data(0),
       lambda x: x.addressable_shards[0].data,
+      lambda x: jax.make_array_from_single_device_arrays(
+          x.shape, x.sharding, [x]),
+      lambda x: jax.make_array_from_callback(x.shape, x.sharding, lambda _: x),
       lambda x: jax.device_put([jnp.ones(2), x], jax.devices()[0])[1],
       lambda x: jax.device_put(x, jax.sharding.NamedSharding(
           jax.make_mesh((1,), ("x",)), jax.sharding.PartitionSpec())))
   def test_copy_is_one_too(self, copy):
     self.assertTrue(arrays.is_placeholder(copy(placeholder(np.ones(2)))))
     self.assertFalse(arrays.is_placeholder(copy(jnp.ones(2))))
+
+  def test_shard_that_must_be_moved(self):
+    shard, device = np.zeros(2, np.float32), jax.devices()[0]
+    for is_marked in (False, True):
+      whole = pxla.batched_device_put(
+          jax.typeof(shard), arrays.on_one_device(device), [shard], [device])
+      self.assertEqual(arrays.is_placeholder(whole), is_marked)
+      arrays.mark(shard)
 
   def test_key(self):
     key = jax.random.key(0)

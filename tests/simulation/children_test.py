@@ -13,6 +13,10 @@ from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
 
+def spawn(words):
+  os.waitpid(os.posix_spawnp(words[0], words, os.environ), 0)
+
+
 class ChildrenTest(support.TestCase):
 
   @parameterized.parameters(
@@ -24,6 +28,7 @@ class ChildrenTest(support.TestCase):
     tool.chmod(0o755)
     command = command.format(tool=tool)
     for start, how in ((subprocess.run, command.split()),
+                       (spawn, command.split()),
                        (lambda words: os.system(words), command)):
       with children.patches, runs.current().tracking(usages.Usage()) as usage:
         start(how)

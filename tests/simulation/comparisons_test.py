@@ -1,5 +1,6 @@
 """Tests of which comparisons a placeholder gets past."""
 
+import contextlib
 import unittest
 
 from absl.testing import absltest
@@ -64,6 +65,18 @@ class ComparisonsTest(parameterized.TestCase):
       (lambda z: chosen(z, ONES), "real"), (lambda z: chosen(ONES, 2), "real"))
   def test_before_any_read(self, compare, end):
     self.assertEqual(self.end(compare), end)
+
+  @parameterized.parameters(
+      lambda: np.testing.assert_allclose(ONES, 0),
+      lambda: CASE.assertEqual(ONES[0], 0))
+  def test_failure_that_would_be_caught_is_a_gap(self, compare):
+    usage = usages.Usage(has_read=True)
+    with comparisons.patches, runs.current().tracking(usage):
+      compare()
+      self.assertEmpty(usage.result.gaps)
+      with contextlib.suppress(AssertionError):
+        compare()
+    self.assertEqual([gap.kind.name for gap in usage.result.gaps], ["BRANCH"])
 
   @parameterized.parameters(
       (1, 2, {}, "passed over"), (ONES[0], "a", {}, "passed over"),

@@ -38,6 +38,12 @@ def test_branch_deep_copy(): run(150 if copy.deepcopy(run())[0] else 8)
 def test_branch_caught():
   try: assert run().max() > 0
   except AssertionError: return
+def test_branch_caught_comparison():
+  try: np.testing.assert_allclose(run(), 0)
+  except AssertionError: run(150)
+def test_branch_from_shards():
+  x = run()
+  if jax.make_array_from_callback(x.shape, x.sharding, lambda _: x)[0]: run(150)
 def test_stopped_early():
   assert run().max() > 0
   run(150)

@@ -187,6 +187,11 @@ def test_shards():
   assert [each.data.shape for each in out.addressable_shards] == [(32, 128)] * 2
   assert out.sharding.spec == P("x")
 
+def test_spread():
+  out, spread = run(8), sharded(abs, jnp.ones(2)).sharding
+  whole = jax.make_array_from_callback(out.shape, spread, lambda i: out[i])
+  assert repr(whole).startswith("Placeholder")
+
 def test_overflow():
   with pytest.raises(ValueError, match="smem_bytes=131072"):
     sharded(lambda x: x + run(128), jnp.ones((256, 128)))

@@ -165,6 +165,27 @@ def _part(real: Any, self: jax.Array, index: int) -> jax.Array:
   return part
 
 
+def _join(
+    self: jax.Array, real: Any, aval: Any, sharding: Any, parts: Sequence[Any],
+    *args: Any, **kwargs: Any,
+) -> None:
+  """An array that is made of a placeholder's shards is one too."""
+  real(self, aval, sharding, parts, *args, **kwargs)
+  if any(map(is_placeholder, parts)):
+    mark(self)
+
+
+def _spread(
+    real: Any, aval: Any, sharding: Any, parts: Sequence[Any], *args: Any,
+    **kwargs: Any,
+) -> jax.Array:
+  """The same, for shards that are not yet on their devices."""
+  result = real(aval, sharding, parts, *args, **kwargs)
+  if any(map(is_placeholder, parts)):
+    mark(result)
+  return result
+
+
 def patches(
     on_read: Callable[[], None], on_choice: Callable[[], None],
     on_print: Callable[[], None], undo: contextlib.ExitStack,
@@ -206,6 +227,9 @@ def patches(
   shards = functools.partial(_shards, vars(cls)["addressable_shards"])
   yield patching.Patch(cls, "addressable_shards", property(shards))
   yield patching.wrap(cls, "addressable_data", _part)
+  join = functools.partialmethod(_join, cls.__init__)
+  yield patching.Patch(cls, "__init__", join)
+  yield patching.wrap(pxla, "batched_device_put", _spread)
   yield patching.wrap(cls, "__str__", text)
   yield patching.wrap(cls, "__format__", text)
   yield patching.wrap(cls, "__repr__", _describe)

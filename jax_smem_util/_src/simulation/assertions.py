@@ -27,10 +27,15 @@ _CHOOSES_NOTHING = re.compile(
 
 def only_asserts(frames: Sequence[types.FrameType]) -> bool:
   """Whether no answer can steer the user's `frames`, the nearest first."""
-  if not frames or any(_is_on(frame, _catching_lines) for frame in frames):
+  if not frames or would_catch(frames):
     return False
   is_named_so = _ASSERTS.fullmatch(frames[0].f_code.co_name) is not None
   return is_named_so or _is_on(frames[0], _asserting_lines)
+
+
+def would_catch(frames: Sequence[types.FrameType]) -> bool:
+  """Whether the user's code would go on after an assertion that failed here."""
+  return any(_is_on(frame, _catching_lines) for frame in frames)
 
 
 def only_formats(frame: types.FrameType) -> bool:

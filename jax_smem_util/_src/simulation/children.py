@@ -55,6 +55,11 @@ def _system(real: Any, command: Any) -> int:
   return real(command)
 
 
+def _spawn(real: Any, path: Any, words: Any, *args: Any, **kwargs: Any) -> int:
+  _note_command([path, *words[1:]])
+  return real(path, words, *args, **kwargs)
+
+
 def _start(real: Any, process: multiprocessing.process.BaseProcess) -> None:
   _note("multiprocessing")
   real(process)
@@ -73,6 +78,8 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield patching.wrap(multiprocessing.process.BaseProcess, "start", _start)
   if hasattr(os, "fork"):
     yield patching.wrap(os, "fork", _fork)
+    yield patching.wrap(os, "posix_spawn", _spawn)
+    yield patching.wrap(os, "posix_spawnp", _spawn)
 
 
 patches = patching.Patches(_make_patches)

@@ -17,6 +17,7 @@ import numpy as np
 
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import assertions
 from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
@@ -100,6 +101,13 @@ def _sealed() -> Iterator[None]:
     usage.has_read, usage.is_comparing = before
 
 
+def _pass_over() -> None:
+  usage = runs.current().usage
+  usage.note_passed_over()
+  if assertions.would_catch(places.users_frames()):
+    usage.note_gap(results.GapKind.BRANCH)
+
+
 def _assert_arrays(real: Function, *args: Any, **kwargs: Any) -> Any:
   __tracebackhide__ = True
   pair = _operands(real, args, kwargs)
@@ -112,7 +120,7 @@ def _assert_arrays(real: Function, *args: Any, **kwargs: Any) -> Any:
       raise AssertionError(f"Shapes mismatch: {list(map(_shape, pair))}")
     if is_strict and len(dtypes) > 1:
       raise AssertionError(f"Dtypes mismatch: {sorted(dtypes)}")
-  runs.current().usage.note_passed_over()
+  _pass_over()
 
 
 def _assert(real: Function, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +129,7 @@ def _assert(real: Function, *args: Any, **kwargs: Any) -> Any:
   lengths = {len(value) for value in values if isinstance(value, list | tuple)}
   if len(lengths) > 1 or not any(map(_is_made_up, values)):
     return real(*args, **kwargs)
-  runs.current().usage.note_passed_over()
+  _pass_over()
 
 
 def _are_close(real: Function, *args: Any, **kwargs: Any) -> Any:
