@@ -97,9 +97,9 @@ def _cached(
             for each in json.loads(stored)]
   found = compile_now()
   # The key does not cover what else of a toolkit may be missing.
-  excuses = [launch.unassembled or launch.complaint
+  reasons = [launch.unassembled or launch.complaint
              for choices in found for launch in choices]
-  if key and not any(map(assembler.is_about_the_toolchain, excuses)):
+  if key and not any(map(assembler.is_about_the_toolchain, reasons)):
     cache.store(key, json.dumps(found, default=dataclasses.asdict).encode())
     cache.compiled.add(key)
   return found

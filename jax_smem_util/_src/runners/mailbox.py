@@ -39,7 +39,7 @@ def collect(folder: pathlib.Path, cls: type) -> Any:
 def compilers(gpu: devices.Device) -> dict[str, str]:
   """Returns the versions of those that this process has for `gpu`."""
   versions = {}
-  for package in ("jax", "jaxlib", "jax_triton", "triton", "nvidia_nvjitlink"):
+  for package in ("jax", "jaxlib", "jax_triton", "triton"):
     try:
       versions[package] = importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
@@ -48,4 +48,6 @@ def compilers(gpu: devices.Device) -> dict[str, str]:
   if gpu.platform == "cuda" and not plugins.why_missing(gpu):
     if (ptxas := assembler.find()) and not assembler.why_unusable(gpu):
       versions["ptxas"] = ptxas.version
+    if linker := assembler.linker_version():
+      versions["nvidia_nvjitlink"] = linker
   return versions
