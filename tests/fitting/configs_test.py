@@ -7,6 +7,7 @@ import typing
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax.numpy as jnp
+import numpy as np
 
 from jax_smem_util._src.fitting import configs
 
@@ -20,6 +21,18 @@ class Config:
 class Pair(typing.NamedTuple):
   block: int
   inner: Config = Config(8)
+
+
+class Sizes(typing.NamedTuple):
+  block: int = 8
+
+
+class Model:
+  """As pydantic makes it."""
+  model_dump = None
+
+  def __iter__(self):
+    yield "block", 8
 
 
 @dataclasses.dataclass
@@ -50,7 +63,7 @@ class ConfigsTest(parameterized.TestCase):
       (with_a_dict, {"config.block": 64}, {"block": 64}),
       (bare, {"config": dict, "config.n": (1, 2), "config.n.1": 3},
        {"n": (1, 3)}),
-      (bare, {"config": Tuned}, Tuned()))
+      (bare, {"config": Tuned}, Tuned()), (bare, {"config": Sizes}, Sizes()))
   def test_built(self, fn, kwargs, config):
     self.assertEqual(configs.whole(fn, kwargs), {"config": config})
 
@@ -58,6 +71,7 @@ class ConfigsTest(parameterized.TestCase):
       (annotated, {"config.stages": 1}, "missing .* 'block'"),
       (annotated, {"confg.block": 1}, "no argument confg, only: config"),
       (with_a_default, {"config.blok": 1}, "'blok' is not one of"),
+      (bare, {"config": Config}, "from its defaults"),
       (bare, {"config.block": 1}, "config=module:Config"))
   def test_bad_input(self, fn, kwargs, said):
     self.assertRaisesRegex(ValueError, said, configs.whole, fn, kwargs)
@@ -74,6 +88,13 @@ class ConfigsTest(parameterized.TestCase):
         "config": {"tile": [8, 16], "axis": 1, "dtype": "float16"},
         "pair": {"block": 1, "inner": {"block": 8, "stages": 2}},
         "mode": "DEEP", "f": "bare"}, ["config.mode", "mode", "f"]))
+
+  @parameterized.parameters(
+      (Model(), {"block": 8}, []), (Tuned, "Tuned", ["it"]), (1j, "1j", ["it"]),
+      (np.int8, "int8", []), (np.dtype("int8"), "int8", []),
+      ({"a": (1, print), "b": 2}, {"b": 2}, ["it.a.1"]))
+  def test_json_of_one_value(self, value, held, unheld):
+    self.assertEqual(configs.as_json({"it": value}), ({"it": held}, unheld))
 
 
 if __name__ == "__main__":

@@ -76,6 +76,13 @@ def _settable(value: Any) -> dict[str, Any] | None:
   return arguments.fields_of(value)
 
 
+def _is_dtype(value: object) -> bool:
+  import jax.numpy as jnp  # Late: the user's module may set JAX's variables.
+
+  is_numpys = isinstance(value, type) and issubclass(value, np.generic)
+  return is_numpys or isinstance(value, np.dtype | type(jnp.float32))
+
+
 def as_json(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
   """Returns keyword arguments, and names what JSON does not hold as it is."""
   unheld: list[str] = []
@@ -83,8 +90,7 @@ def as_json(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
   def convert(path: str, value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
       return value.value if isinstance(value, enum.Enum) else value
-    if isinstance(value, np.dtype) or hasattr(value, "dtype") and (
-        isinstance(value, type)):
+    if _is_dtype(value):
       return np.dtype(value).name
     if type(value) in (tuple, list):
       items = [convert(f"{path}.{i}", each) for i, each in enumerate(value)]
