@@ -37,6 +37,7 @@ class ArgumentsTest(parameterized.TestCase):
       ("c.q", lambda n: [["q", n], ["k", 8]]),
       ("c.1", lambda n: (8, n)),
       ("c.0", lambda n: [n, 8]),
+      ("c.1.1", lambda n: (("q", 8), (8, n))),
       ("c.1.0", lambda n: ((8, 8), (n, 8))),
       ("c.k.tile.1", lambda n: Named(8, {"tile": (8, n)})))
   def test_only_the_block_changes_and_in_a_copy(self, path, make):
@@ -93,6 +94,24 @@ class ArgumentsTest(parameterized.TestCase):
       pass
 
     self.assertEqual(arguments.Parameters(test).read((), {}), {"block": 8})
+
+  @parameterized.parameters(
+      (True, TypeError), ("1", TypeError), (None, TypeError), (-1, ValueError),
+      (float("inf"), ValueError), (float("nan"), ValueError),
+      (jsu.Measurement((), jsu.get_device("H100"), True), ValueError),
+      (jsu.Measurement((), jsu.get_device("L40S"), True), ValueError))
+  def test_answer_that_cannot_be_used(self, answer, error):
+    with self.assertRaisesRegex(error, "The estimate function <lambda>"):
+      arguments.Estimator(lambda: answer)({"device": jsu.get_device("L4")})
+
+  @parameterized.parameters((lambda a: 0, ["a"]), (lambda a, **rest: 0, None))
+  def test_any_name_may_turn_up_in_keywords(self, test, names):
+    self.assertEqual(arguments.Parameters(test).names, names)
+
+  def test_container_and_its_field_change_at_once(self):
+    self.assertEqual(
+        arguments.replace({"c": Named(1, 1)}, {"c": Named(2, 2), "c.q": 3}),
+        {"c": Named(3, 2)})
 
 
 if __name__ == "__main__":

@@ -102,6 +102,7 @@ class NameTest(parameterized.TestCase):
 
   @parameterized.parameters(
       ("H100L-94C", False), ("H100L-2-24C", True), ("RTX 3050", False),
+      ("A100 MIG 2g.20gb", False), ("RTX A500", False), ("RTX 4050 Ti", True),
       ("RTX 3050 4GB Laptop GPU", True), ("RTX 3050 Laptop GPU", True))
   def test_cores_that_are_in_doubt_are_a_guess(self, name, is_guess):
     self.assertEqual(jsu.get_device(name).core_count_is_guess, is_guess)
@@ -115,7 +116,8 @@ class NameTest(parameterized.TestCase):
       ("H100", 132), ("NVIDIA H100 PCIe", 114), ("L4", 58), ("L40S", 142),
       ("sm_89", 58), ("RTX PRO 6000", 188), ("MI250", 104), ("B100", 148),
       ("RTX 5090 Laptop GPU", 82), ("RTX 4070 Ti SUPER", 66),
-      ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 16), ("RX 7900 XTX", 48))
+      ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 16), ("RX 7900 XTX", 48),
+      ("A100 MIG 2g.20gb", 28), ("A100 MIG 2g.10gb", 28))
   def test_cores(self, name, cores):
     self.assertEqual(jsu.get_device(name).core_count, cores)
 
@@ -136,6 +138,15 @@ class NameTest(parameterized.TestCase):
   def test_short_name_has_its_drivers(self):
     self.assertEqual(jsu.get_device("B300").driver_kind, "NVIDIA B300 SXM6 AC")
     self.assertEqual(jsu.get_device("GH200").driver_kind, "NVIDIA GH200 480GB")
+
+  @parameterized.parameters(
+      ("NVIDIA H100", "NVIDIA H100 80GB HBM3"),
+      ("NVIDIA H100 94GB", "NVIDIA H100 94GB"),
+      ("NVIDIA H100 80GB", "NVIDIA H100 80GB HBM3"),
+      ("NVIDIA H100 80GB HBM3 SXM5", "NVIDIA H100 80GB HBM3"),
+      ("NVIDIA A100 MIG 1g.5gb", "NVIDIA A100 MIG 1g.5gb"))
+  def test_name_is_the_drivers_if_it_says_more(self, name, driver_kind):
+    self.assertEqual(jsu.get_device(name).driver_kind, driver_kind)
 
   def test_borrowed_cores_are_a_guess(self):
     self.assertTrue(jsu.get_device("RTX 4090 Ti").core_count_is_guess)
@@ -165,6 +176,8 @@ class NameTest(parameterized.TestCase):
   def test_unknown_name_lists_near_ones(self):
     with self.assertRaisesRegex(ValueError, "Near names: .*MI250"):
       jsu.get_device("MI205")
+    with self.assertRaisesRegex(ValueError, "Near names: NVIDIA L4"):
+      jsu.get_device("?")
 
   def test_other_types_are_rejected(self):
     with self.assertRaisesRegex(TypeError, "such as 'L4'"):
@@ -186,6 +199,7 @@ class RealDeviceTest(absltest.TestCase):
                    shared_memory_per_block_optin=0)
     self.assertEqual(jsu.get_device(gpu).smem_limit, 163840)
     self.assertEqual(jsu.get_device(fake_gpu("NVIDIA L4")).arch, "sm_89")
+    self.assertEqual(jsu.get_device(fake_gpu("gfx942")).arch, "gfx942")
 
   def test_vendor_and_cores(self):
     for gpu, platform in (
@@ -198,6 +212,8 @@ class RealDeviceTest(absltest.TestCase):
   def test_new_gpu_has_its_own_limit_or_none(self):
     new = fake_gpu("NVIDIA Z1", compute_capability="15.0")
     self.assertIsNone(jsu.get_device(new).smem_limit)
+    self.assertRaisesRegex(
+        ValueError, "no known", jsu.get_device(new).known_limit)
     new.shared_memory_per_block_optin = 300000
     self.assertEqual(jsu.get_device(new).smem_limit, 300000)
 

@@ -34,5 +34,16 @@ class KnownKernelsTest(support.TritonTestCase):
       known_kernels.attention_backward(16, 16, 16, 16, 16, "int8")
 
 
+class ShapesTest(absltest.TestCase):
+
+  def test_attention_has_as_many_blocks_of_queries_as_of_keys(self):
+    if jax.__version_info__ >= (0, 12, 1):
+      self.skipTest("this JAX has no such kernel")
+    _, (q, k, _, ids) = known_kernels.attention_backward(
+        16, 32, 64, 16, 32, "float16", segment_ids=True)
+    self.assertEqual(q.shape[1] / 64, k.shape[1] / 32)
+    self.assertEqual(ids.shape, k.shape[:2])
+
+
 if __name__ == "__main__":
   absltest.main()

@@ -48,7 +48,8 @@ class SearchTest(parameterized.TestCase):
       (lambda a, b: a * b, [(32, 16), (16, 32), (16, 16)]),
       (lambda a, b: a + b, [(64, 64), (32, 64), (64, 32), (32, 32), (16, 64)]),
       (lambda a, b: (1, 5 * a + 5 * b), [(32, 16), (16, 32), (16, 16)]),
-      (lambda a, b: (a * b * 3, 999), [(16, 16)]), (lambda a, b: 1001, []))
+      (lambda a, b: (a * b * 3, 999), [(16, 16)]), (lambda a, b: 1001, []),
+      (lambda a, b: (a * b, 999), [(32, 16), (16, 32), (16, 16)]))
   def test_shortlist(self, need, expected):
     [row], _ = fit(lambda gpu, block_a, block_b: need(block_a, block_b),
                    is_for_json=True, block_a=64, block_b=64)
@@ -120,6 +121,7 @@ class SearchTest(parameterized.TestCase):
   @parameterized.parameters(
       ("dot", dict(m=128), lambda m: 10 * m, dict(m=64)),
       ("dot", dict(m=128), lambda m: 100 * m, None),
+      ("dot", dict(m=128), lambda m: 1, dict(m=128)),
       ("matmul", dict(block=16), lambda block, num_stages=3: 400 * num_stages,
        dict(block=16, num_stages=2)),
       ("paged_attention", dict(pages_per_compute_block=8, page_size=8),
@@ -189,6 +191,10 @@ class SearchTest(parameterized.TestCase):
     [row], _ = fit(lambda gpu, seq, stages: 2000 * (stages > 1), vary=["seq"],
                    seq=4, stages=2)
     self.assertIsNone(row.largest_blocks)
+
+  def test_what_fits_needs_no_step_down(self):
+    [row], _ = fit(staged, block=16, stages=2)
+    self.assertEqual((row.fits, row.steps), (True, []))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Tests of each way of asking JAX about its device."""
 
 import concurrent.futures
+import dataclasses
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -50,6 +51,7 @@ QUESTIONS = {
     "mesh_kind": (lambda: abstract_device().device_kind, "NVIDIA L4"),
     "mesh_cores": (lambda: abstract_device().num_cores, 58),
     "branch": (branch, 2),
+    "export": (lambda: jax.export.default_export_platform(), "cuda"),
     "jtu": (lambda: jtu.is_cuda_compute_capability_equal("8.9"), True),
     "get_device": (lambda: jsu.get_device().kind, "NVIDIA L4"),
 }
@@ -74,6 +76,17 @@ class DisguiseTest(support.TestCase):
     heard = []
     jsu.measure(lambda: heard.append(question()), device="L4")
     self.assertEqual(heard, [answer])
+
+  def test_other_vendors_back_end_is_still_absent(self):
+    with jsu.simulate_device("L4"):
+      self.assertRaises(RuntimeError, jax.devices, "rocm")
+
+  def test_device_of_another_kind_answers_for_itself(self):
+    other = jax.sharding.AbstractDevice(*["TPU"] * len(
+        dataclasses.fields(jax.sharding.AbstractDevice)))
+    with jsu.simulate_device("L4"):
+      device()
+      self.assertEqual(other.device_kind, "TPU")
 
   def test_amd(self):
     with jsu.simulate_device("MI250"):

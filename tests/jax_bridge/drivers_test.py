@@ -43,6 +43,7 @@ class DriversTest(parameterized.TestCase):
           jsu.simulate_device("H100 PCIe")):
       self.assertEqual(module.cuda_versions.cuda_driver_get_version(), 13000)
       self.assertFalse(module.cuda_versions.cuda_supports_multicast(0))
+      self.assertFalse(hasattr(sys, "cuda_versions"))
     self.assertIsNone(module.cuda_versions)
 
   @parameterized.parameters(

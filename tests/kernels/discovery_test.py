@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import importlib
 from unittest import mock
+import warnings
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -19,6 +20,7 @@ from support import measure
 
 import jax_smem_util as jsu
 from jax_smem_util._src.kernels import backends
+from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import base
 
@@ -191,6 +193,38 @@ class NotUnderstoodTest(parameterized.TestCase):
       self.assertEqual(measure((fn, [x])).kernels, (jsu.Kernel("new", 2**17),))
       with jsu.simulate_device("L4"):
         self.assertRaises(MemoryError, fn, x)
+
+
+class WalkTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ("cuda", [["tpu"], ["cuda"], None], [1]),
+      ("rocm", [["tpu"], ["cuda"], None], [2]),
+      ("rocm", [["tpu"], ["cuda"], ["cpu"]], []), ("cuda", None, [0, 1, 2]))
+  def test_branch_of_a_platform(self, platform, platforms, taken):
+    eqn = mock.Mock(params={"branches_platforms": platforms})
+    with mock.patch.object(discovery.jaxprs, "within", return_value=[0, 1, 2]):
+      self.assertEqual(discovery._taken_on(platform, eqn), taken)
+
+  def test_call_has_the_mesh_around_it(self):
+    call = jax.ffi.ffi_call("acme_gemm", SQUARE)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("i",))
+    whole = jax.sharding.PartitionSpec()
+    mapped = jax.shard_map(
+        call, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    jaxpr = jax.make_jaxpr(lambda x: (call(x), mapped(x)))(SQUARE)
+    self.assertEqual(
+        [each.mesh.axis_names for each in discovery.in_jaxpr(jaxpr, "cuda")],
+        [(), ("i",)])
+
+  @parameterized.parameters(
+      (programs.Array((1,), "float64"), True), (np.ones(1), False),
+      (SQUARE, False))
+  def test_type_that_jax_narrows_is_named(self, array, is_named):
+    with (mock.patch.object(discovery.logger, "warning") as warning,
+          warnings.catch_warnings(action="ignore")):  # Newer JAX has its own.
+      jsu.measure(jnp.sin, array, device="L4")
+    self.assertEqual(warning.called, is_named)
 
 
 if __name__ == "__main__":

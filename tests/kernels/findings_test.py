@@ -48,6 +48,7 @@ class FindingsTest(parameterized.TestCase):
 
   @parameterized.parameters(
       (8, True, 9, (8, True)), (8, True, 8, (8, False)),
+      (None, True, 9, (101376, False)), (8, True, None, (8, False)),
       (8, False, 9, (101376, False)), (2**20, True, 2**19, (101376, True)))
   def test_cap(self, cap, capped, size, expected):
     backend = mock.Mock(cap=lambda: cap)

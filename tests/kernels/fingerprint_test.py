@@ -8,6 +8,8 @@ from absl.testing import parameterized
 import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
 import numpy as np
 
 from jax_smem_util._src.kernels import fingerprint
@@ -41,6 +43,11 @@ def union(n):  # It prints only its size, which is its larger member's.
   return home.RefUnion(*members).get_ref_aval()
 
 
+def module(n):
+  with mlir.make_ir_context():
+    return ir.Module.parse(f"module @{'a' * n} {{}}")
+
+
 MAKERS = (
     lambda n: n, lambda n: b"a" * n, lambda n: [[n]], lambda n: {"a": n},
     lambda n: {0, Frozen(n)}, Holder, long_array, lambda n: np.dtype(f"i{n}"),
@@ -48,7 +55,8 @@ MAKERS = (
     lambda n: jax.core.ShapedArray((n,), "float32"),
     lambda n: jax.core.ShapedArray((), "float32", weak_type=n == 1),
     lambda n: mesh("x" * n), lambda n: mesh("x" * n).abstract_mesh,
-    lambda n: jax.tree.structure({Frozen(n): 0}), union,
+    lambda n: jax.tree.structure({Frozen(n): 0}), union, module,
+    lambda n: traced(lambda x, y: jax.checkpoint(jax.nn.relu)(x) * n),
     lambda n: types.SimpleNamespace(cache_key="a" * n, run=print),
     lambda n: traced(lambda *xs: xs[n - 1] - xs[2 - n]),
     lambda n: traced(lambda x, y: x * (1 + n * 2**-22)),
@@ -75,6 +83,13 @@ class FingerprintTest(parameterized.TestCase):
 
     self.assertEqual(fingerprint.fingerprint(traced(other).jaxpr.debug_info),
                      fingerprint.fingerprint(traced(jax.lax.max).jaxpr.debug_info))
+
+  def test_tracer_is_known_by_its_type(self):
+    found = []
+    for size in (1, 1, 2):
+      jax.make_jaxpr(lambda x: found.append(fingerprint.fingerprint(x)))(
+          np.ones(size))
+    self.assertEqual(list(map(found.index, found)), [0, 0, 2])
 
 
 if __name__ == "__main__":

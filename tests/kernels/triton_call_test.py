@@ -5,6 +5,7 @@ import zlib
 
 from absl.testing import absltest
 from absl.testing import parameterized
+from jaxlib.mlir import ir
 
 import jax_smem_util as jsu
 from jax_smem_util._src.kernels.backends import triton_call
@@ -30,10 +31,10 @@ def call(size, capability=89, ctas=0, code=b""):
   return message([(1, message(kernel)), (2, 3), (3, 1), (4, 1)])
 
 
-def read(fields, device="L4"):
+def read(fields, device="L4", why_unusable="none"):
   payload = zlib.compress(message(fields))
   with (mock.patch.object(triton_call, "_payload", return_value=payload),
-        mock.patch.object(assembler, "why_unusable", return_value="none")):
+        mock.patch.object(assembler, "why_unusable", lambda _: why_unusable)):
     return triton_call.TritonCall().read(mock.Mock(), jsu.get_device(device))
 
 
@@ -67,6 +68,32 @@ class TritonCallTest(parameterized.TestCase):
         mock.Mock(configurations=configurations, bytes=9, limit=8))
     self.assertEqual(jsu.parse_smem_error(error).requested,
                      None if configurations else 9)
+
+  @parameterized.parameters(
+      (1, 89, "L4", ["sm_89"]), (1, 90, "H100", ["sm_90a"]),
+      (2**20, 89, "L4", []))
+  def test_what_fits_is_assembled(self, size, capability, device, archs):
+    ptxas = mock.Mock(assemble=mock.Mock(return_value=("", "")))
+    with mock.patch.object(assembler, "find", return_value=ptxas):
+      [it] = read([(1, call(size, capability))], device, why_unusable=None)
+    self.assertEqual(
+        [each.args[1] for each in ptxas.assemble.call_args_list], archs)
+    self.assertEqual(it.grid, (3, 1, 1))
+
+  @parameterized.parameters((2**14, 8), (2**20, None))
+  def test_what_fits_is_assembled_for_amd(self, size, spilled_bytes):
+    with mock.patch.object(assembler, "assemble_for_amd",
+                           return_value=("", "vgpr_spill_count: 2")):
+      [it] = read([(1, call(size, 0, code=b'{"notes": []}'))], "MI250")
+    self.assertEqual((it.bytes, it.spilled_bytes), (size, spilled_bytes))
+
+  @parameterized.parameters(("opaque", b"new"), ("other", b"old"))
+  def test_where_the_description_is(self, setting, expected):
+    with ir.Context():
+      its_call = mock.Mock(
+          settings={setting: ir.StringAttr.get("new")},
+          op=mock.Mock(attributes={"backend_config": ir.StringAttr.get("old")}))
+      self.assertEqual(triton_call._payload(its_call), expected)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,11 @@ def by_halves(group, x_ref, *counts):
   jax.lax.cond(is_first, lambda: ask(counts[0]), lambda: ask(counts[-1]))
 
 
+def by_parity(group, x_ref, *counts):
+  is_even = jax.lax.rem(group, 2) == 0
+  jax.lax.cond(is_even, lambda: ask(counts[0]), lambda: ask(counts[1]))
+
+
 def by_data(group, x_ref, *counts):
   by_when(group + x_ref[0].astype("int32"), x_ref, *counts)
 
@@ -82,6 +87,7 @@ class WarpgroupsTest(parameterized.TestCase):
       (by_when, (112, 112, 112, 112, 40), "488 .* have 480"),
       (by_when, (None, 256, 88), "168 . 256 . 88"),
       (by_switch, (256, 168, 88), "256 . 168 . 88"),
+      (by_parity, (224, 40, 224, 40), "224 . 40 . 224 . 40"),
       (by_halves, (224, 224, 40, 40), "224 . 224 . 40 . 40"),
       (in_a_loop, (240, 240, 32), "512"))
   def test_over_the_pool(self, request, counts, words):

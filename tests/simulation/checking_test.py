@@ -10,10 +10,13 @@ import jax
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 import programs
+import shown
 import support
 
 import jax_smem_util as jsu
+from jax_smem_util._src.common import settings
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import sizing
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import runs
@@ -92,6 +95,34 @@ class CheckingTest(support.TestCase):
     x = jax.numpy.ones(2)
     jax.jit(lambda x: jax.pure_callback(lambda x: x, x, x))(x)
     self.assertEmpty(self.result.gaps)
+
+  def test_kernel_whose_result_is_unused_is_not_launched(self):
+    fn, args = programs.staged(128)
+    self.assertEqual(jax.jit(lambda: [fn(*args), 1][1])(), 1)
+    self.assertEmpty(self.result.findings)
+
+  @parameterized.parameters(
+      (True, True, 0, ["INTERPRETED"]), (True, False, 0, []),
+      (False, True, 1, []))
+  def test_refusal_of_a_kernel(self, is_interpreted, on_cpu, raised, gaps):
+    call = mock.Mock(asks_to_be_interpreted=is_interpreted)
+    refused = [shown.launch(1, cause="grid")]
+    with (mock.patch.object(checking, "findings_of", return_value=refused),
+          mock.patch.object(checking, "on_cpu", return_value=on_cpu),
+          contextlib.suppress(jax.errors.JaxRuntimeError)):
+      checking.check([call], poses.current())
+    self.assertLen(runs.current().usage.refusals, raised)
+    self.assertEqual([gap.kind.name for gap in self.result.gaps], gaps)
+
+  @parameterized.parameters((None, 2), (shown.L4, 0))
+  def test_caveats_are_logged_if_no_summary_has_them(self, device, warnings):
+    found = [shown.launch(1, notes=("a doubt",), unassembled="no ptxas")]
+    run = runs.Run(settings.Settings(device))
+    with (mock.patch.object(checking, "findings_of", return_value=found),
+          mock.patch.object(runs, "_runs", [run]),
+          mock.patch.object(checking.caveats, "warn_once") as warn):
+      checking.check([mock.Mock(asks_to_be_interpreted=False)], poses.current())
+    self.assertEqual(warn.call_count, warnings)
 
 
 if __name__ == "__main__":

@@ -62,6 +62,9 @@ class ComparisonsTest(parameterized.TestCase):
       (lambda z: CASE.assertEqual(1, 2, z), "fails"),
       (lambda z: asserted(z, ONES), "passed over"),
       (lambda z: asserted(ONES, 2), "fails"),
+      (lambda z: np.testing.assert_equal([z, []], [ONES, []]), "passed over"),
+      (lambda z: np.testing.assert_equal([[], z], [[], ONES]), "passed over"),
+      (lambda z: asserted(z, np.ones((2, 2))), "fails"),
       (lambda z: chosen(z, ONES), "real"), (lambda z: chosen(ONES, 2), "real"))
   def test_before_any_read(self, compare, end):
     self.assertEqual(self.end(compare), end)
@@ -81,6 +84,7 @@ class ComparisonsTest(parameterized.TestCase):
   @parameterized.parameters(
       (1, 2, {}, "passed over"), (ONES[0], "a", {}, "passed over"),
       ((1, 2), (1, 3), {}, "fails"), ((1, 2.0), (1, 3), {}, "passed over"),
+      (ONES[:1], 2, {KeyError(): None}, "passed over"),
       ("a", "b", {}, "fails"), (1, 2, {KeyError(): None}, "fails"))
   def test_after_a_read(self, a, b, refusals, end):
     self.assertEqual(self.end(

@@ -125,6 +125,26 @@ class InterceptionTest(support.TestCase):
     with jax.sharding.use_abstract_mesh(disguise.abstract_mesh(other)):
       self.assertEqual(interception._is_for_another_device(None, gpu), expected)
 
+  @parameterized.parameters(
+      (1, True, None, 0), (2, False, None, 0), (2, True, None, 1),
+      (2, True, NotImplementedError, 2))
+  def test_xla_is_asked_for_shardings_once(self, count, may_leave, error, asks):
+    dispatch = mock.Mock(
+        jaxpr=jax.make_jaxpr(lambda: 1.0)(), shardings_asked=["asked"],
+        shardings_given=list, may_leave_the_default_device=lambda: may_leave,
+        output_shardings=mock.Mock(return_value=["xla's"], side_effect=error))
+    with mock.patch.object(jax, "device_count", return_value=count):
+      found = [interception._output_shardings(dispatch) for _ in range(2)]
+    self.assertEqual(dispatch.output_shardings.call_count, asks)
+    self.assertEqual(found, [["xla's" if asks == 1 else "asked"]] * 2)
+
+  def test_lowering_for_another_platform_is_not_checked(self):
+    usage = self.start()
+    jax.jit(jnp.sin).trace(1.0).lower(lowering_platforms=("tpu",))
+    with mock.patch.object(checking, "check", side_effect=self.fail):
+      jax.jit(jnp.cos).trace(1.0).lower(lowering_platforms=("rocm",))
+    self.assertFalse(usage.met_placeholder)
+
 
 if __name__ == "__main__":
   absltest.main()

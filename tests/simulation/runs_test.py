@@ -82,6 +82,31 @@ class RunsTest(parameterized.TestCase):
       runs.note_skip(skip)
       self.assertLen(runs.current().usage.result.recorded, lines)
 
+  @parameterized.parameters(
+      (True, False, usages.Stopped), (True, True, outcomes.Skipped),
+      (False, False, outcomes.Skipped))
+  def test_stop_skips_a_test_and_ends_a_script(self, is_script, in_test, error):
+    run = runs.Run(is_script=is_script)
+    if in_test:
+      self.enter_context(run.tracking(usages.Usage()))
+    with mock.patch.object(runs, "_runs", [run]):
+      with self.assertRaises(BaseException) as caught:
+        runs.stop(results.GapKind.WRITE)
+    self.assertIs(type(caught.exception), error)
+    self.assertLen(run.usage.result.gaps, 1)
+
+  @parameterized.parameters(
+      ({}, 0, 0, ""), ({"device": L4}, 1, 0, "NVIDIA L4"),
+      ({"report": "a.jsonl"}, 1, 1, ""))
+  def test_who_keeps_a_record(self, fields, kept, written, device):
+    run = runs.Run(settings.Settings(**fields))
+    with (mock.patch.object(runs, "_runs", [run]),
+          mock.patch.object(runs.record, "append") as append):
+      runs.note_outcome(outcomes.Outcome(L4, "why"))
+    self.assertEqual(
+        (len(run.usage.result.recorded), append.call_count, run.suite().device),
+        (kept, written, device))
+
 
 if __name__ == "__main__":
   absltest.main()

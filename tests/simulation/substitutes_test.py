@@ -1,6 +1,7 @@
 """Tests of what stands in for a GPU's own rules."""
 
 import types
+import unittest
 from unittest import mock
 
 from absl.testing import absltest
@@ -13,10 +14,13 @@ import numpy as np
 import jax_smem_util as jsu
 from jax_smem_util._src.common import errors
 from jax_smem_util._src.jax_bridge import disguise
+from jax_smem_util._src.jax_bridge import hooks
+from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
+from jax_smem_util._src.simulation import usages
 
 
 def raised(error):
@@ -115,6 +119,49 @@ class SubstitutesTest(parameterized.TestCase):
     self.assertEqual(substitutes._dot(
         x, x, precision=None, preferred_element_type=None, out_sharding=None,
         dimension_numbers=(((0,), (0,)), ((), ()))).item(), (2**12 + 1)**2)
+
+  def test_dot_of_doubles_is_not_narrowed(self):
+    x = np.full(1, 1 + 2**-40)
+    with jax.enable_x64(True):
+      out = substitutes._dot(
+          x, np.ones(1), precision=None, preferred_element_type=None,
+          out_sharding=None, dimension_numbers=(((0,), (0,)), ((), ())))
+    self.assertEqual(out.item(), x[0])
+
+  @parameterized.parameters(
+      ("mine", "cpu", "CHECKED", "mine needs a real GPU"),
+      ("attention", "cpu", "CHECKED", "attention (cuDNN) needs a real GPU"),
+      ("cudnn_rnn", "cpu", "CHECKED", "cudnn_rnn (cuDNN) needs a real GPU"),
+      ("mine", "cpu", "ONLY_FOR_SHARDINGS", lowering.zeros),
+      ("mine", "cuda", "CHECKED", None))
+  def test_rule_that_only_a_gpu_has(self, name, platform, stage, expected):
+    equation = hooks.Equation(
+        mock.Mock(primitive=core.Primitive(name), platforms=[platform]), {}, {},
+        None)
+    with (jsu.simulate_device("L4"), substitutes.at(substitutes.Stage[stage]),
+          runs.current().tracking(usages.Usage()),
+          mock.patch.object(lowering, "has_rule")):
+      try:
+        found = substitutes.rule_for(equation)
+      except unittest.SkipTest as skip:
+        found = str(skip)
+    self.assertEqual(found, expected)
+    self.assertIsNone(substitutes.rule_for(equation))
+
+  @parameterized.parameters(("UNSEEN", True), ("CHECKED", False))
+  def test_zeros_that_no_placeholder_marks_are_a_read(self, stage, is_read):
+    with (substitutes.at(substitutes.Stage[stage]),
+          mock.patch.object(substitutes.guard, "start"),
+          runs.current().tracking(usages.Usage()) as usage):
+      substitutes._zeros(mock.Mock(avals_out=[]))
+    self.assertEqual(usage.has_read, is_read)
+
+  def test_interpreters_other_error_is_the_kernels_own(self):
+    call = mock.Mock(what_the_interpreter_lacks=lambda: None)
+    with self.assertRaises(Exception) as caught:
+      substitutes._interpreted(
+          call, mock.Mock(side_effect=KeyError), jsu.get_device("L4"))
+    self.assertIsInstance(caught.exception, KeyError)
 
 
 if __name__ == "__main__":

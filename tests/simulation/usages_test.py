@@ -1,10 +1,12 @@
 """Tests of the four rules for how a check-only test ends, as a table."""
 
 import dataclasses
+from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
 
+import jax_smem_util as jsu
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import usages
 
@@ -38,6 +40,10 @@ class UsageTest(parameterized.TestCase):
       ("no_values_would_do", READ | {"sure_failures": [SURE]}, SURE, "its own"),
       ("while_handling_a_bug", READ, during(KeyError(), AssertionError()),
        "its own"),
+      ("assertion_that_was_to_fail", MET | {"passed_over": 1},
+       AssertionError("AssertionError not raised"), "stopped"),
+      ("real_one_that_was_to_fail", MET,
+       AssertionError("AssertionError not raised"), "its own"),
       ("group", READ, ExceptionGroup("", [AssertionError()] * 2), "stopped"),
       ("group_with_a_bug", READ,
        ExceptionGroup("", [AssertionError(), KeyError()]), "its own"))
@@ -87,6 +93,34 @@ class UsageTest(parameterized.TestCase):
                             ({"passed_over": 1}, True))
   def test_has_used_zeros(self, state, expected):
     self.assertEqual(usages.Usage(**state).has_used_zeros, expected)
+
+  @parameterized.parameters(
+      ({}, False, 0), (READ, False, 1), (READ, True, 0),
+      ({"refusals": {SURE: OVERFLOW}}, False, 1),
+      ({"refusals": {KeyError(): OVERFLOW}}, False, 0))
+  def test_expected_failure_that_we_cut_short(self, state, is_last, gaps):
+    usage = usages.Usage(**state)
+    with mock.patch.object(
+        usages.assertions, "is_last_statement", return_value=is_last):
+      usage.note_expected_failure(SURE)
+    self.assertLen(usage.result.gaps, gaps)
+
+  @parameterized.parameters(
+      (KeyError(), "L4", 1), (KeyError(), None, 0), (SURE, "L4", 0),
+      (during(KeyError(), jsu.KernelError()), "L4", 0))
+  def test_rejection_is_found_only_if_it_is_news(self, error, gpu, findings):
+    usage = usages.Usage(refusals={SURE: OVERFLOW})
+    with mock.patch.object(usages.rejections, "find", return_value=FITS):
+      usage.note_end(error, gpu)
+    self.assertLen(usage.result.findings, findings)
+    self.assertLen(usage.refusals, 1 + findings)
+
+  def test_gap_has_its_line_and_each_line_has_one(self):
+    usage = usages.Usage()
+    for where in ("", "", "a.py:1"):
+      usage.note_gap(results.GapKind.READ, where=where)
+    self.assertRegex(" ".join(gap.where for gap in usage.result.gaps),
+                     r"^\S*usages_test.py:\d+ a.py:1$")
 
 
 if __name__ == "__main__":

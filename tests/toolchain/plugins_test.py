@@ -81,6 +81,24 @@ class MissingCompilerTest(support.TestCase):
     self.write("rocm/lib/libamdhip64.so", "")  # ROCm is there, in part.
     self.assertRaisesRegex(jsu.MissingCompilerError, "is installed, but", path)
 
+  @parameterized.parameters(
+      ("0.10.2", None), ("0.11.0", r"\(found only xla_rocm7 0.10.2\)"))
+  def test_plugin_must_be_of_jaxlibs_release(self, wanted, why_not):
+    self.write("xla_rocm7/version.py", "__version__ = '0.10.2'")
+    library = self.write("xla_rocm7/plugin.so", "")
+    package = mock.Mock(__path__=[self.folder])
+    with mock.patch.dict("sys.modules", jax_plugins=package):
+      found = plugins._find.__wrapped__("rocm", wanted)
+    if why_not:
+      self.assertRegex(found, why_not)
+    else:
+      self.assertEqual(found.path, library)
+
+  @parameterized.parameters((None, 1), ("sm_89", None))
+  def test_device_that_is_not_known_has_none(self, arch, limit):
+    self.assertIn("not a GPU of known architecture",
+                  plugins.why_missing(jsu.Device("Z1", "cuda", arch, limit)))
+
 
 if __name__ == "__main__":
   absltest.main()
