@@ -103,6 +103,15 @@ class ParseTest(parameterized.TestCase):
     digits = "Shared memory size limit exceeded: requested " + "9" * 10**7
     self.assertIsNone(jsu.parse_smem_error(digits).requested)
 
+  def test_member_may_be_raised_from_its_own_group(self):
+    member = ValueError("local memory (9) exceeds limit")
+    member.__cause__ = ExceptionGroup("", [member])
+    self.assertEqual(jsu.parse_smem_error(member.__cause__).requested, 9)
+
+  def test_other_types_are_rejected(self):
+    with self.assertRaisesRegex(TypeError, "an exception or a string"):
+      jsu.parse_smem_error(b"local memory (9) exceeds limit")
+
 
 if __name__ == "__main__":
   absltest.main()

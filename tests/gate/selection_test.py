@@ -31,6 +31,7 @@ class SelectionTest(support.TestCase):
     self.assertEqual(
         selected.name("a/x.py::t[/tmp/y]", file), "x.py::t[<path>]")
     self.assertEqual(selected.name("(outside)", ""), "(outside)")
+    self.assertEqual(selected.name("y.py::t", "/elsewhere/y.py"), "y.py::t")
 
   @parameterized.parameters(
       ("x.py::kept", True), ("x.py::gone", False), ("x.py::Shut::any", True),

@@ -53,6 +53,10 @@ class ExecutablesTest(support.TestCase):
     self.compiles(fn)
     self.assertEqual(self.compiles(fn), 1)
 
+  def test_only_code_for_the_cpu_is_kept(self):
+    self.assertTrue(executables._is_ours(mock.Mock(platform="cpu")))
+    self.assertFalse(executables._is_ours(mock.Mock(platform="gpu")))
+
   def test_users_settings_and_unknown_cpus_are_left_alone(self):
     self.compiles()  # JAX asks only once whether its cache is enabled.
     self.stored.clear()

@@ -39,6 +39,10 @@ class PatchingTest(support.TestCase):
     patching.when_imported("first", heard.append)
     self.assertEqual(heard, [first, first])
 
+  def test_callers_leave_out_the_patches(self):
+    self.assertIs(next(patching.callers(skipping="")), sys._getframe())
+    self.assertIs(next(patching.callers(skipping=__name__)), sys._getframe(1))
+
 
 if __name__ == "__main__":
   absltest.main()
