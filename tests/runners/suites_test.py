@@ -183,7 +183,9 @@ def test(): raise KeyError(runs.current().temporary_folders)
 
   @parameterized.parameters(
       ("exit(None)", 0, "FITS"), ("exit('why')", 2, "why"),
-      ("runs.stop(shown.Kind.READ)", 1, "a.py was stopped"))
+      ("runs.stop(shown.Kind.READ)", 1, "a.py was stopped"),
+      ("import threading; threading.Timer(0.2, overflow).start()", 1, "WOULD"),
+      ("import atexit; atexit.register(overflow)", 1, "WOULD NOT LAUNCH"))
   def test_script(self, line, status, said):
     file = self.write("a.py", f"{HEAD}launch()\n{line}")
     self.assertIn(said, self.python(

@@ -171,6 +171,8 @@ class GapsTest(support.TestCase):
 
   @parameterized.parameters(
       ("np.savetxt('kept', out)", r"a file at script.py:7 \(kept\)"),
+      ("import atexit; atexit.register(np.savetxt, 'kept', out); exit()",
+       r"a file \(kept\)"),
       ("assert out.max() == 0", "a placeholder at script.py:7"))
   def test_script_is_stopped(self, step, said):
     file = self.write("script.py", SCRIPT.format(step=step))

@@ -54,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
     activation.check_device_count(settings)
     if this.is_replaced:  # The file ran pytest.
       return status
+    if settings.gpu:
+      script_runner.exit_as_python_does()
     if this.is_idle:
       print(f"warning: {args.file} ran no test. If it has tests, end it with"
             " absltest.main(), or run it with pytest.", file=sys.stderr)

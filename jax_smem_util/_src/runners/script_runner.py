@@ -1,8 +1,10 @@
 """Runs a Python file: a script, or one that ends by running its tests."""
 
+import atexit
 import os
 import runpy
 import sys
+import threading
 import traceback
 
 from jax_smem_util._src.core import outcomes
@@ -31,3 +33,9 @@ def run(file: str, arguments: list[str]) -> int:
     traceback.print_exc()
     return 1
   return 0
+
+
+def exit_as_python_does() -> None:
+  """Waits for threads and calls exit handlers, which the verdict must cover."""
+  threading._shutdown()  # type: ignore[attr-defined]
+  atexit._run_exitfuncs()

@@ -37,7 +37,6 @@ def simulating(
 
 
 _process = contextlib.ExitStack()
-atexit.register(_process.close)  # While Python is still whole.
 
 
 def start(run: runs.Run) -> None:
@@ -54,6 +53,7 @@ def start(run: runs.Run) -> None:
     _process.enter_context(simulating(settings.device, all_threads=True))
 
   _process.close()
+  atexit.register(_process.close)  # While Python is still whole.
   if settings.report:
     record.append(settings.report)
   if settings.device:

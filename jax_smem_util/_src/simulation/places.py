@@ -13,8 +13,9 @@ from jax_smem_util._src.results import paths
 _HELPERS = re.compile(
     r"(_pytest|pluggy|absl|chex|hypothesis|numpy|jax_smem_util|jaxlib"
     r"|jax(?!\.exp))\b")
-# What a runner calls a test, its set-up or its teardown from.
-_RUNNERS = re.compile(r"pytest_\w+|_call(TestMethod|SetUp|TearDown|Cleanup)")
+# What a runner calls a test, its set-up, its teardown or an exit handler from.
+_RUNNERS = re.compile(
+    r"pytest_\w+|_call(TestMethod|SetUp|TearDown|Cleanup)|exit_as_python_does")
 
 
 def is_helper(module: str) -> bool:
