@@ -95,6 +95,10 @@ class PagesTest(parameterized.TestCase):
         ["kernel    L4", "a_kernel  1 B", "  (a.py:1)",
          "a_name_of_over_22_letters (b.py:2)", "          2 B"])
 
+  def test_longest_name_that_shares_a_line(self):
+    self.assertEqual(self.lines(["kernel", "L4"], ["k" * 22, "1 B"]),
+                     [f"{'kernel':22}  L4", f"{'k' * 22}  1 B"])
+
   @parameterized.parameters(1, 22, 23, 150)
   def test_three_gpus_fit_100_columns_and_lose_nothing(self, letters):
     gpu = "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition"

@@ -1,10 +1,11 @@
 """Tests of how `fit` reads each word, as tables."""
 
+from collections.abc import Mapping
 import dataclasses
 import enum
 import functools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -65,6 +66,30 @@ class ReadingTest(parameterized.TestCase):
   def test_refused(self, words, said):
     self.assertRaisesRegex(
         ValueError, said, reading.read_call, kernel, words.split())
+
+  @parameterized.parameters(
+      (np.dtype("int8"), "f16", np.dtype("float16")),
+      (Mode.SMALL, "DEEP", Mode.DEEP), ("a", "f16", "f16"))
+  def test_default_says_how_a_word_is_read(self, default, word, expected):
+    holder = {"key": default}
+    for fn, name in [(lambda it=default: 0, "it"),
+                     (lambda it=holder: 0, "it.key")]:
+      value = reading.read_call(fn, [f"{name}={word}"])[1][name]
+      self.assertEqual((value, type(value)), (expected, type(expected)))
+
+  @parameterized.parameters(
+      (Config | None, Config), (None | Config, Config), (dict[str, int], dict),
+      (Mapping[str, int], dict), (Any, None), (Literal[1], None),
+      ("Config", Config), ("NotImported", None))
+  def test_class_that_a_config_is_built_from(self, annotation, expected):
+    def fn(config): ...
+
+    fn.__annotations__["config"] = annotation
+    self.assertIs(reading.Slot.of(fn, "config").start, expected)
+
+  def test_named_size_is_filled_in(self):
+    self.assertEqual(reading.Array(bool, (8, "n")).given({"n": 4}),
+                     jax.ShapeDtypeStruct((8, 4), bool))
 
   def test_field_of_a_named_config(self):
     words = ["bare.mode=DEEP", f"bare={Config.__module__}:Config"]

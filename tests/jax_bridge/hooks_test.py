@@ -1,5 +1,6 @@
 """Tests of what a simulation sees of a computation."""
 
+import dataclasses
 from unittest import mock
 
 from absl.testing import absltest
@@ -45,6 +46,13 @@ class HooksTest(parameterized.TestCase):
         abs, mesh=mesh(), in_specs=whole, out_specs=whole)))
     self.assertEqual(mapped.shardings_asked, [None])
     self.assertTrue(mapped.may_leave_the_default_device())
+
+  def test_one_argument_elsewhere_is_enough_to_leave(self):
+    [dispatch] = dispatches(jax.jit(lambda x: -x))
+    elsewhere = mock.Mock(jax.sharding.Sharding, device_set={"another"})
+    args = (jax.numpy.ones(1), mock.Mock(sharding=elsewhere))
+    self.assertTrue(
+        dataclasses.replace(dispatch, args=args).may_leave_the_default_device())
 
   @parameterized.parameters(True, False)
   def test_check_is_not_optimized(self, optimize):

@@ -1,6 +1,7 @@
 """Tests of which files are read as records, and of what is said of the rest."""
 
 import gzip
+import shutil
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -53,6 +54,18 @@ class ReadingTest(support.TestCase):
     reader.read_path(str(self.folder))
     self.assertEqual(reader.has_unread_path, is_unread)
     self.assertRegex(found_by(reader), expected)
+
+  @parameterized.parameters(
+      ("zip", "a.ZIP"), ("tar", "a.tar"), ("gztar", "a.tar.gz"),
+      ("gztar", "a.tgz"))
+  def test_archive_is_read_as_its_folder_is(self, kind, name):
+    self.write("in/deep/a.jsonl", RECORD)
+    self.write("in/mine.json", '{"mine": 2}')
+    self.write("in/a.log", RECORD)
+    made = shutil.make_archive(self.folder / "made", kind, self.folder / "in")
+    reader = reading.Reader()
+    reader.read_path(str(shutil.move(made, self.folder / name)))
+    self.assertEqual(found_by(reader), "record")
 
 
 if __name__ == "__main__":

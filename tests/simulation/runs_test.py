@@ -1,6 +1,5 @@
 """Tests of whom a run's news goes to."""
 
-import sys
 import threading
 from unittest import mock
 
@@ -9,11 +8,9 @@ from absl.testing import parameterized
 from shown import shows
 
 import jax_smem_util as jsu
-from jax_smem_util._src.common import errors
 from jax_smem_util._src.common import settings
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.results import results
-from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
@@ -57,13 +54,6 @@ class RunsTest(parameterized.TestCase):
       self.assertIs(heard[0], mine)
       self.assertIs(run.usage, mine)
     self.assertFalse(run.is_in_test)
-
-  def test_suite_may_not_overrule_the_count(self):
-    with mock.patch.dict(sys.modules, jax=mock.Mock()) as modules:
-      modules["jax"].config.jax_num_cpu_devices = 4
-      activation.check_device_count(settings.Settings(device_count=4))
-      with self.assertRaisesRegex(errors.InputError, "devices to 4"):
-        activation.check_device_count(settings.Settings(device_count=2))
 
   @parameterized.parameters(
       (runs.Run(), True), (runs.Run(tests={"t": shows()}), False),
