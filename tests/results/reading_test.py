@@ -55,6 +55,14 @@ class ReadingTest(support.TestCase):
     self.assertEqual(reader.has_unread_path, is_unread)
     self.assertRegex(found_by(reader), expected)
 
+  @parameterized.parameters((KERNEL, "record kernel"), ("", "record empty"))
+  def test_folder_of_two_kinds(self, other, expected):
+    self.write("a.jsonl", RECORD)
+    self.write("b.jsonl", other)
+    reader = reading.Reader()
+    reader.read_path(str(self.folder))
+    self.assertEqual(found_by(reader), expected)
+
   @parameterized.parameters(
       ("zip", "a.ZIP"), ("tar", "a.tar"), ("gztar", "a.tar.gz"),
       ("gztar", "a.tgz"))
