@@ -211,7 +211,8 @@ class SimulationTest(support.TestCase):
     script = """
         import concurrent.futures, programs, jax_smem_util
         fn, args = programs.matmul(128, interpret=True)
-        concurrent.futures.ThreadPoolExecutor().submit(fn, *args).result()
+        launch = concurrent.futures.ThreadPoolExecutor().submit(fn, *args)
+        launch.result().block_until_ready()  # JAX 0.8 may crash at a busy exit.
         """
     cache = {"JAX_COMPILATION_CACHE_DIR": str(self.folder / "xla"),
              "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
