@@ -45,6 +45,15 @@ def measure(program, device="L4"):
   return jsu.measure(fn, *args, device=device)
 
 
+def through(caller, function, line=1):
+  """Returns a function that calls `function` from "module:name", at `line`."""
+  module, name = caller.split(":")
+  scope = {"__name__": module, "function": function}
+  source = "\n" * (line - 1) + f"def {name}(*args): return function(*args)"
+  exec(compile(source, f"{module}.py", "exec"), scope)
+  return scope[name]
+
+
 class TestCase(parameterized.TestCase):
   """Gives each test a folder, and runs Python in it."""
 

@@ -7,26 +7,16 @@ from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
-import jax
 import support
 
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.simulation import guard
-from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
 WRITE = ("w", os.O_WRONLY)
-
-
-def through(caller, function):
-  """Returns a function that calls `function` from "module:name"."""
-  module, name = caller.split(":")
-  scope = {"__name__": module, "function": function}
-  exec(f"def {name}(*args): return function(*args)", scope)
-  return scope[name]
 
 
 class GuardTest(support.TestCase):
@@ -48,7 +38,7 @@ class GuardTest(support.TestCase):
   def is_stopped(self, event, args, callers=("mine:test",), is_given=True):
     audit = guard._audit
     for caller in (*callers, "_pytest.python:pytest_pyfunc_call"):
-      audit = through(caller, audit)
+      audit = support.through(caller, audit)
     with (runs.current().tracking(usages.Usage(met_placeholder=is_given)) as it,
           contextlib.suppress(outcomes.Skipped)):
       audit(event, args)
@@ -95,15 +85,6 @@ class GuardTest(support.TestCase):
     with mock.patch.object(arrays, "holds_a_placeholder", lambda scope: (
         scope.get("__name__") == "mine")):
       self.assertTrue(self.is_stopped("open", ("a", *WRITE), is_given=False))
-
-  @parameterized.parameters(
-      ("numpy.lib", True), ("json", True), (jax.__name__, True),
-      ("jax.experimental.pallas.ops", False), ("numpyro", False))
-  def test_who_answers_for_a_line(self, module, is_helper):
-    self.assertEqual(places.is_helper(module), is_helper)
-    where = through(f"{module}:f", places.here)()
-    self.assertStartsWith(
-        where.rpartition("/")[2], "guard_test.py" if is_helper else "<string>")
 
 
 if __name__ == "__main__":
