@@ -26,7 +26,7 @@ from jax_smem_util._src.kernels.measurement import Kernel
 from jax_smem_util._src.kernels.measurement import Measurement
 from jax_smem_util._src.kernels.measurement import measure
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 __all__ = [
     "Device",

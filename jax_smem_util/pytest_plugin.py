@@ -17,6 +17,7 @@ from jax_smem_util._src.common import text
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.display import summary
 from jax_smem_util._src.gate import verdict
+from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
@@ -99,8 +100,13 @@ def _start(config: Any, options: argparse.Namespace) -> None:
     run = stack.enter_context(activation.running(settings))
   except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
-  from jax_smem_util._src.runners import pytest_runner  # It needs pytest 8.
+  # Late, as these need pytest 8.
+  from jax_smem_util._src.runners import pytest_asserts
+  from jax_smem_util._src.runners import pytest_runner
 
+  if run.gives_placeholders:
+    stack.enter_context(
+        patching.Patches(lambda: pytest_asserts.patches(config)))
   runner = pytest_runner.Runner(run, options.smem_mailbox)
   config.pluginmanager.register(runner, _RUNNER)
   config.pluginmanager.register(_Ending(runner, settings))

@@ -12,7 +12,7 @@ SOURCE = pathlib.Path(jsu.__file__).parent / "_src"
 MAY_IMPORT = {
     "core": "",
     "common": "core",
-    "results": "core",
+    "results": "common core",
     "upstream": "common",
     "jax_bridge": "common core",
     "toolchain": "common core jax_bridge",

@@ -54,6 +54,20 @@ def through(caller, function, line=1):
   return scope[name]
 
 
+def environment(**variables):
+  """For a new process on the CPU, free of this one's test runner."""
+  inherited = {
+      name: value for name, value in os.environ.items()
+      if not name.startswith(
+          ("TEST", "PYTEST", "XML_", "PYTHONSAFEPATH", "JAX_SMEM_DEVICE",
+           "JAX_SMEM_REPORT"))}
+  path = [pathlib.Path(jsu.__file__).parent.parent, ROOT / "tests",
+          *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+  return inherited | {
+      "JAX_PLATFORMS": "cpu",
+      "PYTHONPATH": os.pathsep.join(map(str, path))} | variables
+
+
 class TestCase(parameterized.TestCase):
   """Gives each test a folder, and runs Python in it."""
 
@@ -106,23 +120,10 @@ class TestCase(parameterized.TestCase):
     path.write_text(textwrap.dedent(text))
     return path
 
-  def environment(self, **variables):
-    """For a new process on the CPU, free of this one's test runner."""
-    inherited = {
-        name: value for name, value in os.environ.items()
-        if not name.startswith(
-            ("TEST", "PYTEST", "XML_", "PYTHONSAFEPATH", "JAX_SMEM_DEVICE",
-             "JAX_SMEM_REPORT"))}
-    path = [pathlib.Path(jsu.__file__).parent.parent, ROOT / "tests",
-            *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    return inherited | {
-        "JAX_PLATFORMS": "cpu",
-        "PYTHONPATH": os.pathsep.join(map(str, path))} | variables
-
   def python(self, *args, status=0, **variables):
     result = subprocess.run(
         [sys.executable, *map(str, args)], cwd=self.folder, text=True,
-        capture_output=True, timeout=600, env=self.environment(**variables))
+        capture_output=True, timeout=600, env=environment(**variables))
     self.assertEqual(result.returncode, status, result.stdout + result.stderr)
     return result
 

@@ -17,6 +17,7 @@ from absl.testing import parameterized
 import pytest
 from shown import Kind
 from shown import ends_at
+from shown import launch
 from shown import shows
 import support
 
@@ -148,8 +149,10 @@ class VerdictTest(support.TestCase):
 
   def check(self, result, words, status):
     def run(jobs, arguments, at_once):
-      return [results.Suite(job.gpu.kind, {"t": result or shows()},
-                            "" if result else "it crashed") for job in jobs]
+      kinds = [job.gpu.kind for job in jobs]
+      shown = result if type(result) is dict else dict.fromkeys(kinds, result)
+      return [results.Suite(kind, {"t": shown[kind] or shows()},
+                            "" if result else "it crashed") for kind in kinds]
 
     with mock.patch.object(fleet, "run", run), contextlib.chdir(self.folder):
       return self.cli("check", *words.split(), status=status)[0]
@@ -171,7 +174,8 @@ class VerdictTest(support.TestCase):
       (WELL, MORE, "", 1, r"newly shows[^\n]*\nTo accept"),
       (WELL, BUG, "--locked", 1, r"KeyError\nTo see the failures"),
       (WELL, OVER, "", 1, r"was k .* at 1 of .*now at 200000 .*8\]\nTo acc"),
-      (OVER, OVER, "", 0, r"1 test accepted as failing.\nPASSED"),
+      (OVER, OVER, "", 0, r"as failing.\nPASSED.*with 1 overflow accepted"),
+      (BUG, BUG, "", 0, "with 1 other failure accepted"),
       (OVER, WELL, "--update", 0, "Updated.*was k .*200000.*Wrote b for"),
       (WELL, None, "--update", 2, "The baseline was not changed"))
   def test_verdict(self, stored, result, flags, status, said):
@@ -180,6 +184,26 @@ class VerdictTest(support.TestCase):
     start = "--baseline b" if stored else "--device L4"
     self.assertRegex(self.check(result, f"{start} {flags}", status),
                      f"(?s){said}")
+
+  def test_gpu_on_which_nothing_runs(self):
+    def check(l4, mi250, words, status):
+      shown = {"NVIDIA L4": l4, "AMD Instinct MI250": mi250}
+      return self.check(shown, words, status).splitlines()[-1]
+
+    both, idle = "--device L4 --device MI250", shows(skipped="not on AMD")
+    nothing = "Nothing runs on AMD Instinct MI250."
+    self.assertEqual(
+        check(WELL, idle, both, 0), f"PASSED on NVIDIA L4. {nothing}")
+    self.assertEqual(
+        check(OVER, idle, both, 1), f"FAILED on NVIDIA L4. {nothing}")
+    self.assertStartsWith(check(idle, idle, both, 2), "NO VERDICT")
+    check(WELL, idle, f"{both} --baseline b --update", 0)
+    self.assertEqual(
+        check(WELL, idle, "--device MI250 --baseline b", 0), nothing)
+    on_amd = shows(launch(1, device="AMD Instinct MI250"))
+    check(WELL, on_amd, "--baseline b --update", 0)
+    self.assertEqual(
+        check(WELL, idle, "--baseline b", 1), "FAILED on AMD Instinct MI250.")
 
   def test_other_gpus_and_the_count_are_kept(self):
     self.check(WELL, "--device L4 --device-count 2 --baseline b --update", 0)
@@ -219,6 +243,8 @@ class CheckTest(support.TestCase):
     self.require_assembler_for_mosaic()
     shutil.copy(FORMAT_2, self.baseline)
     self.write("more/more_test.py", MORE_TESTS)
+    # That format has no sign of where an xfail mark hid the rest of a test.
+    self.edit("more/more_test.py", "4)\n\ndef test_read", "2)\n\ndef test_read")
     self.check(GPU, *BASELINE, "--locked")
 
     self.edit("suite_test.py", "staged(16,", "staged(100,")
@@ -299,7 +325,7 @@ class CheckTest(support.TestCase):
     (self.folder / "tmp").mkdir()
     check = subprocess.Popen(
         [sys.executable, "-m", "jax_smem_util", "check", GPU], cwd=self.folder,
-        env=self.environment(TMPDIR=str(self.folder / "tmp")),
+        env=support.environment(TMPDIR=str(self.folder / "tmp")),
         stderr=subprocess.PIPE, text=True)
     while not (self.folder / "pid").exists() and check.poll() is None:
       time.sleep(0.05)

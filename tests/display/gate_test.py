@@ -105,7 +105,7 @@ class GateTest(parameterized.TestCase):
   def test_accepted_gap_is_not_listed(self, new_gaps, strict, count):
     found = compared(strict=strict)
     found.comparison.with_new_gaps = new_gaps
-    found.suite.tests["t"] = shown.shows(1, shown.Kind.READ)
+    found.suite.tests["t"] = shown.shows(1, shown.Kind.CHOICE)
     self.assertLen(lines_of(found), count)
 
   def test_no_verdict_has_no_differences(self):

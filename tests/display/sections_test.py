@@ -34,15 +34,15 @@ class SectionsTest(parameterized.TestCase):
   @parameterized.parameters(
       (False, ["changed", "new"]), (True, ["accepted", "changed", "new"]))
   def test_accepted_gap_is_listed_only_if_strict(self, strict, listed):
-    tests = dict.fromkeys(["new", "changed", "accepted"], shows(1, Kind.READ))
+    tests = dict.fromkeys(["new", "changed", "accepted"], shows(1, Kind.CHOICE))
     comparison = changes.Comparison(
         entries.State(1), [], [], [], {"accepted", "changed"}, {"changed"}, {})
     gaps = section("Gaps", suite(tests), comparison, strict=strict)
     self.assertEqual([item.split(":")[0] for item in gaps.items], listed)
 
   @parameterized.parameters(
-      ("Gaps", shows(1, Kind.READ), {}, True),
-      ("Gaps", shows(1, Kind.READ), {"allow_gaps": True}, False),
+      ("Gaps", shows(1, Kind.CHOICE), {}, True),
+      ("Gaps", shows(1, Kind.CHOICE), {"allow_gaps": True}, False),
       ("Bytes only", shows(launch(1, unassembled="no ptxas")), {}, False),
       ("Bytes only", shows(launch(1, unassembled="no ptxas")),
        {"strict": True}, True))

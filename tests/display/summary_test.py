@@ -97,13 +97,17 @@ class SummaryTest(parameterized.TestCase):
       ([shows(1)], {}, "PASSED on A."),
       ([shows(1), shows(launch(1, unassembled="why"))], {},
        "PASSED on A, B, bytes only."),
-      ([shows(1, Kind.READ)] * 2, {"allow_gaps": True},
+      ([shows(1, Kind.CHOICE)] * 2, {"allow_gaps": True},
        "PASSED on A, B, with 1 gap accepted."),
-      ([shows(1), shows(launch(1, unassembled="why"), Kind.READ)], {},
+      ([shows(1), shows(launch(1, unassembled="why"), Kind.CHOICE)], {},
        "FAILED on B."),
       ([shows()], {}, "NO KERNEL WAS CHECKED, so this run says nothing of A."),
       ([shows("KeyError"), shows()], {"check_only": True},
+       "FAILED on A. No verdict on B."),
+      ([shows(1), shows()], {"check_only": True},
        "NO VERDICT on B: no kernel was checked."),
+      ([shows(1, fallback=results.Fallback.SKIPPED)], {},
+       "PASSED on A, with 1 skip for shared memory."),
       ([shows(no_verdict="crash")], {}, "NO VERDICT on A."))
   def test_last_line(self, by_gpu, flags, line):
     self.assertEqual(line, summary.last_line([
@@ -122,7 +126,7 @@ class SummaryTest(parameterized.TestCase):
       ({}, 7, True), ({"strict": True}, 7, False),
       ({"allow_gaps": True}, 5, False))
   def test_gaps_that_fail_are_all_listed(self, flags, count, has_ways_on):
-    gaps = [results.Gap(Kind.READ, str(i), "why") for i in range(7)]
+    gaps = [results.Gap(Kind.CHOICE, str(i), "why") for i in range(7)]
     lines = lines_of(shows(1, gaps=gaps), **flags)
     self.assertEqual(sum(line.endswith("(why)") for line in lines), count)
     self.assertEqual(sections.WAYS_PAST_A_GAP in lines, has_ways_on)

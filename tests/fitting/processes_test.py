@@ -52,7 +52,8 @@ class ProcessesTest(support.TestCase):
     self.addCleanup(signal.signal, signal.SIGINT, before)
     with subprocess.Popen(
         [sys.executable, "-m", "jax_smem_util", "fit", "mine:f"], text=True,
-        cwd=self.folder, env=self.environment(), stderr=subprocess.PIPE) as fit:
+        cwd=self.folder,
+        env=support.environment(), stderr=subprocess.PIPE) as fit:
       fit.stderr.readline()
       pid = int(fit.stderr.readline())
       fit.send_signal(number)

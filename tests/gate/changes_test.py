@@ -66,8 +66,8 @@ DIFFERENT = {
                         {"a": shows(1, "TypeError")}),
     "another_shrink": ({"a": shows(1, shrink="4 to 2", **SHRUNK)},
                        {"a": shows(1, shrink="4 to 1", **SHRUNK)}),
-    "second_gap": ({"a": shows(1, Kind.READ)},
-                   {"a": shows(1, Kind.READ, Kind.READ)})}
+    "second_gap": ({"a": shows(1, Kind.CHOICE)},
+                   {"a": shows(1, Kind.CHOICE, Kind.CHOICE)})}
 
 
 class ChangesTest(parameterized.TestCase):
@@ -86,7 +86,7 @@ class ChangesTest(parameterized.TestCase):
       ("another_gpus_launch", shows(1, launch(2, device="H100")), shows(1)),
       ("wording", shows(1, failure=results.Failure("KeyError", "other")),
        shows(1, "KeyError")),
-      ("gaps_line", shows(Kind.READ, 1), shows(1, Kind.READ)))
+      ("gaps_line", shows(Kind.CHOICE, 1), shows(1, Kind.CHOICE)))
   def test_no_difference(self, old, new):
     self.assertIs(judge({"a": old}, {"a": new}, locked=True).cause, Cause.FITS)
 
@@ -96,7 +96,7 @@ class ChangesTest(parameterized.TestCase):
       (None, Cause.FITS, Cause.FITS),
       (shows(OVER, **SKIPPED), Cause.FITS, Cause.DIFFERENCE),
       (ends_at(OVER), Cause.FAILURE, Cause.DIFFERENCE),
-      (shows(2, Kind.XFAIL), Cause.GAP, Cause.DIFFERENCE))
+      (shows(2, Kind.CHOICE), Cause.GAP, Cause.DIFFERENCE))
   def test_new_test(self, result, cause, if_locked):
     old = {"a": shows(1)}
     self.assertIs(judge(old, old | {"b": result}).cause, cause)
@@ -114,10 +114,10 @@ class ChangesTest(parameterized.TestCase):
                      {"a.py::a": 3, "a.py::b": 2, results.OUTSIDE: 7})
 
   @parameterized.parameters(
-      (shows(1, Kind.READ), shows(1, Kind.READ), {}, 0),
-      (shows(1), shows(1, Kind.READ), {"allow_gaps": True}, 0),
-      (shows(1), shows(2, Kind.READ), {"allow_gaps": True}, 1),
-      (shows(1, Kind.READ), shows(1, Kind.READ), {"strict": True}, 1),
+      (shows(1, Kind.CHOICE), shows(1, Kind.CHOICE), {}, 0),
+      (shows(1), shows(1, Kind.CHOICE), {"allow_gaps": True}, 0),
+      (shows(1), shows(2, Kind.CHOICE), {"allow_gaps": True}, 1),
+      (shows(1, Kind.CHOICE), shows(1, Kind.CHOICE), {"strict": True}, 1),
       (ends_at(OVER), ends_at(OVER), {}, 0),
       (ends_at(OVER), ends_at(OVER), {"strict": True}, 1),
       (shows(1, "KeyError"), shows(1, "KeyError"), {"strict": True}, 0),
@@ -139,7 +139,7 @@ class ChangesTest(parameterized.TestCase):
 
   def test_any_change_to_any_entry_fails(self):
     rng = random.Random(0)
-    things = [1, 2, OVER, Kind.READ, Kind.WRITE, "KeyError", "TypeError",
+    things = [1, 2, OVER, Kind.CHOICE, Kind.CALLBACK, "KeyError", "TypeError",
               launch(1, operands="f32[8]"), launch(1, spilled_bytes=999),
               launch(1, lost=("x",)), launch(1, cause="grid")]
     for _ in range(300):
@@ -155,9 +155,17 @@ class ChangesTest(parameterized.TestCase):
       accepted = updated(after, updated(before))
       self.assertEqual(judge(accepted, after, locked=True).status, 0)
 
+  @parameterized.parameters(
+      (shows(1), 0), (shows(1, 2), 0), (shows(1, Kind.CHOICE), 0),
+      (shows(1, Kind.CALLBACK), 1), (shows(1, OVER), 1), (shows(), 1))
+  def test_gap_of_an_earlier_release(self, result, status):
+    old = updated({"a": shows(1)})
+    old.tests["a.py::a"].append(entries.Entry(gap="a read of a placeholder"))
+    self.assertEqual(judge(old, {"a": result}, locked=True).status, status)
+
   def test_only_a_gap_that_is_new_is_news(self):
-    found = judge({"a": shows(1, Kind.READ), "b": shows(1), "c": shows(1)},
-                  {"a": shows(2, Kind.READ), "b": shows(2, Kind.READ),
+    found = judge({"a": shows(1, Kind.CHOICE), "b": shows(1), "c": shows(1)},
+                  {"a": shows(2, Kind.CHOICE), "b": shows(2, Kind.CHOICE),
                    "c": shows(1)})
     self.assertEqual(found.comparison.with_new_gaps, {"a.py::b"})
 

@@ -44,9 +44,9 @@ class VerdictTest(parameterized.TestCase):
       (suite(shows("KeyError")), CHECK, 1, "FAILURE"),
       (suite(shows(1, Kind.CALLBACK)), {}, 1, "GAP"),
       (suite(shows(Kind.CALLBACK)), CHECK, 1, "GAP"),
-      (suite(shows(1, Kind.READ)), ALLOW, 0, "FITS"),
-      (suite(shows(1, Kind.READ, "KeyError")), ALLOW, 1, "FAILURE"),
-      (suite(shows(1, Kind.READ)), STRICT | ALLOW, 1, "GAP"),
+      (suite(shows(1, Kind.CHOICE)), ALLOW, 0, "FITS"),
+      (suite(shows(1, Kind.CHOICE, "KeyError")), ALLOW, 1, "FAILURE"),
+      (suite(shows(1, Kind.CHOICE)), STRICT | ALLOW, 1, "GAP"),
       (suite(shows(BYTES_ONLY)), CHECK, 0, "FITS"),
       (suite(shows(BYTES_ONLY)), STRICT, 1, "NOT_STRICT"),
       (suite(shows()), {}, 0, "NO_KERNEL_NEEDED"),
@@ -59,7 +59,7 @@ class VerdictTest(parameterized.TestCase):
       (script(1), {}, 0, "FITS"),
       (script(1, 200000), {}, 1, "WOULD_NOT_LAUNCH"),
       (script(200000, "ValueError"), {}, 1, "WOULD_NOT_LAUNCH"),
-      (script(1, Kind.READ), {}, 1, "GAP"),
+      (script(1, Kind.CHOICE), {}, 1, "GAP"),
       (script(1, Kind.NEEDS_A_GPU, "Skipped"), {}, 1, "GAP"),
       (script(), {}, 2, "NO_KERNEL"),
       (script(1, "KeyError"), {}, 2, "SCRIPT_FAILED"))
@@ -89,7 +89,8 @@ class VerdictTest(parameterized.TestCase):
     runs = [suite(shows(1)), suite(shows("KeyError")), suite(shows())]
     found = [verdict.Verdict(run, settings(**CHECK)) for run in runs]
     self.assertEqual([verdict.status(found[:end]) for end in (1, 2, 3)],
-                     [0, 1, 2])
+                     [0, 1, 1])
+    self.assertEqual(verdict.status(found[::2]), 2)
 
 
 if __name__ == "__main__":

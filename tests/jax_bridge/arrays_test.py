@@ -22,12 +22,12 @@ class ArraysTest(parameterized.TestCase):
     super().setUp()
     self.heard = set()
     watch = patching.Patches(lambda: arrays.patches(
-        lambda: self.heard.add("read"), lambda: self.heard.add("choice"),
-        lambda: self.heard.add("print"), watch.undo))
+        lambda: self.heard.add("read"), lambda: self.heard.add("print"),
+        watch.undo))
     self.enter_context(watch)
 
   @parameterized.parameters(
-      (np.asarray, {"read"}), (float, {"read"}), (bool, {"choice"}),
+      (np.asarray, {"read"}), (float, {"read"}), (bool, {"read"}),
       (str, {"print"}), ("{:.1f}".format, {"print"}),
       (repr, set()), (jax.device_put, set()), (np.shape, set()))
   def test_watch(self, use, heard):

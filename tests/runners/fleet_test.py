@@ -57,7 +57,8 @@ class FleetTest(support.TestCase):
   def test_scout_starts_from_the_end_and_its_results_do_not_count(self):
     file = self.write("many_test.py", SCOUTED)
     job = shown.settings()
-    variables = self.environment(JAX_SMEM_CACHE_DIR=str(self.folder / "cache"))
+    variables = support.environment(
+        JAX_SMEM_CACHE_DIR=str(self.folder / "cache"))
     with (mock.patch.dict(os.environ, variables, clear=True),
           contextlib.chdir(self.folder)):
       [suite] = fleet.run([job], [file.name], at_once=2)

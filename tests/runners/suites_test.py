@@ -16,15 +16,15 @@ from jax_smem_util._src.simulation import runs
 
 def launch(size=1):
   runs.current().usage.note_finding(shown.launch(size))
+  runs.current().usage.values.note_launch()
   runs.current().usage.met_placeholder = True
 
 def zero():
   launch()
-  runs.current().usage.note_read()
-  return 0
+  return runs.current().usage.values.note_read(runs.current().is_importing) or 0
 
 def overflow():
-  error, finding = ValueError("too large"), shown.launch(2**20)
+  error, finding = ValueError("uses too much shared data"), shown.launch(2**20)
   runs.current().usage.note_finding(finding)
   runs.current().usage.refusals[error] = finding
   raise error
@@ -35,16 +35,23 @@ class Cases(unittest.TestCase):
   def test_passed_0_0(self): pass
   def test_skipped_1_0(self): launch(), launch()
   def test_skipped_1_0_last(self): assert zero()
-  def test_skipped_1_1(self):
+  def test_skipped_2_0(self):
     assert zero()
     launch(2)
+  def test_skipped_1_1(self): 1 / zero()
+  def test_skipped_1_1_unrun(self):
+    if zero(): launch(2)
+  def test_failed_1_0_caught(self): self.assertRaises(ValueError, overflow)
+  def test_skipped_1_0_caught_own(self):
+    self.assertRaises(ValueError, overflow)
+    self.skipTest("")
+  @unittest.expectedFailure
+  def test_failed_1_0_expected(self): overflow()
   def test_skipped_0_0_own(self): self.skipTest("")
   def test_failed_1_0(self): overflow()
   def test_failed_1_0_bug(self): launch(), {}["bug"]
   @unittest.expectedFailure
-  def test_xfailed_1_1(self):
-    assert zero()
-    launch(2)
+  def test_xfailed_1_1(self): 1 / zero()
   @unittest.expectedFailure
   def test_skipped_1_0_unexpected(self): launch()
 
@@ -61,9 +68,7 @@ def unrelated(): return 0
 @pytest.fixture
 def own(shared): return shared
 @pytest.fixture(scope="module")
-def broken():
-  assert zero()
-  launch(2)
+def broken(): 1 / zero()
 @pytest.fixture
 def checks_last():
   yield
@@ -81,9 +86,7 @@ def test_skipped_1_0_strict(): zero()
 @pytest.mark.xfail
 def test_skipped_1_0_lenient(): launch()
 @pytest.mark.xfail
-def test_xfailed_1_1_marked():
-  overflow()
-  launch()
+def test_skipped_1_1_marked(): 1 / zero()
 """
 DRAWN = HEAD + """
 import hypothesis, hypothesis.strategies as st, time
@@ -101,9 +104,7 @@ class Parts(unittest.TestCase):
 
 class Stopped(unittest.TestCase):
   @classmethod
-  def setUpClass(cls):
-    assert zero()
-    launch(2)
+  def setUpClass(cls): 1 / zero()
   def test(self): pass
 
 def setUpModule(): runs.current().usage.note_finding(shown.launch(7))
@@ -169,13 +170,46 @@ def test(): raise KeyError(runs.current().temporary_folders)
     self.assertIn(str(self.folder / "mine"), out)
     self.assertEqual(suite.root, str(self.folder))
 
+  @parameterized.parameters(
+      ("try: overflow()\nexcept ValueError: pass", 1, "caught or expected"),
+      ("zero()", 1, "a read of a placeholder on import"),
+      ("try: overflow()\nexcept ValueError:\n"
+       "  pytest.skip('big', allow_module_level=True)", 0, "PASSED"))
+  def test_on_import(self, line, status, said):
+    self.write("a_test.py", f"{HEAD}{line}")
+    self.write("b_test.py", f"{HEAD}def test(): launch()")
+    self.assertIn(said, self.python(
+        "-m", "jax_smem_util", "check", "--device=L4", status=status).stdout)
+
+  @parameterized.product(is_pytest=[True, False], is_allowed=[True, False])
+  def test_gap_is_a_failure_in_xml(self, is_pytest, is_allowed):
+    self.write("a_test.py", HEAD + """
+from absl.testing import absltest
+class Case(absltest.TestCase):
+  def test_gap(self):
+    if zero(): launch(2)
+  def test_none(self): assert zero()
+if __name__ == "__main__": absltest.main()
+""")
+    status = 0 if is_allowed else 1
+    if is_pytest:
+      self.pytest("--smem-device=L4", "--junitxml=test.xml",
+                  *["--smem-allow-gaps"] * is_allowed, status=status)
+    else:
+      self.python("-m", "jax_smem_util", "run", "--device=L4",
+                  *["--allow-gaps"] * is_allowed, "a_test.py", status=status,
+                  XML_OUTPUT_FILE=str(self.folder / "test.xml"))
+    xml = (self.folder / "test.xml").read_text()
+    self.assertEqual(xml.count("<failure"), status)
+    self.assertEqual("could choose a kernel" in xml, not is_allowed)
+
   def test_unittest(self):
     said = self.python("-m", "jax_smem_util", "run", "--device=L4",
                        self.write("a.py", UNITTEST), status=1).stderr
     suite = pickle.loads((self.folder / "suite").read_bytes())
     self.assert_as_named(UNITTEST, suite)
     self.assertRegex(said, "test_skipped_N_0_given.* skipped 'checked")
-    self.assertIn("errors=3, skipped=8, expected failures=1", said)
+    self.assertIn("failures=2, errors=3, skipped=11, expected failures=1", said)
     self.assertLen(suite.tests["Stopped (set-up or teardown)"].gaps, 1)
     self.assertCountEqual(
         [each.bytes for each in suite.tests[results.OUTSIDE].findings],
@@ -183,7 +217,11 @@ def test(): raise KeyError(runs.current().temporary_folders)
 
   @parameterized.parameters(
       ("exit(None)", 0, "FITS"), ("exit('why')", 2, "why"),
-      ("runs.stop(shown.Kind.READ)", 1, "a.py was stopped"),
+      ("1 / zero()", 1, "a.py was stopped"),
+      ("assert zero()\nlaunch(2)", 0, "the 2 kernels"),
+      ("if not zero(): exit('mismatch')", 0, "FITS"),
+      ("if zero(): launch(2)", 1, "the call at a.py:"),
+      ("assert 1 > 2", 2, "the script failed"),
       ("import threading; threading.Timer(0.2, overflow).start()", 1, "WOULD"),
       ("import atexit; atexit.register(overflow)", 1, "WOULD NOT LAUNCH"))
   def test_script(self, line, status, said):

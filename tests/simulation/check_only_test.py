@@ -26,7 +26,7 @@ SHARED = jax.jit(lambda: run(32))
 class Suite(jtu.JaxTestCase):
   def test_passed_with_no_kernel(self):
     assert jax.default_backend() == "gpu" and jnp.arange(4).sum() == 6
-  def test_passed_on_an_expected_overflow(self):
+  def test_failed_on_an_expected_overflow(self):
     self.assertRaises(ValueError, run, 128)
   def test_checked_shared_a(self): SHARED()
   def test_checked_shared_b(self): SHARED()
@@ -71,9 +71,9 @@ class Suite(jtu.JaxTestCase):
   def test_failed_on_real_values(self): run(), assert_allclose(jnp.ones(2), 2)
   def test_failed_on_a_shape(self): assert_allclose(np.array(run()), ONES[0])
   def test_failed_on_a_dtype(self): self.assertAllClose(run(), ONES > 0)
-  def test_checked_on_a_read_shape(self):
+  def test_failed_on_a_read_shape(self):
     self.assertEqual(np.array(run()).shape, (1,))
-  def test_checked_on_a_read_dtype(self):
+  def test_failed_on_a_read_dtype(self):
     assert np.array(run()).dtype == np.int8
   def test_failed_with_no_value_read(self):
     out = run()
@@ -100,8 +100,8 @@ class CheckOnlyTest(support.TestCase):
 
   def assert_summary(self, text):
     self.assertIn(
-        f"Checked as {support.SMALL_KIND}: 7 kernels checked, 2 overflows (1"
-        " handled), 1 other refusal.", text)
+        f"Checked as {support.SMALL_KIND}: 7 kernels checked, 2 overflows,"
+        " 1 other refusal.", text)
     self.assertIn("23 tests ran, 20 reached a kernel, 1 skipped", text)
     self.assertRegex(text, r"Overflows:\n  262144 of 101376 B \(259%\):"
                      r" staged_kernel \(programs.py:\d+\) in .*later_overflow")
@@ -128,7 +128,8 @@ class CheckOnlyTest(support.TestCase):
 
   def test_under_absltest(self):
     file = self.write("suite_test.py", SUITE)
-    out = self.run_file("--check-only", file, "--xml_output_file=xml", status=1)
+    out = self.run_file("--check-only", "--allow-gaps", file,
+                        "--xml_output_file=xml", status=1)
     self.assert_summary(out)
     kinds = {"OK": "passed", "FAILED": "failed", "SKIPPED": "checked"}
     ends = {name: kinds[word] for word, name in re.findall(

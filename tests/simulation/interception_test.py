@@ -51,7 +51,7 @@ class InterceptionTest(support.TestCase):
     self.assertTrue(arrays.is_placeholder(WAYS[way](jnp.sin, [out])))
     self.assertEqual(WAYS[way](jnp.sin, [np.float32(0)]), 0)
     self.assertEqual([each.bytes for each in usage.result.findings], [4104])
-    self.assertEqual((usage.has_read, usage.result.gaps), (False, []))
+    self.assertEqual((usage.has_used_zeros, usage.result.gaps), (False, []))
 
   def test_lowering_alone_is_checked_and_cannot_pass(self):
     usage = self.start()
@@ -116,7 +116,8 @@ class InterceptionTest(support.TestCase):
   def test_read_is_heard(self):
     usage = self.start()
     float(WAYS["jit"](*programs.staged(2))[0, 0])
-    self.assertEqual(usage.result.gaps[0].kind, results.GapKind.READ)
+    self.assertEqual(
+        usage.result.gaps[0].kind, results.GapKind.READ_UNDER_TEST)
 
   @parameterized.parameters(("H100", True), (support.SMALL, False))
   def test_mesh_may_name_another_device(self, name, expected):

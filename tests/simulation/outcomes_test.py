@@ -133,7 +133,7 @@ class B(absltest.TestCase):
 
 class C(absltest.TestCase):
   @classmethod
-  def setUpClass(cls): assert run().max() > 0
+  def setUpClass(cls): 1 / float(run().max())
   def test_behind_it(self): pass
 
 class D(absltest.TestCase):
@@ -147,7 +147,35 @@ absltest.main()
     out = self.python(*run, file, status=1).stderr
     self.assertEqual(re.findall(r"(?m)^(?:FAIL|ERROR): (\w+)", out),
                      ["test_unrelated"])
-    self.assertIn("C (set-up or teardown): an early stop", out)
+    self.assertIn("C (set-up or teardown): a read of a placeholder", out)
+
+  def test_kernel_that_cannot_be_interpreted_hides_no_later_one(self):
+    self.write("a_test.py", HELPERS + """
+def copied():
+  fn, args = programs.mosaic_copy(8)
+  return fn(*args)
+
+def test_real(): assert jax.numpy.ones(2).sum() == 2
+def test_checked(): np.testing.assert_allclose(copied() + 1, 2)
+def test_ahead_of_time(): assert jax.jit(copied).lower().compile()().all()
+
+def test_later_overflow():
+  assert copied().all()
+  run(128)
+""")
+    out = self.pytest(CHECK[0], status=1).stdout
+    self.assertIn("FAILED a_test.py::test_later_overflow", out)
+    self.assertIn("1 failed, 1 passed, 2 skipped", out)
+    self.assertNotIn("Gaps", out)
+
+  def test_suite_that_asks_for_cuda(self):
+    self.write("a_test.py", """
+        import os
+        os.environ["JAX_PLATFORMS"] = "cuda"
+        import jax, programs
+        def test(): programs.doubled_in_smem(jax.numpy.ones((8, 128)))
+        """)
+    self.assertIn("1 reached a kernel", self.pytest(*CHECK).stdout)
 
   def test_overflow(self):
     self.write("over_test.py", HELPERS + """
@@ -192,9 +220,9 @@ def test_spread():
   whole = jax.make_array_from_callback(out.shape, spread, lambda i: out[i])
   assert repr(whole).startswith("Placeholder")
 
+@jsu.skip_if_errors(error_patterns="smem_bytes=131072")
 def test_overflow():
-  with pytest.raises(ValueError, match="smem_bytes=131072"):
-    sharded(lambda x: x + run(128), jnp.ones((256, 128)))
+  sharded(lambda x: x + run(128), jnp.ones((256, 128)))
 """
 
 

@@ -1,8 +1,5 @@
 """Tests of which computations a check-only run leaves out."""
 
-import contextlib
-import runpy
-import tempfile
 import types
 from unittest import mock
 
@@ -51,7 +48,7 @@ class PlaceholdersTest(parameterized.TestCase):
       is_left_out = placeholders.stand_in_for(
           jax.make_jaxpr(fn)(1.0), [1.0], kernels)
     self.assertEqual(
-        (is_left_out, usage.has_read, bool(usage.result.gaps)), expected)
+        (is_left_out, usage.has_used_zeros, bool(usage.result.gaps)), expected)
 
   def test_run_that_is_no_check_computes_what_it_can(self):
     jaxpr = jax.make_jaxpr(lambda: jnp.ones(2**21))()
@@ -67,22 +64,6 @@ class PlaceholdersTest(parameterized.TestCase):
       self.assertEqual(hasattr(zero.sharding, "mesh"), bool(given))
     with runs.current().tracking(usages.Usage()):
       self.assertTrue(placeholders.stand_in_for(jaxpr, [1.0, zero], []))
-
-  @parameterized.parameters(
-      ("read()", False, 1, 1), ("assert not read()", False, 1, 0),
-      ("'%s' % read()", False, 0, 0), ("log(read)", False, 0, 0),
-      ("assert not read()", True, 0, 1))
-  def test_read(self, line, is_script, reads, gaps):
-    logging = {"__name__": "logging"}
-    exec("def log(read): read()", logging)
-    file = self.enter_context(tempfile.NamedTemporaryFile("w", suffix=".py"))
-    print(line, file=file, flush=True)
-    with (mock.patch.object(runs, "_runs", [runs.Run(is_script=is_script)]),
-          contextlib.suppress(usages.Stopped)):
-      usage = runs.current().usage
-      runpy.run_path(
-          file.name, {"read": placeholders.note_read, "log": logging["log"]})
-    self.assertEqual((usage.reads, len(usage.result.gaps)), (reads, gaps))
 
 
 if __name__ == "__main__":

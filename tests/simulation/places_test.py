@@ -4,6 +4,7 @@ from absl.testing import absltest
 from absl.testing import parameterized
 from support import through
 
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.simulation import places
 
 
@@ -15,7 +16,7 @@ class PlacesTest(parameterized.TestCase):
       ("jax.experimental.pallas.ops", False), ("jax_triton", False),
       ("numpyro", False), ("mine.os", False))
   def test_who_answers_for_a_line(self, module, is_helper):
-    self.assertEqual(places.is_helper(module), is_helper)
+    self.assertEqual(frames.is_library(module), is_helper)
     where = through(f"{module}:f", places.here)()
     self.assertStartsWith(where.rpartition("/")[2],
                           "places_test.py" if is_helper else f"{module}.py")

@@ -58,7 +58,7 @@ class RunsTest(parameterized.TestCase):
   @parameterized.parameters(
       (runs.Run(), True), (runs.Run(tests={"t": shows()}), False),
       *((runs.Run(outside=usages.Usage(result)), False) for result in (
-          shows(1), shows(results.GapKind.READ), shows(no_verdict="why"))))
+          shows(1), shows(results.GapKind.CHOICE), shows(no_verdict="why"))))
   def test_idle(self, run, is_idle):
     self.assertEqual(run.is_idle, is_idle)
 
@@ -71,19 +71,6 @@ class RunsTest(parameterized.TestCase):
     with mock.patch.object(runs, "_runs", [runs.Run(settings.Settings(L4))]):
       runs.note_skip(skip)
       self.assertLen(runs.current().usage.result.recorded, lines)
-
-  @parameterized.parameters(
-      (True, False, usages.Stopped), (True, True, outcomes.Skipped),
-      (False, False, outcomes.Skipped))
-  def test_stop_skips_a_test_and_ends_a_script(self, is_script, in_test, error):
-    run = runs.Run(is_script=is_script)
-    if in_test:
-      self.enter_context(run.tracking(usages.Usage()))
-    with mock.patch.object(runs, "_runs", [run]):
-      with self.assertRaises(BaseException) as caught:
-        runs.stop(results.GapKind.WRITE)
-    self.assertIs(type(caught.exception), error)
-    self.assertLen(run.usage.result.gaps, 1)
 
   @parameterized.parameters(
       ({}, 0, 0, ""), ({"device": L4}, 1, 0, "NVIDIA L4"),

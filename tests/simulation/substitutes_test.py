@@ -154,7 +154,7 @@ class SubstitutesTest(parameterized.TestCase):
           mock.patch.object(substitutes.guard, "start"),
           runs.current().tracking(usages.Usage()) as usage):
       substitutes._zeros(mock.Mock(avals_out=[]))
-    self.assertEqual(usage.has_read, is_read)
+    self.assertEqual(usage.values.are_loose, is_read)
 
   def test_interpreters_other_error_is_the_kernels_own(self):
     call = mock.Mock(what_the_interpreter_lacks=lambda: None)

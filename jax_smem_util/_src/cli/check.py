@@ -63,15 +63,19 @@ def run(args: argparse.Namespace) -> int:
     print(text.plain(f"NO VERDICT: interrupted. {where}."), file=sys.stderr)
     return 2
 
-  verdicts = [_judge(suite, settings, args.baseline, old)
-              for suite, settings in zip(suites, jobs)]
+  verdicts = [
+      verdict.Verdict(
+          suite, settings, _compare(suite, settings, args.baseline, old),
+          _runs_elsewhere(suite, suites, old))
+      for suite, settings in zip(suites, jobs)]
   status, headline = verdict.status(verdicts), summary.last_line(verdicts)
   if args.update and status:
     headline += " The baseline was not changed."
   elif args.update:
     _update(args.baseline, verdicts)
     kinds = ", ".join(suite.device for suite in suites)
-    headline = f"Wrote {args.baseline} for {kinds}."
+    headline = (f"Wrote {args.baseline} for {kinds}"
+                f"{summary.rests_on(verdicts)}.{summary.idle_gpus(verdicts)}")
 
   # What a baseline accepts is not listed again, so a comparison has no table.
   is_compared = args.baseline and not args.update
@@ -92,19 +96,33 @@ def run(args: argparse.Namespace) -> int:
   return status
 
 
-def _judge(
+def _runs_elsewhere(
+    suite: results.Suite, suites: list[results.Suite], old: baselines.States
+) -> bool:
+  """Whether another GPU shows that the suite has kernels.
+
+  A baseline shows that only for a GPU that has never launched any. For one that
+  has, the tests with kernels must have been left out, as by a mistyped `-k`.
+  """
+  if any(other.users for other in suites):
+    return True
+  launching = {device for device, state in old.items() if state.has_launches}
+  has_tests = bool(suite.tests.keys() - {results.OUTSIDE})
+  return has_tests and bool(launching) and suite.device not in launching
+
+
+def _compare(
     suite: results.Suite, settings: settings_lib.Settings,
     file: pathlib.Path | None, old: baselines.States,
-) -> verdict.Verdict:
+) -> changes.Comparison | None:
   if file is None or suite.trouble:
-    return verdict.Verdict(suite, settings)
+    return None
   assert settings.gpu
   state = old.get(suite.device) or entries.State(settings.gpu.known_limit())
   root = pathlib.Path(suite.root).absolute()
   if not suite.root and file.resolve().parent in root.parents:
     root = file.resolve().parent
-  comparison = changes.compare(state, suite, root, settings.allow_gaps)
-  return verdict.Verdict(suite, settings, comparison)
+  return changes.compare(state, suite, root, settings.allow_gaps)
 
 
 def _read_baseline(args: argparse.Namespace) -> baselines.States:

@@ -431,8 +431,10 @@ def _attempts(
       yield
     except BaseException as error:
       if need := outcomes.Need.of(error, device):
+        outcomes.note_dealt_with(error)
         return search.fail(need, blocks, device)
       if is_shrunk and refusals.is_refusal(error):
+        outcomes.note_dealt_with(error)
         return search.pass_over(error, blocks)
       if is_shrunk:  # Even if the test is then skipped.
         error.add_note(announce_shrink(blocks))

@@ -7,12 +7,14 @@ import sys
 from typing import Any, NoReturn
 import unittest
 
+from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import overflows
 
 # Bytes a thread. On an H100, kernels that spilled more were at best half as
 # fast as with other blocks, and one that spilled less was the fastest.
 HEAVY_SPILL = 256
+_DEALT_WITH = "_jax_smem_util_dealt_with"  # An attribute of an exception.
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +77,16 @@ listeners: list[Callable[[Outcome], None]] = []
 
 class Skipped(unittest.SkipTest):
   """A skip that the listeners have been told of."""
+
+
+def note_dealt_with(error: BaseException) -> None:
+  """Marks an error as one that a decorator answered with smaller blocks."""
+  for link in chains.walk(error, chains.CAUSE, chains.MEMBERS):
+    vars(link)[_DEALT_WITH] = True
+
+
+def is_dealt_with(error: BaseException) -> bool:
+  return _DEALT_WITH in vars(error)
 
 
 def announce(outcome: Outcome) -> None:

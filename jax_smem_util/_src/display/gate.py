@@ -36,7 +36,7 @@ def _differences(verdict: verdict_lib.Verdict) -> list[sections.Section]:
   old, settings = verdict.comparison.old, verdict.settings
   alike = collections.defaultdict(list)
   for each in sorted(verdict.differences, key=_gravity, reverse=True):
-    is_routine = not each.gone and all(map(_fits, each.come))
+    is_routine = not each.gone and all(entry.fits for entry in each.come)
     if not (settings.update and is_routine):
       alike[_was_and_is(each, old.limit)].append(each.test)
   lines = [f"{text.some(tests, _NAMED)}: {words}"
@@ -57,12 +57,8 @@ def _differences(verdict: verdict_lib.Verdict) -> list[sections.Section]:
   return found
 
 
-def _fits(entry: entries.Entry) -> bool:
-  return entry.bytes is not None and not entry.refused
-
-
 def _gravity(difference: changes.Difference) -> tuple[bool, int]:
-  return (not all(map(_fits, difference.come)),
+  return (not all(entry.fits for entry in difference.come),
           max(entry.bytes or 0 for entry in difference.come + difference.gone))
 
 

@@ -36,15 +36,9 @@ def unchecked(verdict: verdict_lib.Verdict) -> list[Section]:
   depth = list(map(caveats.unassembled, suite.unassembled))
   return [Section("Not sure", suite.notes),
           Section("Bytes only", depth, is_cause=verdict.settings.strict),
-          Section("Gaps", [f"{test}: {_gap(gap)}" for test, gap in gaps],
+          Section("Gaps", [f"{test}: {gap}" for test, gap in gaps],
                   is_cause=verdict.status == 1),
           Section("No verdict", _troubles(suite), is_cause=True, is_whole=True)]
-
-
-def _gap(gap: results.Gap) -> str:
-  where = f" at {gap.where}" if gap.where else ""
-  detail = f" ({text.shortened(gap.detail)})" if gap.detail else ""
-  return gap.kind.value + where + detail
 
 
 def _troubles(suite: results.Suite) -> list[str]:
@@ -61,8 +55,9 @@ def failure(it: results.Failure) -> str:
   if finding is None:
     return f"{it.type}: {it.detail}".removesuffix(": ")
   if finding.is_overflow:
-    return (f"{finding.label} needs {finding.bytes} of {finding.limit} B;"
-            f" {text.shortened(finding.description)}")
+    caught = " (the test caught or expected that)" if it.is_caught else ""
+    return (f"{finding.label} needs {finding.bytes} of {finding.limit} B"
+            f"{caught}; {text.shortened(finding.description)}")
   return text.shortened(finding.reason)
 
 

@@ -23,34 +23,68 @@ _NO_VERDICT = {
 
 
 def last_line(verdicts: Sequence[verdict_lib.Verdict]) -> str:
-  """Names the GPUs that decide the exit status."""
+  """Names the GPUs that decide the exit status, and any with no answer."""
   status = verdict_lib.status(verdicts)
-  deciding = [each for each in verdicts if each.status == status]
-  gpus = ", ".join(each.suite.device for each in deciding)
-  cause, suite = deciding[0].cause, deciding[0].suite
-  if status == 2:
-    line = f"NO VERDICT on {gpus}"
-    if cause in _NO_VERDICT:
-      line += f": {_NO_VERDICT[cause]}"
-  elif cause is _Cause.NO_KERNEL_NEEDED:
-    line = f"NO KERNEL WAS CHECKED, so this run says nothing of {gpus}"
-  elif cause is _Cause.WOULD_NOT_LAUNCH:
-    refused = [each.label for each in suite.users if each.cause]
-    line = f"WOULD NOT LAUNCH on {gpus}: {text.some(refused)}"
-  elif cause is not _Cause.FITS:
-    line = f"FAILED on {gpus}"
-  elif suite.script:
-    line = (f"FITS {gpus}: the {text.count(len(suite.users), 'kernel')} that"
+  deciding = [verdict for verdict in verdicts if verdict.status == status
+              and verdict.cause is not _Cause.NOTHING_RUNS]
+  line = _conclusion(deciding) if deciding else ""
+  if line and not status:
+    if any(verdict.suite.unassembled for verdict in verdicts):
+      line += ", bytes only"
+    line += rests_on(verdicts)
+  unjudged = [verdict for verdict in verdicts if verdict.status == 2]
+  if status == 1 and unjudged:
+    line += f". No verdict on {_gpus(unjudged)}"
+  return text.plain(f"{line}.{idle_gpus(verdicts)}".lstrip(". "))
+
+
+def _gpus(verdicts: Sequence[verdict_lib.Verdict]) -> str:
+  return ", ".join(verdict.suite.device for verdict in verdicts)
+
+
+def _conclusion(deciding: Sequence[verdict_lib.Verdict]) -> str:
+  gpus, cause, suite = _gpus(deciding), deciding[0].cause, deciding[0].suite
+  if deciding[0].status == 2:
+    why = f": {_NO_VERDICT[cause]}" if cause in _NO_VERDICT else ""
+    return f"NO VERDICT on {gpus}{why}"
+  if cause is _Cause.NO_KERNEL_NEEDED:
+    return f"NO KERNEL WAS CHECKED, so this run says nothing of {gpus}"
+  if cause is _Cause.WOULD_NOT_LAUNCH:
+    refused = [finding.label for finding in suite.users if finding.cause]
+    return f"WOULD NOT LAUNCH on {gpus}: {text.some(refused)}"
+  if cause is not _Cause.FITS:
+    return f"FAILED on {gpus}"
+  if suite.script:
+    return (f"FITS {gpus}: the {text.count(len(suite.users), 'kernel')} that"
             f" {suite.script} reached")
-  else:
-    line = f"PASSED on {gpus}"
-  if not status and any(each.suite.unassembled for each in verdicts):
-    line += ", bytes only"
-  gaps = {(test, gap) for each in verdicts
-          for test, result in each.suite.tests.items() for gap in result.gaps}
-  if gaps and not status:
-    line += f", with {text.count(len(gaps), 'gap')} accepted"
-  return text.plain(f"{line}.")
+  return f"PASSED on {gpus}"
+
+
+def idle_gpus(verdicts: Sequence[verdict_lib.Verdict]) -> str:
+  """Returns a sentence to add for the GPUs that launch no kernel, if any."""
+  idle = [it for it in verdicts if it.cause is _Cause.NOTHING_RUNS]
+  return f" Nothing runs on {_gpus(idle)}." if idle else ""
+
+
+def rests_on(verdicts: Sequence[verdict_lib.Verdict]) -> str:
+  """Counts what a pass has let through. A test counts once for all its GPUs."""
+  gaps, skipped = set(), set()
+  overflowing: set[str] = set()
+  failing: set[str] = set()
+  for verdict in verdicts:
+    for test, result in verdict.suite.tests.items():
+      gaps |= {(test, gap) for gap in result.gaps}
+      if failure := result.failure:
+        is_overflow = failure.finding and failure.finding.is_overflow
+        (overflowing if is_overflow else failing).add(test)
+      elif result.fallback is results.Fallback.SKIPPED:
+        skipped.add(test)
+  kinds = ((gaps, "gap", "accepted"), (overflowing, "overflow", "accepted"),
+           (failing, "other failure", "accepted"),
+           (skipped, "skip", "for shared memory"))
+  counts = [f"{text.count(len(things), noun)} {rest}"
+            for things, noun, rest in kinds if things]
+  return f", with {text.listed(counts)}" if counts else ""
 
 
 def print_run(verdict: verdict_lib.Verdict) -> None:

@@ -44,7 +44,7 @@ def compare(
               if test not in shown and selected.exists(test)]
   if left_out:  # What is launched on import may come from their files.
     outside = old.tests.get(results.OUTSIDE, [])
-    shown[results.OUTSIDE] += _less(outside, shown[results.OUTSIDE])
+    shown[results.OUTSIDE] += entries.without(outside, shown[results.OUTSIDE])
   shown |= {test: old.tests[test] for test in left_out}
   updated = {test: lines for test, lines in shown.items() if lines}
 
@@ -55,7 +55,8 @@ def compare(
     was, now = before.get(test, []), after.get(test, [])
     if ignore_gaps:
       was, now = _without_gaps(was), _without_gaps(now)
-    difference = Difference(test, _less(was, now), _less(now, was))
+    difference = Difference(
+        test, entries.without(was, now), entries.without(now, was))
     if difference.gone or difference.come:
       (changed if test in before else new).append(difference)
   held = {test for test in names
@@ -64,13 +65,6 @@ def compare(
             if any(entry.gap for entry in each.come)}
   return Comparison(old, changed, new, left_out, held,
                     {test for test in held if names[test] in gapped}, updated)
-
-
-def _less(
-    these: list[entries.Entry], those: list[entries.Entry]
-) -> list[entries.Entry]:
-  return list(
-      (collections.Counter(these) - collections.Counter(those)).elements())
 
 
 def _without_gaps(lines: list[entries.Entry]) -> list[entries.Entry]:

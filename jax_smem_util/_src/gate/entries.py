@@ -1,5 +1,6 @@
 """What each test showed on a GPU, in words that no machine changes."""
 
+import collections
 import dataclasses
 
 from jax_smem_util._src.results import paths
@@ -28,6 +29,10 @@ class Entry:
   finding: results.Finding | None = dataclasses.field(
       default=None, compare=False)
 
+  @property
+  def fits(self) -> bool:
+    return self.bytes is not None and not self.refused
+
 
 Lines = dict[str, list[Entry]]  # By "file::test".
 
@@ -41,6 +46,16 @@ class State:
   compilers: dict[str, str] = dataclasses.field(default_factory=dict)
   tests: Lines = dataclasses.field(default_factory=dict)
   from_format: int | None = None  # An older format that its lines came from.
+
+  @property
+  def has_launches(self) -> bool:
+    return any(entry.kernel for lines in self.tests.values() for entry in lines)
+
+
+def without(these: list[Entry], those: list[Entry]) -> list[Entry]:
+  """Returns `these`, less one equal entry for each of `those`."""
+  return list(
+      (collections.Counter(these) - collections.Counter(those)).elements())
 
 
 def of_result(result: results.Result, device: str) -> list[Entry]:

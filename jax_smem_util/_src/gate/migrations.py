@@ -1,4 +1,4 @@
-"""Reads baselines of formats 1 and 2. What they never held is not compared."""
+"""Reads older baselines. What they never held is not compared."""
 
 import re
 from typing import Any
@@ -14,15 +14,23 @@ _SOME = r"\d+(?: x\d+)?(?:, \d+(?: x\d+)?)*"
 # As in "65536 x2, 0; refused 1; lost 1, 0".
 _LINE = re.compile(rf"({_SOME}|none)(?:; refused (\d+))?(?:; lost ({_SOME}))?")
 _Kind = results.GapKind
+_BRANCH, _STOP = "a branch on a placeholder", "an early stop on a placeholder"
+# Releases before 0.7 found gaps on placeholders by other rules, and so named.
+_FORMER_GAPS = {
+    _BRANCH, _STOP, "a read of a placeholder",
+    "an early stop that is marked as expected",
+    "a stop before a change to a file"}
+_THEIR_SUCCESSORS = {_Kind.CHOICE.value, _Kind.READ_UNDER_TEST.value,
+                     _Kind.READ_ON_IMPORT.value}
 _GAPS_OF_FORMAT_2 = {
-    "it needs a real GPU": _Kind.NEEDS_A_GPU,
-    "a placeholder stops it early": _Kind.STOPPED,
-    "not checked: the path that real values": _Kind.BRANCH,
-    "not checked: any kernel in a child": _Kind.CHILD_PROCESS,
-    "not checked: any kernel in the callback": _Kind.CALLBACK,
-    "not checked: it is interpreted": _Kind.INTERPRETED,
-    "not checked": _Kind.FOREIGN_CODE}
-_HELD_GAPS = {kind.value for kind in _GAPS_OF_FORMAT_2.values()}
+    "it needs a real GPU": _Kind.NEEDS_A_GPU.value,
+    "a placeholder stops it early": _STOP,
+    "not checked: the path that real values": _BRANCH,
+    "not checked: any kernel in a child": _Kind.CHILD_PROCESS.value,
+    "not checked: any kernel in the callback": _Kind.CALLBACK.value,
+    "not checked: it is interpreted": _Kind.INTERPRETED.value,
+    "not checked": _Kind.FOREIGN_CODE.value}
+_HELD_GAPS = set(_GAPS_OF_FORMAT_2.values())
 
 
 def read_format_1(fields: dict[str, Any]) -> entries.Lines:
@@ -77,7 +85,7 @@ def migrate_format_2(tests: entries.Lines) -> entries.Lines:
                  if entry.gap.startswith(start)]
         if not kinds:
           continue
-        entry = entries.Entry(gap=kinds[0].value)
+        entry = entries.Entry(gap=kinds[0])
       migrated.setdefault(text.without_ids(test), []).append(entry)
   return migrated
 
@@ -90,9 +98,23 @@ def comparable(
     pooled = [entry for test in new for entry in _in_format_1(test, new[test])]
     return old.tests, {ALL_TESTS: pooled}
   before, after = dict(old.tests), dict(new)
-  for test in before.keys() & after.keys() if old.from_format == 2 else ():
-    before[test], after[test] = _in_format_2(before[test], after[test])
+  for test, lines in old.tests.items():
+    if any(entry.gap in _FORMER_GAPS for entry in lines):
+      before[test], after[test] = _past_former_gaps(lines, new.get(test, []))
+    if old.from_format == 2 and test in after:
+      before[test], after[test] = _in_format_2(before[test], after[test])
   return before, after
+
+
+def _past_former_gaps(
+    old: list[entries.Entry], new: list[entries.Entry]
+) -> tuple[list[entries.Entry], list[entries.Entry]]:
+  """Such a gap accepts its successors, and the kernels that fit behind it."""
+  old = [entry for entry in old if entry.gap not in _FORMER_GAPS]
+  new = [entry for entry in new if entry.gap not in _THEIR_SUCCESSORS]
+  if not entries.without(old, new):
+    return old, old + [it for it in entries.without(new, old) if not it.fits]
+  return old, new
 
 
 def _in_format_1(test: str, lines: list[entries.Entry]) -> list[entries.Entry]:

@@ -24,10 +24,11 @@ class Cause(enum.Enum):
   SCRIPT_FAILED = enum.auto()
   NO_KERNEL = enum.auto()
   NO_KERNEL_NEEDED = enum.auto()
+  NOTHING_RUNS = enum.auto()  # Its tests reach kernels only on other GPUs.
   FITS = enum.auto()
 
 
-_PASSING = (Cause.NO_KERNEL_NEEDED, Cause.FITS)
+_PASSING = (Cause.NO_KERNEL_NEEDED, Cause.NOTHING_RUNS, Cause.FITS)
 _FAILING = (Cause.WOULD_NOT_LAUNCH, Cause.DIFFERENCE, Cause.FAILURE, Cause.GAP,
             Cause.NOT_STRICT)
 
@@ -39,6 +40,7 @@ class Verdict:
   suite: results.Suite
   settings: settings_lib.Settings
   comparison: changes.Comparison | None = None  # With the baseline.
+  runs_elsewhere: bool = False  # Whether kernels run on some other GPU.
 
   @property
   def status(self) -> int:
@@ -62,6 +64,8 @@ class Verdict:
       return Cause.SCRIPT_FAILED
     if suite.users:
       return Cause.FITS
+    if self.runs_elsewhere:
+      return Cause.NOTHING_RUNS
     needs_a_kernel = settings.check_only or settings.strict or suite.script
     if needs_a_kernel and not settings.is_shard:
       return Cause.NO_KERNEL
@@ -115,7 +119,9 @@ class Verdict:
 
 
 def status(verdicts: Iterable[Verdict]) -> int:
-  return max(each.status for each in verdicts)
+  """A failure on one GPU outranks no verdict on another."""
+  statuses = {verdict.status for verdict in verdicts}
+  return 1 if 1 in statuses else max(statuses)
 
 
 def _cannot_compare(

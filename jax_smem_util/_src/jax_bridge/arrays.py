@@ -187,18 +187,11 @@ def _spread(
 
 
 def patches(
-    on_read: Callable[[], None], on_choice: Callable[[], None],
-    on_print: Callable[[], None], undo: contextlib.ExitStack,
+    on_read: Callable[[], None], on_print: Callable[[], None],
+    undo: contextlib.ExitStack,
 ) -> Iterator[patching.Patch]:
-  """Calls back when Python gets a placeholder's values, truth or text."""
+  """Calls back when Python gets a placeholder's values or its text."""
   cls = array.ArrayImpl
-
-  def truth(real: Any, self: jax.Array) -> bool:
-    __tracebackhide__ = True
-    if is_placeholder(self):
-      on_choice()
-    with _unwatched():
-      return real(self)
 
   def read(real: Any, self: jax.Array, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
@@ -214,7 +207,6 @@ def patches(
 
   value = functools.partial(read, vars(cls)["_value"].__get__)
   yield patching.Patch(cls, "_value", property(value))
-  yield patching.wrap(cls, "__bool__", truth)
   yield patching.wrap(cls, "__dlpack__", read)
   address = functools.partial(read, cls.unsafe_buffer_pointer)
   yield patching.Patch(cls, "unsafe_buffer_pointer", lambda self: address(self))

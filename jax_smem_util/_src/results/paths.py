@@ -9,6 +9,7 @@ import re
 import shutil
 
 START = pathlib.Path.cwd()  # A test may change directory.
+_MARKS_OF_A_PROJECT = (".git", "pyproject.toml", "setup.py", "pytest.ini")
 _INSTALLED = r".*(?:(?:site|dist)-packages|\.runfiles/[^/]+)/"
 
 
@@ -21,6 +22,15 @@ def portable(source: str) -> str:
   if file.is_relative_to(START) and START != START.parent:
     return file.relative_to(START).as_posix()
   return within_package(source)
+
+
+def within_project(file: str) -> str:
+  """Returns a path from its project's root on, or else from its package's."""
+  path = pathlib.Path(file)
+  for folder in () if re.match(_INSTALLED, file) else path.parents:
+    if any((folder / name).exists() for name in _MARKS_OF_A_PROJECT):
+      return path.relative_to(folder).as_posix()
+  return portable(file)
 
 
 @functools.cache

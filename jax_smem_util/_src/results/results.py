@@ -7,6 +7,7 @@ import functools
 import re
 from typing import Any
 
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.results import paths
 
@@ -109,10 +110,9 @@ class GapKind(enum.Enum):
   CALLBACK = "a callback that was not called"
   CHILD_PROCESS = "a child process"
   NEEDS_A_GPU = "a need for a real GPU"
-  BRANCH = "a branch on a placeholder"
-  READ = "a read of a placeholder"
-  STOPPED = "an early stop on a placeholder"
-  XFAIL = "an early stop that is marked as expected"
+  CHOICE = "a read of a placeholder that could choose a kernel"
+  READ_UNDER_TEST = "a read of a placeholder by the code under test"
+  READ_ON_IMPORT = "a read of a placeholder on import"
   WRITE = "a stop before a change to a file"
 
 
@@ -125,6 +125,11 @@ class Gap:
   detail: str = dataclasses.field(default="", compare=False)
   kernel: str = ""  # The label of the kernel that went unchecked, if any.
 
+  def __str__(self) -> str:
+    where = f" at {self.where}" if self.where else ""
+    detail = f" ({text.shortened(self.detail)})" if self.detail else ""
+    return self.kind.value + where + detail
+
 
 @dataclasses.dataclass(frozen=True)
 class Failure:
@@ -133,6 +138,7 @@ class Failure:
   type: str  # The name of the error's class.
   detail: str = ""
   finding: Finding | None = None  # The overflow or refusal behind it, if any.
+  is_caught: bool = False  # Whether the test went on after that overflow.
 
 
 class Fallback(enum.Enum):

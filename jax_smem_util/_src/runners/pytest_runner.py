@@ -15,11 +15,13 @@ from _pytest import skipping
 import pytest
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.common import text
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import guard
+from jax_smem_util._src.simulation import rewriting
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 from jax_smem_util._src.toolchain import cache
@@ -44,7 +46,13 @@ class Runner:
 
   @pytest.hookimpl(wrapper=True)
   def pytest_make_collect_report(self, collector: pytest.Collector) -> Hook:
+    if isinstance(collector, pytest.Module) and "Doctest" not in str(collector):
+      rewriting.collected.add(str(collector.path))
+    outside = self._run.outside
+    earlier = dict(outside.refusals)
     report = yield
+    if not report.passed:  # Its skip or its error answers for what it caught.
+      outside.refusals = earlier
     report.smem_file = str(collector.path)
     self._collected.pop(collector.nodeid, None)
     if isinstance(collector, pytest.File):
@@ -108,6 +116,7 @@ class Runner:
       with self._run.tracking(usage):
         return (yield)
     finally:
+      usage.values.settle()
       request.addfinalizer(start_teardown)
 
   def _give(
@@ -147,10 +156,30 @@ class Runner:
       self._settle(item, outcome, error, at_fault)
       if call.when != "teardown":
         usage.result.add(at_fault.result)
-    if call.when == "teardown":
-      outcome.smem_result = pickle.dumps(usage.result)
-      outcome.smem_outside = pickle.dumps(self._run.outside.result)
     return outcome
+
+  @pytest.hookimpl(
+      wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
+  def pytest_runtest_makereport_last(self, item: pytest.Item) -> Hook:
+    """Fails a test for what no mark can accept, once the marks have acted."""
+    report, run = (yield), self._run
+    usage = run.usage
+    usage.has_failed |= report.failed
+    usage.values.settle()
+    is_a_subtest = any(frame.f_code.co_name == "pytest_runtest_call"
+                       for frame in frames.stack())
+    if not is_a_subtest and (report.when != "setup" or not report.passed):
+      if failure := usage.caught_overflow(run.settings.gpu):
+        _fail(report, failure.detail)
+        report.smem_failure, usage.has_failed = pickle.dumps(failure), True
+      elif getattr(item.config.option, "xmlpath", None) and not report.failed:
+        if words := run.gaps_for_xml():
+          _fail(report, words)
+          report.smem_is_a_gap = True
+    if report.when == "teardown":
+      report.smem_result = pickle.dumps(usage.result)
+      report.smem_outside = pickle.dumps(run.settle_outside())
+    return report
 
   def _settle(
       self, item: pytest.Item, outcome: Any, error: BaseException | None,
@@ -161,7 +190,7 @@ class Runner:
     xfail = item.stash.get(skipping.xfailed_key, None)
     if xfail and xfail.strict and outcome.passed and not usage.has_used_zeros:
       return  # It would pass on the GPU too, and pytest fails it for that.
-    if xfail and error:
+    if error and (xfail or isinstance(error, pytest.xfail.Exception)):
       runs.note_expected_failure(error)
     reason = usage.reason_to_skip(None if has_ended else error)
     if reason and outcome.when == "teardown":  # The test has had its word.
@@ -172,9 +201,9 @@ class Runner:
       outcome.longrepr = (str(item.path), line, reason)
     elif outcome.failed:
       usage.note_end(error, self._run.settings.gpu)
-      outcome.smem_failure = pickle.dumps(usage.failure(error))
+      outcome.smem_failure = pickle.dumps(usage.note_failure(error))
       notes = usage.notes_for(error)
-      if self._run.outside.has_read:
+      if self._run.outside.values.whole.reads:
         notes.append("Placeholders were read on import. They are all zeros.")
       if notes:
         outcome.sections.append(("jax_smem_util", "\n".join(notes)))
@@ -184,6 +213,8 @@ class Runner:
     add = functools.partial(self._run.add_result, report.nodeid)
     if report.when not in ("setup", "call", "teardown"):  # xdist's word.
       add(results.Result(no_verdict="its process crashed"))
+    elif hasattr(report, "smem_is_a_gap"):
+      self._run.has_failed_a_gap = True
     elif report.failed and hasattr(report, "smem_failure"):
       add(results.Result(failure=pickle.loads(report.smem_failure)))
     elif report.failed:  # A plugin's doing, as for a strict xfail that passes.
@@ -241,6 +272,11 @@ class Runner:
       suite.trouble = (
           f"pytest did not finish the suite, and exited with {status}")
     return suite
+
+
+def _fail(report: pytest.TestReport, words: str) -> None:
+  report.outcome, report.longrepr = "failed", words
+  vars(report).pop("wasxfail", None)
 
 
 def _expected(add: Callable[..., None], case: object, info: Any) -> None:

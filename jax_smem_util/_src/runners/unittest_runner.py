@@ -1,7 +1,6 @@
 """Follows the tests of unittest's and absltest's runners."""
 
 import collections
-import dataclasses
 import functools
 import sys
 import types
@@ -25,7 +24,8 @@ def note_failure(error: BaseException) -> None:
   """For a runner whose first word on a failure is its last."""
   run = runs.current()
   run.usage.note_end(error, run.settings.gpu)
-  run.usage.result.add(results.Result(failure=run.usage.failure(error)))
+  run.usage.result.add(results.Result(failure=run.usage.note_failure(error)))
+  run.usage.has_failed = True
   for note in run.usage.notes_for(error):
     error.add_note(note)
 
@@ -34,11 +34,14 @@ class _Result:
   """Passes a test's outcome on, unless the test was only checked."""
 
   def __init__(self, result: unittest.TestResult, usage: usages.Usage):
-    vars(self).update(_result=result, _usage=usage)
+    vars(self).update(_result=result, _usage=usage, _endings=[])
 
   def __getattr__(self, name: str) -> Any:
     real = getattr(self._result, name)
-    if name in ("addSuccess", "addUnexpectedSuccess", "addFailure", "addError"):
+    if name in ("addSuccess", "addUnexpectedSuccess"):
+      return lambda test: self._endings.append(
+          functools.partial(self._end, real, test))
+    if name in ("addFailure", "addError"):
       return functools.partial(self._end, real)
     if name == "addSubTest":
       return self._end_subtest
@@ -67,7 +70,25 @@ class _Result:
 
   def addExpectedFailure(self, test: unittest.TestCase, info: ExcInfo) -> None:
     runs.note_expected_failure(info[1])
-    self._result.addExpectedFailure(test, info)
+    self._endings.append(
+        functools.partial(self._result.addExpectedFailure, test, info))
+
+  def stopTest(self, test: unittest.TestCase) -> None:
+    """Gives a test its good ending, unless it has earned a failure instead."""
+    run = runs.current()
+    self._usage.values.settle()
+    words = ""
+    if failure := self._usage.caught_overflow(run.settings.gpu):
+      self._usage.result.failure, words = failure, failure.detail
+    elif hasattr(self._result, "xml_stream"):  # absltest's, as under Bazel.
+      words = run.gaps_for_xml()
+    if words:
+      self._result.addFailure(
+          test, (AssertionError, AssertionError(words), None))
+    else:
+      for end in self._endings:
+        end()
+    self._result.stopTest(test)
 
   def addSkip(self, test: unittest.TestCase, reason: str) -> None:
     runs.note_skip(sys.exception())
@@ -103,11 +124,15 @@ def _run_shared(
     return
   usage = _shared[owner]
   if is_teardown:  # Its tests may have left placeholders or timings with it.
-    usage = dataclasses.replace(usage, met_placeholder=guard.is_started())
+    usage = usages.Usage(met_placeholder=guard.is_started())
+    usage.values.inherit(_shared[owner].values)
   with run.tracking(usage):
     if isinstance(owner, type):
       usage.inherit(_shared[owner.__module__])
     step(_Result(result, usage))
+    usage.values.settle()
+    if is_teardown and (failure := usage.caught_overflow(run.settings.gpu)):
+      usage.result.failure = failure
   if usage.result.gaps:
     name = getattr(owner, "__qualname__", owner)
     run.add_result(f"{name} (set-up or teardown)", usage.result)

@@ -64,8 +64,10 @@ def start(run: runs.Run) -> None:
     _process.callback(patching.when_imported("jax", begin))
   if run.gives_placeholders:
     from jax_smem_util._src.simulation import comparisons
+    from jax_smem_util._src.simulation import rewriting
 
     _process.enter_context(comparisons.patches)
+    _process.enter_context(rewriting.patches)
 
 
 def fail_when_used(error: Exception) -> None:

@@ -81,6 +81,8 @@ def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
     failures |= its_failures
     if has_kernels:
       launched.append(call)
+  if launched or failures:
+    usage.values.note_launch()
   if launched and gpu.has_read_a_guess:
     guess = caveats.guessed_cores(gpu.device.kind, gpu.core_count)
     usage.result.add(results.Result(guesses=[guess]))

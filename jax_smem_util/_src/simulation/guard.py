@@ -13,10 +13,10 @@ import tempfile
 import threading
 from typing import Any
 
+from jax_smem_util._src.common import frames as frames_lib
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
-from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -99,7 +99,7 @@ def _has_placeholder() -> bool:
 
   # A global or a cache may have handed it one, unseen.
   return any(arrays.holds_a_placeholder(dict(scope))
-             for frame in places.frames_of_the_test()
+             for frame in frames_lib.users_stack()
              for scope in (frame.f_locals, frame.f_globals))
 
 

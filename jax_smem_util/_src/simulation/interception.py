@@ -233,8 +233,8 @@ def _make_patches() -> Iterator[patching.Patch]:
   yield hooks.on_equation(substitutes.rule_for)
   yield patching.wrap(jax.stages.Traced, "lower", _lower)
   if runs.current().gives_placeholders:
-    yield from arrays.patches(placeholders.note_read, placeholders.note_choice,
-                              placeholders.note_print, patches.undo)
+    yield from arrays.patches(
+        placeholders.note_read, placeholders.note_print, patches.undo)
     yield from executables.patches(cache.load, cache.store)
   patches.undo.enter_context(mosaic_gpu.our_ptxas)
   patches.on_import(internals.MOSAIC_CORE, _mosaic_patches)

@@ -7,23 +7,21 @@ is a placeholder too, and the test's usage hears when Python reads one's values.
 from collections.abc import Sequence
 import dataclasses
 import math
-import types
 import weakref
 
 import jax
 from jax.extend import backend
 from jax.extend import core
 
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import jaxprs
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import primitives
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
-from jax_smem_util._src.simulation import assertions
+from jax_smem_util._src.simulation import comparisons
 from jax_smem_util._src.simulation import guard
-from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
 
 LARGE = 2**20  # A computation with an array of more elements is not run.
@@ -39,36 +37,31 @@ _contents: weakref.WeakKeyDictionary[core.ClosedJaxpr, _Contents] = (
     weakref.WeakKeyDictionary())
 
 
-def note_read(kind: results.GapKind = results.GapKind.READ) -> None:
+def note_read() -> None:
   """Hears that Python is getting a placeholder's values."""
   __tracebackhide__ = True
-  run, frames = runs.current(), places.users_frames()
-  if _is_for_a_message(frames):
-    return note_print()
-  if run.is_in_script and not run.usage.is_comparing:
-    runs.stop(kind)
-  run.usage.note_read()
-  if not (run.usage.is_comparing or assertions.only_asserts(frames)):
-    run.usage.note_gap(kind)
-
-
-def note_choice() -> None:
-  __tracebackhide__ = True
-  note_read(results.GapKind.BRANCH)
+  run = runs.current()
+  run.usage.met_placeholder = True
+  if not (comparisons.takes_the_read() or _is_for_a_log()):
+    run.usage.values.note_read(run.is_importing)
 
 
 def note_print() -> None:
-  """It is no gap, but the test may look at what was printed."""
-  usage = runs.current().usage
-  usage.met_placeholder = usage.has_read = True
+  """Hears of a placeholder's text, which only test code may look at."""
+  __tracebackhide__ = True
+  run = runs.current()
+  run.usage.met_placeholder = True
+  nearest = frames.users_stack()[:1]
+  if any(map(frames.is_test_code, nearest)) and not _is_for_a_log():
+    run.usage.values.note_read(is_on_import=False)
 
 
-def _is_for_a_message(frames: Sequence[types.FrameType]) -> bool:
-  for frame in patching.callers(skipping=__name__):
-    if frame in frames:
-      return assertions.only_formats(frame)
-    if patching.module_of(frame) == "logging":
+def _is_for_a_log() -> bool:
+  for frame in frames.stack():
+    if frames.module_of(frame) == "logging":
       return True
+    if frames.is_users(frame):
+      break
   return False
 
 
@@ -90,7 +83,7 @@ def stand_in_for(
     note_read()  # JAX runs it, and its zeros cannot be followed.
     return False
   if jaxprs.shows_values(jaxpr) or any(kernel.prints for kernel in kernels):
-    usage.has_read = True  # The test may look for what it would have printed.
+    usage.has_lost_output = True
   if jaxprs.touches_refs(jaxpr):
     for value in inputs:
       if isinstance(value, jax.Ref):

@@ -15,6 +15,7 @@ from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
+from jax_smem_util._src.simulation import loose
 from jax_smem_util._src.simulation import usages
 
 
@@ -35,6 +36,7 @@ class Run:
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
   outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
   is_replaced: bool = False  # Whether a run inside it gives the verdict.
+  has_failed_a_gap: bool = False  # Whether the runner shows one as a failure.
   _open: list[usages.Usage] = dataclasses.field(default_factory=list)
   _thread: _Thread = dataclasses.field(default_factory=_Thread)
 
@@ -50,8 +52,9 @@ class Run:
     return self._thread.usage is not None
 
   @property
-  def is_in_script(self) -> bool:
-    return self.is_script and self.usage is self.outside
+  def is_importing(self) -> bool:
+    """Whether the running code is outside any test, and is no script."""
+    return self.usage is self.outside and not self.is_script
 
   @property
   def is_idle(self) -> bool:
@@ -72,14 +75,41 @@ class Run:
   def add_result(self, test: str, result: results.Result) -> None:
     self.tests.setdefault(test, results.Result()).add(result)
 
+  def settle_outside(self, is_suite: bool = True) -> results.Result:
+    """Returns what the code outside any test has shown so far."""
+    outside = self.outside
+    if is_suite and outside.values.whole.reads:  # `run` was given a test file.
+      outside.note_gap(results.GapKind.READ_ON_IMPORT, loose.NOT_SIZED,
+                       where=outside.values.whole.read_at)
+    outside.values.settle()
+    if is_suite and (failure := outside.caught_overflow(self.settings.gpu)):
+      outside.result.failure = failure
+    return outside.result
+
   def suite(self, status: int = 0, program: str = "") -> results.Suite:
     """Returns the results, given how the `program` that ran them ended."""
-    tests = {results.OUTSIDE: self.outside.result} | self.tests
-    if status and not any(result.failure for result in tests.values()):
+    script = "" if self.tests else program
+    tests = {results.OUTSIDE: self.settle_outside(not script)} | self.tests
+    is_explained = self.has_failed_a_gap or any(
+        result.failure for result in tests.values())
+    if status and not is_explained:
       self.outside.result.failure = results.Failure(
           "SystemExit", f"the run ended with status {status}")
     kind = self.settings.device.kind if self.settings.device else ""
-    return results.Suite(kind, tests, script="" if self.tests else program)
+    return results.Suite(kind, tests, script=script)
+
+  def gaps_for_xml(self) -> str:
+    """Words the gaps that fail the run, for a runner that is writing XML.
+
+    A tool that reads only that file would otherwise show nothing but skips.
+    """
+    if self.settings.allow_gaps and not self.settings.strict:
+      return ""
+    gaps = [*self.settle_outside().gaps, *self.usage.result.gaps]
+    gaps = [gap for gap in gaps if gap not in self.usage.gaps_in_xml]
+    self.usage.gaps_in_xml += gaps
+    self.has_failed_a_gap |= bool(gaps)
+    return "\n".join(f"A kernel could hide in a gap: {gap}" for gap in gaps)
 
 
 _runs = [Run()]
@@ -109,9 +139,13 @@ def note_outcome(outcome: outcomes.Outcome) -> None:
     record.append(settings.report, usage.result.recorded[-1])
   if outcome.need is None and not outcome.after:
     return
+  # A skip excuses every overflow so far, and a shrink only those that it met.
+  usage.refusals = {
+      error: finding for error, finding in usage.refusals.items()
+      if not outcomes.is_dealt_with(error)
+      and (outcome.after or not finding.is_overflow)}
   if outcome.after or outcome.one_example:
     usage.result.fallback = usage.result.fallback or results.Fallback.SHRUNK
-    usage.refusals.clear()
     if outcome.before and outcome.after:
       usage.result.shrink = (f"{blocks.format_blocks(outcome.before)} to"
                              f" {blocks.format_blocks(outcome.after)}")
@@ -120,30 +154,42 @@ def note_outcome(outcome: outcomes.Outcome) -> None:
 
 
 def note_skip(skip: BaseException | None) -> None:
-  """Hears of a test's own skip, which counts if it came of an overflow."""
-  current().usage.note_end(skip, current().settings.gpu)
-  for link in chains.walk(skip, chains.CONTEXT):
-    if isinstance(link, outcomes.Skipped):  # It has been announced.
-      return
-    if overflows.parse_smem_error(link):
+  """Hears of a skip. One that follows an overflow is for shared memory."""
+  usage = current().usage
+  usage.note_end(skip, current().settings.gpu)
+  if skip is not None:
+    usage.values.note_early_end(skip)
+  usage.values.settle()
+  chain = chains.walk(skip, chains.CONTEXT)
+  if any(isinstance(link, outcomes.Skipped) for link in chain):
+    chain = []  # A decorator has announced it.
+  for error in [*chain, *usage.refusals]:
+    if overflows.parse_smem_error(error):
       device = devices.get_device()
-      need = outcomes.Need.of(link, device)
+      need = outcomes.Need.of(error, device)
       assert need
       outcomes.announce(outcomes.Outcome(device, need.explain(device), need))
       return
 
 
 def note_expected_failure(error: BaseException) -> None:
-  current().usage.note_end(error, current().settings.gpu)
-  current().usage.note_expected_failure(error)
+  """Records a gap if zeros ended a test that is marked as expected to fail.
+
+  The mark accepts the test's own failure. It does not accept that later kernels
+  went unchecked.
+  """
+  usage = current().usage
+  usage.note_end(error, current().settings.gpu)
+  if not usage.reason_to_skip(error):
+    usage.values.note_early_end(error)
 
 
 def stop(kind: results.GapKind, detail: str = "") -> NoReturn:
   """Ends the running test or script, which leaves a gap."""
   __tracebackhide__ = True
   current().usage.note_gap(kind, detail)
-  if current().is_in_script:
-    raise usages.Stopped(kind.value)
+  if current().is_script and current().usage is current().outside:
+    raise loose.EndlessLoop(kind.value)
   raise outcomes.Skipped(kind.value)
 
 

@@ -14,6 +14,7 @@ from jax.interpreters import mlir
 import jax.numpy as jnp
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import disguise
@@ -27,7 +28,6 @@ from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import placeholders
-from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import runs
 
 
@@ -187,7 +187,7 @@ def _missing_feature(error: Exception) -> str | None:
 
 def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
   # No placeholder will mark its results, unless XLA's own thread is asking.
-  if _thread.stage is Stage.UNSEEN and places.users_frames():
+  if _thread.stage is Stage.UNSEEN and frames.users_stack():
     guard.start()
     placeholders.note_read()
   return lowering.zeros(ctx)

@@ -1,96 +1,151 @@
-"""What one test has done so far, and the rule for how it ends.
+"""What one test has done so far, and the rules for how it ends.
 
 1. A test that met no placeholder ends as it would without us.
-2. A test that had a kernel refused, and then fails in any way, fails.
-3. An assertion or arithmetic that fails after the test read a placeholder's
-   values ends it as checked. If more was to run, it has stopped early.
-4. Any other failure fails.
+2. While values are loose, an assertion of the test code that fails is passed
+   over. A test that then reaches its end is "checked", which shows as a skip.
+3. So is one that arithmetic on zeros ends early, and that is a gap.
+4. Any other failure fails, and so does an overflow that the test catches.
 """
 
+import ast
 import dataclasses
 import re
 
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.common import text
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.results import results
-from jax_smem_util._src.simulation import assertions
+from jax_smem_util._src.simulation import loose
 from jax_smem_util._src.simulation import places
+from jax_smem_util._src.simulation import syntax
 
-_MOST_READS = 3000
-_TIMEOUT = re.compile(r"Failed: Timeout|\w*Timeout\w*:")
 _EXPECTED_AN_ASSERTION = re.compile(
     "DID NOT RAISE.*AssertionError|AssertionError not raised")
+_ARITHMETIC = ArithmeticError | RuntimeWarning
 
 
-def _first_line(error: BaseException) -> str:
-  words = str(error).strip().partition("\n")[0][:200]
-  return f"{type(error).__name__}: {words}"
+def _is_failed_assertion(error: BaseException) -> bool:
+  """`pytest.fail` counts, and so does a script's exit with an error."""
+  if type(error).__name__ == "Failed":
+    return not str(error).startswith("Timeout")  # pytest-timeout's.
+  if isinstance(error, SystemExit):
+    return bool(error.code)
+  return isinstance(error, AssertionError)
 
 
-class Stopped(BaseException):
-  """Ends a script, or a loop on a placeholder. No `except Exception` may."""
-
-
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Usage:
-  """Belongs to a test, to a shared fixture, or to the code outside them."""
+  """Belongs to a test, to a shared fixture, or to the code outside them.
+
+  Attributes:
+    result: What will be reported of it.
+    launched: Its kernels, or those of its present subtest.
+    met_placeholder: Whether it was given one.
+    has_lost_output: Whether a computation that was not run would have printed.
+    passed_over: How many of its assertions were left to a real GPU.
+    refusals: The error that was raised for each kernel which cannot launch.
+    sure_failures: Failed assertions that no values could have satisfied.
+    has_failed: Whether a failure of it has been reported.
+    gaps_in_xml: The gaps that it has been failed for in a runner's XML.
+    values: The placeholders' values that it has read.
+  """
 
   result: results.Result = dataclasses.field(default_factory=results.Result)
-  # Its kernels, or those of its present subtest.
   launched: set[results.Finding] = dataclasses.field(default_factory=set)
   met_placeholder: bool = False
-  # Until Python has seen a placeholder's values, they cause no failure.
-  has_read: bool = False
-  is_comparing: bool = False  # Inside an assertion that compares arrays.
-  reads: int = 0  # Since it last made progress.
-  passed_over: int = 0  # Assertions that were not evaluated.
-  # Each error raised for a kernel, unless a decorator dealt with it.
+  has_lost_output: bool = False
+  passed_over: int = 0
   refusals: dict[BaseException, results.Finding] = dataclasses.field(
       default_factory=dict)
-  # Failed assertions that no values could have satisfied.
   sure_failures: list[BaseException] = dataclasses.field(default_factory=list)
+  has_failed: bool = False
+  gaps_in_xml: list[results.Gap] = dataclasses.field(default_factory=list)
+  values: loose.Values = dataclasses.field(init=False)
+
+  def __post_init__(self) -> None:
+    self.values = loose.Values(self._add_gap)
 
   def inherit(self, given: "Usage") -> None:
-    """Takes on what a fixture may have handed it."""
+    """Takes on what a shared fixture may have handed it."""
     self.met_placeholder |= given.met_placeholder
-    self.has_read |= given.has_read
+    self.has_lost_output |= given.has_lost_output
+    self.refusals |= {error: finding for error, finding
+                      in given.refusals.items() if finding.is_overflow}
+    self.values.inherit(given.values)
 
   def note_finding(self, finding: results.Finding) -> None:
     if finding not in self.launched:
       self.launched.add(finding)
       self.result.findings.append(finding)
-      self.reads = 0
 
   def note_gap(
       self, kind: results.GapKind, detail: str = "", *, where: str = "",
       kernel: str = "",
   ) -> None:
-    gap = results.Gap(kind, where or places.here(), detail, kernel)
-    if all((each.where, each.kernel) != (gap.where, kernel)
-           for each in self.result.gaps):  # One for a line is enough.
-      self.result.gaps.append(gap)
+    self._add_gap(results.Gap(kind, where or places.here(), detail, kernel))
 
-  def note_read(self) -> None:
-    __tracebackhide__ = True
-    self.met_placeholder = self.has_read = True
-    self.reads += 1
-    if self.reads > _MOST_READS:
-      self.reads = 0
-      raise Stopped(
-          f"placeholders were read {_MOST_READS} times in a row. They stay"
-          " zero, so a loop that waits for one to change would never end.")
+  def _add_gap(self, gap: results.Gap) -> None:
+    if all((other.where, other.kernel) != (gap.where, gap.kernel)
+           for other in self.result.gaps):  # One for a line is enough.
+      self.result.gaps.append(gap)
 
   def note_passed_over(self) -> None:
     self.passed_over += 1
-    self.reads = 0
+    for statement in self.values.statements:
+      statement.has_passed_over = True
+
+  def end_statement(
+      self, statement: loose.Statement, error: BaseException | None
+  ) -> bool:
+    """Returns whether the test goes on, though `error` ended a statement."""
+    goes_on = error is not None and self._may_pass_over(statement, error)
+    self.values.leave(statement, is_raising=error is not None and not goes_on)
+    if goes_on:
+      self.note_passed_over()
+    elif error is not None and _is_failed_assertion(error):
+      self.sure_failures.append(error)  # No later read can excuse it.
+    return goes_on
+
+  def _may_pass_over(
+      self, statement: loose.Statement, error: BaseException
+  ) -> bool:
+    if statement.has_passed_over and _EXPECTED_AN_ASSERTION.match(str(error)):
+      return True  # The test wanted that assertion to fail.
+    if isinstance(error, _ARITHMETIC):  # As for an error relative to zeros.
+      is_an_assertion = isinstance(statement.node, ast.Assert) or (
+          "assert" in ast.unparse(statement.node).partition("(")[0])
+      return is_an_assertion and statement.scope.reads > 0
+    return (self._is_assertion_on_zeros(error)
+            and not syntax.compares_shapes(statement.node))
+
+  def _is_assertion_on_zeros(self, error: BaseException) -> bool:
+    if error in self.sure_failures or not _is_failed_assertion(error):
+      return False
+    if not frames.is_assertion_of_test_code(error):
+      return False
+    if self.values.loose_statements():
+      return True
+    # It may be how the test reports a refusal, or an error, that it caught.
+    has_caught = self.refusals or not isinstance(
+        error.__context__, AssertionError | _ARITHMETIC | None)
+    return self._has_zeros and not has_caught
+
+  @property
+  def _has_zeros(self) -> bool:
+    return self.values.are_loose or self.has_lost_output
+
+  @property
+  def has_used_zeros(self) -> bool:
+    """Whether real values could have made the test end otherwise."""
+    return self._has_zeros or self.values.has_read or self.passed_over > 0
 
   def note_end(
       self, error: BaseException | None, gpu: devices.Device | None
   ) -> None:
-    """Hears what the test was skipped by, or failed with."""
+    """Lists the kernel behind a skip or a failure, if JAX refused it."""
     if not gpu:
       return
     for link in chains.everything(error):
@@ -101,35 +156,47 @@ class Usage:
         self.note_finding(finding)
         self.refusals[link] = finding
 
-  def note_expected_failure(self, error: BaseException) -> None:
-    """A mark accepts a failure, but not that we may have cut the test short."""
-    may_be_ours = self.has_used_zeros or self._refusal_behind(error)
-    if may_be_ours and not assertions.is_last_statement(error):
-      self.note_gap(results.GapKind.XFAIL, _first_line(error),
-                    where=places.of_error(error))
-
-  @property
-  def has_used_zeros(self) -> bool:
-    """Whether real values could have made the test end otherwise."""
-    return self.has_read or self.passed_over > 0
-
   def reason_to_skip(self, error: BaseException | None) -> str | None:
-    """Returns a reason to skip a test that ends with `error`, or None."""
+    """Returns why a test that ends with `error` is only checked, if it is."""
     if not self.met_placeholder:
       return None
-    reason = self._what_was_checked()
-    if error is None:
-      return reason
-    if self.refusals or not self._may_be_from_zeros(error):
+    if error is None or self._is_assertion_on_zeros(error):
+      self.values.settle()
+      return self._what_was_checked()
+    if self.refusals or not self._is_ended_by_zeros(error):
       return None
-    stop, is_assertion = _first_line(error), isinstance(error, AssertionError)
-    if is_assertion and assertions.is_last_statement(error):
-      return f"{reason}; its last assertion is left to a real GPU ({stop})"
-    self.note_gap(results.GapKind.STOPPED, stop, where=places.of_error(error))
-    return f"{reason}; stopped early by a placeholder's values ({stop})"
+    self.values.note_early_end(error)
+    return f"{self._what_was_checked()}; stopped early by zeros"
 
-  def failure(self, error: BaseException | None) -> results.Failure:
+  def _is_ended_by_zeros(self, error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+      return all(map(self._is_ended_by_zeros, error.exceptions))
+    if error.__context__ and not self._is_ended_by_zeros(error.__context__):
+      return False
+    if isinstance(error, AssertionError):  # The code under test's own.
+      return any(self.values.was_read_by(frame)
+                 for frame, _ in frames.passed_by(error))
+    return self.values.are_loose and isinstance(
+        error, _ARITHMETIC | loose.EndlessLoop)
+
+  def caught_overflow(
+      self, gpu: devices.Device | None
+  ) -> results.Failure | None:
+    """Returns the failure for an overflow that is not reported or excused."""
+    if self.has_failed or not gpu:
+      return None
+    for error, finding in self.refusals.items():
+      if finding.is_overflow and finding.device == gpu.kind:
+        return results.Failure(type(error).__name__, (
+            f"{finding.label} needs {finding.bytes} B of shared memory, and the"
+            f" limit is {finding.limit} B. The test went on after that"
+            " overflow, or expected it. Only a decorator of jax_smem_util, a"
+            " skip or a baseline can excuse one."), finding, is_caught=True)
+    return None
+
+  def note_failure(self, error: BaseException | None) -> results.Failure:
     """Describes a failure. It counts once the runner has had its say."""
+    self.values.settle(has_failed=True)
     if error is None:
       return results.Failure(results.PLUGINS_FAILURE)
     return results.Failure(
@@ -138,14 +205,15 @@ class Usage:
 
   def notes_for(self, error: BaseException | None) -> list[str]:
     """Returns what to show with a failure."""
-    finding = self._refusal_behind(error)
+    behind = self._refusal_behind(error)
     notes = []
-    for each in [finding] if finding else self.refusals.values():
-      what = "overflows" if each.is_overflow else "is refused"
-      notes.append(f"{each.label} {what} on {each.device}. {each.description}")
-    if finding:
+    for finding in [behind] if behind else self.refusals.values():
+      what = "overflows" if finding.is_overflow else "is refused"
+      notes.append(
+          f"{finding.label} {what} on {finding.device}. {finding.description}")
+    if behind:
       notes.append("Any later kernels of this test were not checked.")
-    elif self.has_read:
+    elif self._has_zeros:
       notes.append("This test read placeholders, whose values are all zeros.")
     return [text.plain(note.rstrip()) for note in notes]
 
@@ -172,20 +240,3 @@ class Usage:
       if link in self.refusals:
         return self.refusals[link]
     return None
-
-  def _may_be_from_zeros(self, error: BaseException) -> bool:
-    chain = chains.walk(error, chains.CONTEXT, chains.MEMBERS)
-    return all(self._zeros_can_cause(link) for link in chain
-               if not isinstance(link, BaseExceptionGroup))
-
-  def _zeros_can_cause(self, error: BaseException) -> bool:
-    if error in self.sure_failures:
-      return False
-    if _TIMEOUT.match(f"{type(error).__name__}: {error}"):
-      return False
-    # The test wanted one of the assertions that we passed over to fail.
-    if self.passed_over and _EXPECTED_AN_ASSERTION.match(str(error)):
-      return True
-    is_pytests = type(error).__name__ == "Failed"
-    return self.has_read and (is_pytests or isinstance(
-        error, AssertionError | ArithmeticError | RuntimeWarning | Stopped))

@@ -1,0 +1,102 @@
+"""Says whose code a frame is running. This file imports no JAX.
+
+Code has one of three owners:
+
+- A library, such as NumPy, pytest or JAX itself, chooses no kernel. So whoever
+  calls it answers for what it does.
+- Test code is what the runner collects or is given, and any other file of the
+  user's that has "test" in its path.
+- The code under test is everything else.
+"""
+
+from collections.abc import Iterator
+import inspect
+import re
+import sys
+import traceback
+import types
+
+_OURS = __name__.partition(".")[0]
+# `_sitebuiltins` has `exit`, with which a script may fail.
+_ASSERTION_LIBRARIES = re.compile(
+    r"(_?pytest\w*|unittest|absl|chex|hypothesis|(numpy|torch|pandas)\._?testing"
+    r"|jax\.(_src\.)?(public_)?test_util|_sitebuiltins)\b")
+# JAX's experimental folder is left out, as it has kernels of its own.
+_OTHER_LIBRARIES = re.compile(
+    r"(jax(?!\.experimental)|jaxlib|jax_smem_util|pluggy|xdist|numpy|scipy"
+    r"|ml_dtypes|pandas|sklearn|torch|matplotlib|h5py|safetensors)\b")
+# These can run a computation that they were handed earlier.
+_DEFERRING_LIBRARIES = re.compile(
+    r"(threading|concurrent|asyncio|subprocess|multiprocessing|jax_smem_util"
+    r"|jax\._src\.(stages|export|pallas))\b")
+# The functions from which a runner calls a test, a set-up or a teardown.
+_RUNNER_FUNCTIONS = re.compile(
+    r"pytest_(runtest_\w+|fixture_setup|make_collect_report)"
+    r"|_call(TestMethod|SetUp|TearDown|Cleanup)|_handle(Class|Module)\w+"
+    r"|_tearDownPreviousClass")
+
+# The text of each file of test code, as it was when it was imported.
+test_sources: dict[str, bytes] = {}
+
+
+def module_of(frame: types.FrameType) -> str:
+  return frame.f_globals.get("__name__", "")
+
+
+def is_assertion_library(module: str) -> bool:
+  return _ASSERTION_LIBRARIES.match(module) is not None
+
+
+def is_library(module: str) -> bool:
+  return (module.partition(".")[0] in sys.stdlib_module_names
+          or is_assertion_library(module)
+          or _OTHER_LIBRARIES.match(module) is not None)
+
+
+def launches_nothing(module: str) -> bool:
+  """Whether its functions launch a kernel only if they are given one."""
+  return is_library(module) and not _DEFERRING_LIBRARIES.match(module)
+
+
+def is_test_code(frame: types.FrameType) -> bool:
+  return frame.f_code.co_filename in test_sources
+
+
+def is_users(frame: types.FrameType) -> bool:
+  """Whether it runs test code or the code under test."""
+  return is_test_code(frame) or not is_library(module_of(frame))
+
+
+def stack() -> Iterator[types.FrameType]:
+  """Yields the frames that led to the caller, the nearest first."""
+  frame = inspect.currentframe()
+  while frame := frame and frame.f_back:
+    yield frame
+
+
+def users_stack() -> list[types.FrameType]:
+  """Lists the user's frames within the running test, the nearest first."""
+  found = []
+  for frame in stack():
+    if _RUNNER_FUNCTIONS.fullmatch(frame.f_code.co_name):
+      break
+    if is_users(frame):
+      found.append(frame)
+  return found
+
+
+def passed_by(error: BaseException) -> list[tuple[types.FrameType, int]]:
+  """Lists the frames and lines of a traceback, from where `error` arose."""
+  return list(traceback.walk_tb(error.__traceback__))[::-1]
+
+
+def is_assertion_of_test_code(error: BaseException) -> bool:
+  """Whether test code raised `error`, itself or by an assertion library."""
+  passed = [frame for frame, _ in passed_by(error)]
+  for index, frame in enumerate(passed):
+    if is_users(frame):
+      modules = map(module_of, passed[:index])
+      # An `assert` inside NumPy or JAX is a fault of theirs.
+      others = [name for name in modules if not name.startswith(_OURS)]
+      return is_test_code(frame) and all(map(is_assertion_library, others[:1]))
+  return False

@@ -1,0 +1,44 @@
+"""Has the test code that pytest imports rewritten by both pytest and us."""
+
+import ast
+from collections.abc import Iterator
+import functools
+import pathlib
+import types
+from typing import Any
+
+from _pytest.assertion import rewrite
+import pytest
+
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.results import paths
+from jax_smem_util._src.simulation import rewriting
+
+
+def patches(config: pytest.Config) -> Iterator[patching.Patch]:
+  yield patching.wrap(rewrite, "_read_pyc", functools.partial(_load, config))
+  yield patching.wrap(rewrite.AssertionRewriter, "visit_Call", _keep_site)
+
+
+def _load(
+    config: pytest.Config, real: Any, file: pathlib.Path, *args: Any
+) -> types.CodeType | None:
+  """Answers in place of pytest's bytecode, so that pytest writes none."""
+  __tracebackhide__ = True
+
+  def rewrite_asserts(tree: ast.Module, source: bytes) -> None:
+    rewrite.rewrite_asserts(tree, source, str(file), config)
+
+  module = paths.within_package(str(file)).replace("/", ".")
+  if not rewriting.is_test_file(str(file), module):
+    return real(file, *args)
+  variant = pytest.__version__, config.getini("enable_assertion_pass_hook")
+  return rewriting.compile_test_code(str(file), rewrite_asserts, str(variant))
+
+
+def _keep_site(real: Any, rewriter: Any, call: ast.Call) -> Any:
+  """pytest replaces a call in an `assert` with an assignment of a new call."""
+  answer = real(rewriter, call)
+  if "site" in vars(call):
+    rewriter.statements[-1].value.site = vars(call)["site"]
+  return answer

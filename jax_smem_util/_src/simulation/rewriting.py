@@ -1,0 +1,171 @@
+"""Rewrites test code as it is imported, so that a run can watch it.
+
+Each assertion, call statement and `raise` is put in a `with` block, and each
+call is marked as it starts. So `assert close(out)` runs as:
+
+    with watching.Statement("a_test.py:7:2:19"):
+      assert watching.mark("a_test.py:7:9:19") or close(out)
+
+Every line keeps its number, and the files are left alone. This code never goes
+to `__pycache__`, where a plain run would find it. This file imports no JAX.
+"""
+
+import ast
+from collections.abc import Callable, Iterator
+import importlib.machinery
+import importlib.util
+import marshal
+import re
+import types
+from typing import Any
+
+from jax_smem_util._src.common import frames
+from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.results import paths
+from jax_smem_util._src.simulation import syntax
+from jax_smem_util._src.simulation import watching
+from jax_smem_util._src.toolchain import cache
+
+_WATCHING = "@jax_smem_util"  # No name of the user's can be spelled like this.
+_EXPECTS_AN_ERROR = re.compile(r"(?i)raises|warns|assert")
+_COMPILES_BYTECODE = re.compile(r"numba|nb\.|njit")  # It would reject ours.
+
+# The files that the runner has collected or was given.
+collected: set[str] = set()
+
+
+def is_test_file(file: str, module: str) -> bool:
+  if file in collected:
+    return True
+  if "test" not in file.lower() or frames.is_library(module):
+    return False
+  return "test" in paths.within_project(file).lower()
+
+
+def compile_test_code(
+    file: str,
+    rewrite_asserts: Callable[[ast.Module, bytes], None] | None = None,
+    variant: str = "",
+) -> types.CodeType:
+  """Returns the rewritten code of a file.
+
+  Args:
+    file: Its path.
+    rewrite_asserts: pytest's own rewriting, which must see the calls unmarked
+      if its messages are to stay as they are.
+    variant: All that `rewrite_asserts` depends on, for the cache's key.
+  """
+  with open(file, "rb") as stream:
+    source = frames.test_sources[file] = stream.read()
+  key = repr((file, source, variant, importlib.util.MAGIC_NUMBER, __debug__))
+  if stored := cache.load(key):
+    return marshal.loads(stored)
+  tree = ast.parse(source, file)
+  _Wrapper(file).visit(tree)
+  if rewrite_asserts:
+    rewrite_asserts(tree, source)
+  _Marker().visit(tree)
+  _import_watching(tree)
+  code = compile(tree, file, "exec", dont_inherit=True)
+  cache.store(key, marshal.dumps(code))
+  return code
+
+
+def _call_watching(name: str, like: ast.AST, *args: str) -> ast.Call:
+  function = ast.Attribute(ast.Name(_WATCHING, ast.Load()), name, ast.Load())
+  call = ast.Call(function, [ast.Constant(arg) for arg in args], [])
+  return ast.fix_missing_locations(ast.copy_location(call, like))
+
+
+class _Wrapper(ast.NodeTransformer):
+  """Wraps the statements, and notes on each call the site that it is at."""
+
+  def __init__(self, file: str):
+    self._file = file
+
+  def _watched(self, node: Any, body: list[ast.stmt]) -> ast.With:
+    site = syntax.site_of(self._file, node)
+    item = ast.withitem(_call_watching("Statement", node, site))
+    return ast.copy_location(ast.With([item], body), node)
+
+  def _wrap(self, node: Any) -> ast.With:
+    return self._watched(node, [node])
+
+  def visit_Assert(self, node: ast.Assert | ast.Raise) -> ast.stmt:
+    return self._wrap(self.generic_visit(node))
+
+  visit_Raise = visit_Assert
+
+  def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+    self.generic_visit(node)
+    is_plain = isinstance(node.value, ast.Constant | ast.Yield | ast.YieldFrom)
+    return node if is_plain else self._wrap(node)
+
+  def visit_With(self, node: ast.With) -> ast.stmt:
+    contexts = " ".join(map(ast.unparse, node.items))
+    self.generic_visit(node)
+    return self._wrap(node) if _EXPECTS_AN_ERROR.search(contexts) else node
+
+  def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+    decorators = list(map(ast.unparse, node.decorator_list))
+    if any(map(_COMPILES_BYTECODE.match, decorators)):
+      return node
+    self.generic_visit(node)
+    start = 0 if ast.get_docstring(node) is None else 1
+    if not node.body[start:]:
+      return node
+    # Each of hypothesis's examples starts afresh, as a test of its own would.
+    if any(re.match(r"(\w+\.)?given\(", text) for text in decorators):
+      node.body[start:] = [self._watched(node, node.body[start:])]
+    entry = _call_watching("enter_function", node)
+    node.body.insert(start, ast.copy_location(ast.Expr(entry), node))
+    return node
+
+  visit_AsyncFunctionDef = visit_FunctionDef  # type: ignore[assignment]
+
+  def visit_Call(self, node: ast.Call) -> ast.AST:
+    vars(node)["site"] = syntax.site_of(self._file, node)
+    return self.generic_visit(node)
+
+
+class _Marker(ast.NodeTransformer):
+  """Marks each call that has a site."""
+
+  def visit(self, node: Any) -> Any:
+    # An annotation may be kept as text, which must not change.
+    annotations = {name: vars(node).pop(name)
+                   for name in ("annotation", "returns") if name in vars(node)}
+    node = super().visit(node)
+    vars(node).update(annotations)
+    return node
+
+  def visit_Call(self, node: ast.Call) -> ast.expr:
+    self.generic_visit(node)
+    if "site" not in vars(node):
+      return node
+    mark = _call_watching("mark", node, vars(node)["site"])
+    return ast.copy_location(ast.BoolOp(ast.Or(), [mark, node]), node)
+
+
+def _import_watching(tree: ast.Module) -> None:
+  """The import goes after any docstring and imports from `__future__`."""
+  start = 0 if ast.get_docstring(tree) is None else 1
+  for index, node in enumerate(tree.body):
+    if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+      start = index + 1
+  statement = ast.Import([ast.alias(watching.__name__, _WATCHING)])
+  tree.body.insert(start, ast.fix_missing_locations(statement))
+
+
+def _get_code(real: Any, loader: Any, name: str) -> types.CodeType:
+  if is_test_file(loader.path, name or loader.name):
+    return compile_test_code(loader.path)
+  return real(loader, name)
+
+
+def _make_patches() -> Iterator[patching.Patch]:
+  yield patching.wrap(
+      importlib.machinery.SourceFileLoader, "get_code", _get_code)
+
+
+patches = patching.Patches(_make_patches)

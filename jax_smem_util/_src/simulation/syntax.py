@@ -1,0 +1,274 @@
+"""Answers questions about the source of test code that is running."""
+
+import ast
+from collections.abc import Iterator
+import contextlib
+import functools
+import inspect
+import itertools
+import re
+import types
+from typing import Any
+
+from jax_smem_util._src.common import frames
+
+Point = tuple[int, int]  # A line and a column.
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_OFF_THE_PATH = (ast.ClassDef, ast.ExceptHandler, ast.Raise)
+_EXITS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
+# A call such as `errors.append(x)` keeps its argument, as an assignment does.
+_KEEPING = re.compile(r"append\w*|extend|insert|add|update|put\w*|set(attr|item"
+                      r"|env|default|_\w+)?|save\w*|dump|write\w*|copyto|fill")
+_SHAPE = re.compile(r"([\w.]+|\w+\.(as)?array\([^[]*\))\.shape|.*\.dtype")
+_NUMBER_OF_A_SHAPE = re.compile(r"\d+|[\w.]+\.shape\[-?\d+\]|.*\.ndim")
+_UNKNOWN = object()
+
+
+def site_of(file: str, node: Any) -> str:
+  """Returns a name for a statement or a call that no other one has."""
+  return f"{file}:{node.lineno}:{node.col_offset}:{node.end_col_offset}"
+
+
+def span_of(frame: types.FrameType) -> tuple[Point, Point]:
+  """Returns the start and the end of the expression that `frame` is running."""
+  positions = itertools.islice(
+      frame.f_code.co_positions(), frame.f_lasti // 2, None)
+  line, last_line, column, last_column = (n or 0 for n in next(positions))
+  return (line, column), (last_line, last_column)
+
+
+def holds(node: Any, point: Point) -> bool:
+  start = (node.lineno, node.col_offset)
+  return start <= point <= (node.end_lineno, node.end_col_offset)
+
+
+@functools.cache
+def _index(file: str) -> dict[Any, Any]:
+  """Has statements by their sites, and lists of functions by first lines."""
+  tree = ast.parse(frames.test_sources[file])
+  index: dict[Any, Any] = {"<module>": tree}
+  for node in ast.walk(tree):
+    if isinstance(node, ast.stmt):
+      index[site_of(file, node)] = node
+    if isinstance(node, _FUNCTIONS):
+      first = next(iter(getattr(node, "decorator_list", ())), node)
+      index.setdefault(first.lineno, []).append(node)
+  return index
+
+
+def statement_at(frame: types.FrameType, site: str) -> ast.stmt:
+  return _index(frame.f_code.co_filename)[site]
+
+
+def later_statements(frame: types.FrameType) -> list[ast.stmt]:
+  """Lists its function's running statement, and those that can follow it."""
+  code, index = frame.f_code, _index(frame.f_code.co_filename)
+  if code.co_name == "<module>":
+    return list(_from_line(index["<module>"].body, frame.f_lineno))
+  for node in index.get(code.co_firstlineno, ()):
+    if getattr(node, "name", "") == code.co_name:
+      return list(_from_line(node.body, frame.f_lineno))
+    is_a_lambda = code.co_name == "<lambda>" and isinstance(node, ast.Lambda)
+    if is_a_lambda and holds(node.body, span_of(frame)[0]):
+      return [ast.copy_location(ast.Expr(node.body), node.body)]
+  return []  # A comprehension counts as a part of the function around it.
+
+
+def _from_line(body: list[Any], line: int) -> Any:
+  """Yields such statements of one block. Returns whether more can follow."""
+  for statement in body:
+    if statement.end_lineno < line:
+      continue
+    block = _block_around(statement, line)
+    if block is None or isinstance(statement, _LOOPS):
+      yield statement
+      # What follows a `yield` is a fixture's teardown, which is a later step.
+      is_a_yield = isinstance(getattr(statement, "value", None), ast.Yield)
+      if is_a_yield or isinstance(statement, _EXITS):
+        return False
+    elif not (yield from _from_line(block, line)):
+      return False
+    elif isinstance(statement, ast.Try) and block is statement.body:
+      yield from statement.orelse
+  return True
+
+
+def _block_around(statement: Any, line: int) -> list[Any] | None:
+  """Returns the branch of a compound statement that holds `line`, if any."""
+  clauses = [statement, *getattr(statement, "handlers", ()),
+             *getattr(statement, "cases", ())]
+  for clause in clauses:
+    for name in ("body", "orelse", "finalbody"):
+      block = getattr(clause, name, None)
+      if block and statement.lineno < block[0].lineno <= line:
+        if line <= block[-1].end_lineno:
+          return block
+  return None
+
+
+def parts(node: Any, statement: Any = None) -> Iterator[tuple[Any, Any]]:
+  """Yields the nodes that run when all goes well, each with its statement."""
+  statement = node if isinstance(node, ast.stmt) else statement
+  if isinstance(node, _FUNCTIONS + _OFF_THE_PATH):
+    return
+  yield node, statement
+  is_an_assert = isinstance(node, ast.Assert)
+  for child in [node.test] if is_an_assert else ast.iter_child_nodes(node):
+    yield from parts(child, statement)
+
+
+def loops_around(frame: types.FrameType) -> Iterator[range]:
+  """Yields the repeated lines of each loop that `frame` could now end early."""
+  for statement in later_statements(frame)[:1]:
+    for node, _ in parts(statement):
+      if isinstance(node, _LOOPS):
+        first = node if isinstance(node, ast.While) else node.body[0]
+        lines = range(first.lineno, (node.body[-1].end_lineno or 0) + 1)
+        if frame.f_lineno in lines:
+          yield lines
+
+
+def generators_around(frame: types.FrameType) -> Iterator[range]:
+  """Yields the lines of each generator that `all` or `any` is going through."""
+  for statement in later_statements(frame)[:1]:
+    for node, _ in parts(statement):
+      match node:
+        case ast.Call(ast.Name("all" | "any"), [ast.GeneratorExp()]):
+          if holds(node, span_of(frame)[0]):
+            yield range(node.lineno, (node.end_lineno or 0) + 1)
+
+
+def _dropped_call(statement: ast.stmt) -> ast.Call | None:
+  """Returns the call whose result a statement throws away, if there is one."""
+  value = statement.value if isinstance(statement, ast.Expr) else None
+  if isinstance(value, ast.Await):
+    value = value.value
+  if isinstance(value, ast.ListComp):
+    value = value.elt
+  return value if isinstance(value, ast.Call) else None
+
+
+def _keeps_its_argument(call: ast.Call) -> bool:
+  name = getattr(call.func, "attr", getattr(call.func, "id", ""))
+  return _KEEPING.fullmatch(name) is not None
+
+
+def confines_values(statement: ast.stmt, frame: types.FrameType) -> bool:
+  """Whether a value that is read inside a watched statement ends with it."""
+  if isinstance(statement, ast.With):
+    return False
+  if is_an_example(statement):
+    return True
+  if any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement)):
+    return False
+  if not (call := _dropped_call(statement)):
+    return True
+  function = _value_of(call.func, frame)
+  code = code_of(call, frame)
+  is_under_test = code and not (
+      code.co_filename in frames.test_sources or _is_harmless(function))
+  return not (is_under_test or _keeps_its_argument(call))
+
+
+def is_an_example(statement: ast.stmt) -> bool:
+  """Whether it is a whole function, which hypothesis calls for each example."""
+  return isinstance(statement, _FUNCTIONS)
+
+
+def code_of(call: ast.Call, frame: types.FrameType) -> types.CodeType | None:
+  """Returns the code that a call runs, if it is a function's or a method's."""
+  function = _value_of(call.func, frame)
+  if not inspect.isroutine(function):
+    return None
+  return getattr(inspect.unwrap(function), "__code__", None)
+
+
+def stores_outside(frame: types.FrameType) -> bool:
+  """Whether the rest of a function can hand its caller a value unasked."""
+  code = frame.f_code
+  local = {*code.co_varnames, *code.co_cellvars}
+  own = local - {*code.co_varnames[:code.co_argcount + code.co_kwonlyargcount]}
+  for statement in later_statements(frame):
+    for node, _ in parts(statement):
+      targets: list[ast.expr] = []
+      if isinstance(node, ast.Assign | ast.AugAssign):
+        targets = getattr(node, "targets", None) or [vars(node)["target"]]
+      elif (call := _dropped_call(node)) and _keeps_its_argument(call):
+        targets = [call.func]
+      for target in map(ast.unparse, targets):
+        name, *rest = re.split(r"[.[]", target)
+        if name.isidentifier() and name not in (own if rest else local):
+          return True
+  return False
+
+
+def is_in_a_message(statement: ast.stmt, frame: types.FrameType) -> bool:
+  """Whether `frame` is making the message of an assertion, not its answer."""
+  messages: list[Any] = [getattr(statement, "msg", None)]
+  if call := _dropped_call(statement):
+    messages += [word.value for word in call.keywords
+                 if word.arg in ("msg", "err_msg")]
+    if "assert" in ast.unparse(call.func):
+      messages += [arg for arg in call.args[-1:]
+                   if isinstance(arg, ast.JoinedStr)]
+  start, _ = span_of(frame)
+  return any(holds(message, start) for message in messages if message)
+
+
+def compares_shapes(statement: ast.stmt) -> bool:
+  """Whether it asserts a shape or a type, which a placeholder has for real."""
+  operands: list[ast.expr] = []
+  if isinstance(statement, ast.Assert):
+    if isinstance(statement.test, ast.Compare):
+      operands = [statement.test.left, *statement.test.comparators]
+  elif call := _dropped_call(statement):
+    operands = call.args[:2] if "Equal" in ast.unparse(call.func) else []
+  texts = list(map(ast.unparse, operands))
+  return any(map(_SHAPE.fullmatch, texts)) or (
+      bool(texts) and all(map(_NUMBER_OF_A_SHAPE.fullmatch, texts)))
+
+
+def may_launch(call: ast.Call, frame: types.FrameType) -> bool:
+  """Whether a call that never ran could have launched a kernel."""
+  for argument in (*call.args, *(word.value for word in call.keywords)):
+    given = _value_of(argument, frame)
+    if isinstance(argument, ast.Lambda) or (
+        callable(given) and not _is_harmless(given)):
+      return True
+  function = _value_of(call.func, frame)
+  if function is _UNKNOWN:  # As for the `max` of `np.abs(x).max()`.
+    return getattr(call.func, "attr", "") not in _plain_methods()
+  return not _is_harmless(function)
+
+
+@functools.cache
+def _plain_methods() -> set[str]:
+  import numpy as np  # Late, as it is slow to import.
+
+  return {"block_until_ready", *dir(np.ndarray), *dir(str), *dir(list),
+          *dir(dict)}
+
+
+def _is_harmless(function: Any) -> bool:
+  """A function that a library has made, as `jax.jit` does, is the user's."""
+  name = getattr(function, "__qualname__", getattr(function, "__name__", "<"))
+  owner = getattr(function, "__objclass__", type(function))
+  module = getattr(function, "__module__", None) or owner.__module__
+  return "<" not in str(name) and frames.launches_nothing(str(module))
+
+
+def _value_of(node: ast.expr, frame: types.FrameType) -> Any:
+  """Looks a dotted name up, without running any of the user's properties."""
+  if isinstance(node, ast.Name):
+    for names in (frame.f_locals, frame.f_globals, frame.f_builtins):
+      if node.id in names:
+        return names[node.id]
+  elif isinstance(node, ast.Attribute):
+    owner = _value_of(node.value, frame)
+    with contextlib.suppress(AttributeError):
+      if inspect.ismodule(owner):
+        return getattr(owner, node.attr)
+      value = inspect.getattr_static(owner, node.attr)
+      return _UNKNOWN if inspect.isdatadescriptor(value) else value
+  return _UNKNOWN
