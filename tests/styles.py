@@ -141,6 +141,10 @@ GOING_ON = {
     "tree_with_a_lambda": "jax.tree.map(lambda x: compare(x), [kernel()])",
     "comprehension": "[compare(x) for x in (kernel(), kernel())]",
     "jaxs_comparison": "jtu.check_close(kernel(), ONES)",
+    "gradients": """
+        f = jax.custom_jvp(lambda x: kernel() * x)
+        f.defjvp(lambda xs, ts: (f(*xs), kernel() * ts[0]))
+        jtu.check_grads(f, (ONES,), 1)""",
     "assert_true": "case.assertTrue((kernel() == 1).all())",
     "assert_less": "case.assertLess(distance(kernel()), 1e-3)",
     "assert_almost_equal": "case.assertAlmostEqual(float(kernel()[0]), 1)",

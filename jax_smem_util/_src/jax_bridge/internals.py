@@ -51,7 +51,7 @@ PLGPU = ("jax.experimental.pallas.mosaic_gpu", "jax.pallas.mosaic_gpu")
 PLGPU_CORE = "jax._src.pallas.mosaic_gpu.core"
 # Functions that read arrays only to hand them to NumPy's assertions.
 COMPARISONS = {
-    "jax._src.public_test_util": ("check_close",),
+    "jax._src.public_test_util": ("check_close", "check_jvp", "check_vjp"),
     "jax._src.test_util": (
         "JaxTestCase.assertAllClose", "JaxTestCase.assertArraysAllClose",
         "JaxTestCase.assertArraysEqual"),

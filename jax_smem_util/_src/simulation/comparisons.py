@@ -4,6 +4,7 @@ Shapes and types are real, so they are still compared. This file imports no JAX.
 """
 
 from collections.abc import Callable, Iterator
+import dataclasses
 import functools
 import inspect
 import numbers
@@ -29,20 +30,34 @@ _BUILT_ON_NUMPY = internals.COMPARISONS | {
     "chex": ("assert_trees_all_close", "assert_trees_all_equal")}
 
 
+@dataclasses.dataclass
+class _Comparison:
+  """A library's comparison that is running."""
+
+  depth: int  # How many of the user's frames led to it.
+  has_read: bool = False
+
+
 class _Thread(threading.local):
-  # How many placeholders the running comparison has read, or None outside one.
-  reads: int | None = None
+  comparison: _Comparison | None = None
 
 
 _thread = _Thread()
 
 
+def _running() -> _Comparison | None:
+  """Returns the comparison, unless it has called back into the user's code."""
+  comparison = _thread.comparison
+  if comparison and comparison.depth == len(frames.users_stack()):
+    return comparison
+  return None
+
+
 def takes_the_read() -> bool:
   """Whether a comparison is reading a placeholder, and will keep its values."""
-  if _thread.reads is None:
-    return False
-  _thread.reads += 1
-  return True
+  if comparison := _running():
+    comparison.has_read = True
+  return comparison is not None
 
 
 def _is_made_up(value: object) -> bool:
@@ -61,9 +76,10 @@ def _is_made_up(value: object) -> bool:
     return True
   if isinstance(value, jax.core.Tracer):
     return False
-  if hasattr(value, "__array__") and hasattr(value, "shape"):
-    return bool(_thread.reads) or usage.values.are_loose
-  return isinstance(value, numbers.Number) and bool(_thread.reads)
+  is_an_array = hasattr(value, "__array__") and hasattr(value, "shape")
+  if (comparison := _running()) and comparison.has_read:
+    return is_an_array or isinstance(value, numbers.Number)
+  return is_an_array and usage.values.are_loose
 
 
 def _is_shape(value: object) -> bool:
@@ -109,11 +125,12 @@ def _compare(real: Function, *args: Any, **kwargs: Any) -> Any:
   __tracebackhide__ = True
   if not _is_called_by_test_code():
     return real(*args, **kwargs)
-  with patching.setting(_thread, "reads", _thread.reads or 0):
+  comparison = _running() or _Comparison(len(frames.users_stack()))
+  with patching.setting(_thread, "comparison", comparison):
     try:
       return real(*args, **kwargs)
     except AssertionError as error:
-      if _thread.reads:  # It has passed over the values, so they are not why.
+      if comparison.has_read:  # It passed over the values, so they are not why.
         runs.current().usage.sure_failures.append(error)
       raise
 
