@@ -18,6 +18,7 @@ def smem_multiplatform_test(
         allow_gaps = False,
         strict = False,
         device_count = None,
+        writable = [],
         **kwargs):
     """Makes a py_test for each simulated device, and one for real hardware.
 
@@ -38,6 +39,7 @@ def smem_multiplatform_test(
       allow_gaps: Whether they pass even if something could not be checked.
       strict: Whether they demand machine code, and fail on any gap.
       device_count: How many of each GPU they simulate.
+      writable: Paths that they may write to, besides Bazel's own folders.
       **kwargs: Passed on to each py_test, `shard_count` for one.
     """
     if type(devices) != "list" or not all(devices):
@@ -55,7 +57,7 @@ def smem_multiplatform_test(
             fail("devices has %r twice, or two names too much alike." % device)
         tests[name + "_" + suffix] = device
 
-    simulation_flags = []
+    simulation_flags = ["--writable=" + path for path in writable]
     if check_only:
         simulation_flags.append("--check-only")
     if allow_gaps:

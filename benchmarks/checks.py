@@ -11,6 +11,7 @@ import tempfile
 import time
 
 GPUS = ("H100", "B200", "RTX PRO 6000", "A100")
+WORKERS = 3  # Of xdist, for each GPU of a cold check.
 
 
 def seconds(*command: str, **variables: str) -> float:
@@ -28,11 +29,12 @@ def main() -> None:
   for gpus in (GPUS, GPUS[:1]):
     baselines = set()
     with tempfile.TemporaryDirectory() as folder:
-      for state in ("cold", "warm"):
+      for state, workers in (("cold", WORKERS), ("warm", 0)):
         file = pathlib.Path(folder, f"{state}.json")
         spent = seconds(
             "jax_smem_util", "check", *(f"--device={gpu}" for gpu in gpus),
-            f"--baseline={file}", "--update", "--", JAX_SMEM_CACHE_DIR=folder)
+            f"--baseline={file}", "--update", "--", f"-n{workers}",
+            JAX_SMEM_CACHE_DIR=folder)
         print(f"{len(gpus)} GPUs, {state}: {spent / real:.2f}", flush=True)
         baselines.add(file.read_bytes())
     if len(baselines) > 1:

@@ -17,7 +17,6 @@ from jax_smem_util._src.common import text
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.display import summary
 from jax_smem_util._src.gate import verdict
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import runs
@@ -28,15 +27,11 @@ _SHRINK = "smem_shrink"
 _RUNNER = "jax_smem_util.runner"
 
 
-def pytest_addoption(parser: Any, pluginmanager: Any) -> None:
-  if not pluginmanager.has_plugin("cacheprovider"):
-    parser.addini("cache_dir", "Unused. The `check` command always sets it.")
+def pytest_addoption(parser: Any) -> None:
   add = parser.getgroup("jax_smem_util", "GPU shared memory").addoption
   settings_lib.add_flags_of_one_run(add, "--smem-")
   # How the `check` command hears from the runs that it starts.
   add("--smem-mailbox", type=pathlib.Path, help=argparse.SUPPRESS)
-  # "I/N" has the I-th of N scouts fill the cache, from the last test back.
-  add("--smem-scout", help=argparse.SUPPRESS)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -73,12 +68,6 @@ def pytest_terminal_summary(terminalreporter: Any, config: Any) -> None:
     terminalreporter.write_line("\n".join(sorted(lines)))
 
 
-def pytest_collection_finish(session: Any) -> None:
-  if share := session.config.option.smem_scout:
-    index, count = map(int, share.split("/"))
-    session.items = session.items[::-1][index::count]
-
-
 def _start(config: Any, options: argparse.Namespace) -> None:
   if config.pluginmanager.has_plugin(_RUNNER):
     return
@@ -97,16 +86,17 @@ def _start(config: Any, options: argparse.Namespace) -> None:
       return
     if int(pytest.__version__.partition(".")[0]) < 8:
       raise errors.InputError("jax_smem_util needs pytest 8 or later for this.")
+    # Late, as these need pytest 8.
+    from jax_smem_util._src.runners import pytest_asserts
+    from jax_smem_util._src.runners import pytest_files
+    from jax_smem_util._src.runners import pytest_runner
+
     run = stack.enter_context(activation.running(settings))
+    if run.gives_placeholders:
+      config.pluginmanager.register(pytest_files.Files(config, options, run))
+      stack.enter_context(pytest_asserts.rewriting_for(config))
   except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
-  # Late, as these need pytest 8.
-  from jax_smem_util._src.runners import pytest_asserts
-  from jax_smem_util._src.runners import pytest_runner
-
-  if run.gives_placeholders:
-    stack.enter_context(
-        patching.Patches(lambda: pytest_asserts.patches(config)))
   runner = pytest_runner.Runner(run, options.smem_mailbox)
   config.pluginmanager.register(runner, _RUNNER)
   config.pluginmanager.register(_Ending(runner, settings))

@@ -324,7 +324,8 @@ class CheckTest(support.TestCase):
         """)
     (self.folder / "tmp").mkdir()
     check = subprocess.Popen(
-        [sys.executable, "-m", "jax_smem_util", "check", GPU], cwd=self.folder,
+        [sys.executable, "-m", "jax_smem_util", "check", GPU, "--writable=."],
+        cwd=self.folder,
         env=support.environment(TMPDIR=str(self.folder / "tmp")),
         stderr=subprocess.PIPE, text=True)
     while not (self.folder / "pid").exists() and check.poll() is None:
@@ -369,6 +370,8 @@ class CheckTest(support.TestCase):
   @parameterized.parameters(
       ((), "Name the GPUs"),
       (("--device=L44",), "L44"),
+      (("--device=L4", "--device-count=257"), "at most 256"),
+      (("--device=L4", "--writable=no/such"), "'no/such' does not exist"),
       (("--device=L4", "--baseline=no/b", "--update"), "There is no folder"),
       (("--device=L4", "--update"), "needs --baseline"),
       (("--device=L4", "--locked"), "needs --baseline"),

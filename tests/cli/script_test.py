@@ -39,7 +39,7 @@ class ScriptTest(support.TestCase):
     script = self.write("bin/jax-smem", SCRIPT)
     script.chmod(0o755)
     args = mock.Mock(device=None, device_count=None, jobs=None, baseline="b",
-                     arguments=[])
+                     arguments=[], writable=None)
     for folder, start in (("bin", "jax-smem"), ("no", ".* -m jax_smem_util")):
       with (mock.patch.object(sys, "argv", [str(script)]),
             mock.patch.dict(os.environ, PATH=str(self.folder / folder))):

@@ -84,13 +84,6 @@ class ArraysTest(parameterized.TestCase):
     real, _ = jax.device_put([jnp.ones(2), placeholder(1.0)], jax.devices()[0])
     self.assertFalse(arrays.is_placeholder(real))
 
-  def test_container(self):
-    zero, endless = placeholder(1.0), []
-    endless.append(endless)
-    for value, expected in (({"a": [1, (zero,)]}, True), (zero, True),
-                            ([1, "a"], False), (endless, False)):
-      self.assertEqual(arrays.holds_a_placeholder(value), expected)
-
 
 if __name__ == "__main__":
   absltest.main()

@@ -41,7 +41,6 @@ class KindsTest(parameterized.TestCase):
     call = call_in(*program)
     self.assertEqual((type(call).__name__, call.name, call.is_kernel),
                      (kind, name, is_kernel))
-    self.assertEqual(call.identity() is not None, is_kernel)
     self.assertIsNone(call.what_needs_a_gpu())
     with mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_SASS="1"):
       self.assertEqual(call.what_needs_a_gpu() is not None, is_kernel)

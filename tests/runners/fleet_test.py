@@ -1,8 +1,9 @@
-"""Tests of how many processes `check` starts, and of its scouts."""
+"""Tests of how `check` starts and follows its processes."""
 
 import contextlib
 import io
 import os
+import re
 import signal
 import sys
 from unittest import mock
@@ -19,21 +20,6 @@ from jax_smem_util._src.runners import fleet
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import plugins
-
-# The run that counts waits, so that only a scout can come to the last test.
-SCOUTED = """
-import os, pathlib, time, pytest
-from jax_smem_util._src.toolchain import cache
-
-@pytest.mark.parametrize("number", range(50))
-def test(number, pytestconfig):
-  cache.compiled.add(number)
-  if pytestconfig.option.smem_scout:
-    pathlib.Path(f"scouted{number}").touch()
-    raise KeyError
-  while number == 6 and not os.path.exists("scouted49"):
-    time.sleep(0.05)
-"""
 
 
 @absltest.skipUnless(sys.platform == "linux", "it has no cgroups")
@@ -54,30 +40,18 @@ class FleetTest(support.TestCase):
           mock.patch.object(os, "sysconf", lambda _: 2**20)):
       self.assertEqual(fleet.default_jobs(self.folder), jobs)
 
-  def test_scout_starts_from_the_end_and_its_results_do_not_count(self):
-    file = self.write("many_test.py", SCOUTED)
-    job = shown.settings()
-    variables = support.environment(
-        JAX_SMEM_CACHE_DIR=str(self.folder / "cache"))
-    with (mock.patch.dict(os.environ, variables, clear=True),
-          contextlib.chdir(self.folder)):
-      [suite] = fleet.run([job], [file.name], at_once=2)
-    self.assertLen(suite.tests, 51)
-    self.assertFalse(any(each.failure for each in suite.tests.values()))
-
   @parameterized.parameters(
-      (mailbox.Progress(), 0, "NVIDIA L4: starting"),
-      (mailbox.Progress("t", 1, 0, 9), 0, "NVIDIA L4: 1/?, running t"),
-      (mailbox.Progress("t", 1, 41, 5), 2, "NVIDIA L4: 1/41, running t"),
-      (mailbox.Progress("t", 2, 41, 5), 0, "NVIDIA L4: 2/41, running t"),
-      (mailbox.Progress("t", 1, 41, 4), 0, "NVIDIA L4: 1/41, running t"))
-  def test_progress(self, progress, scouts, said):
+      (mailbox.Progress(), False, "NVIDIA L4: starting"),
+      (mailbox.Progress("t", 1, 0, 9), False, "NVIDIA L4: 1/?, running t"),
+      (mailbox.Progress("t", 1, 11, 3), True, "NVIDIA L4: 1/11, running t"),
+      (mailbox.Progress("t", 2, 11, 3), False, "NVIDIA L4: 2/11, running t"),
+      (mailbox.Progress("t", 1, 11, 2), False, "NVIDIA L4: 1/11, running t"))
+  def test_progress(self, progress, is_cold, said):
     mailbox.leave(self.folder, progress)
-    with mock.patch.object(fleet, "_start_pytest") as start:
+    with mock.patch.object(fleet, "_start_pytest"):
       process = fleet._Process(shown.settings(), [], self.folder)
-      process.send_scouts(2)
-      process.send_scouts(2)
-    self.assertEqual((start.call_count - 1, process.status()), (scouts, said))
+    self.assertEqual(
+        (process.has_much_to_compile(), process.status()), (is_cold, said))
 
   @parameterized.parameters(
       ("", 1, "^$"), ("", 3, "exited with 3.*last words:\\nthe end$"),
@@ -93,7 +67,8 @@ class FleetTest(support.TestCase):
     self.assertRegex(process.suite().trouble, said)
 
   @parameterized.parameters(
-      (["a"], "a --ours .*cache$"), (["a", "--", "b"], "a --ours .* -- b$"))
+      (["a"], "a --ours .*run/pytest$"),
+      (["a", "--", "b"], "a --ours .* -- b$"))
   def test_our_flags_are_the_last(self, arguments, pattern):
     with mock.patch.object(processes, "Child") as child:
       fleet._start_pytest(arguments, ["--ours"], self.folder / "run")
@@ -111,22 +86,25 @@ class FleetTest(support.TestCase):
     self.assertEqual(stream.getvalue(), expected)
 
   @parameterized.parameters(
-      (1, 1, 1, 0), (3, 2, 2, -1), (2, 6, 2, 2), (1, 16, 1, 5))
-  def test_share_of_the_cores(self, count, at_once, most, scouts):
-    started, ended, running = [], [], []
+      (1, 1, 1, []), (3, 2, 2, []), (2, 3, 2, []), (2, 7, 2, ["-n 3"]))
+  def test_share_of_the_cores(self, count, at_once, most, tips):
+    started, ended, running = [], set(), []
 
     def start(settings, *args):
-      process = mock.Mock(settings=settings, stop=lambda: ended.append(1))
+      process = mock.Mock(settings=settings)
+      process.child.stop = lambda: ended.add(settings)
       process.suite.return_value = settings.device_count
       started.append(process)
       running.append(len(started) - len(ended))
       return process
 
     jobs = [shown.settings(device_count=i) for i in range(count)]
-    with mock.patch.object(fleet, "_Process", start):
+    with (mock.patch.object(fleet, "_Process", start),
+          mock.patch.object(fleet, "_LONG_RUN_SECONDS", 0),
+          contextlib.redirect_stderr(io.StringIO()) as said):
       self.assertEqual(fleet.run(jobs, [], at_once), list(range(count)))
     self.assertEqual(max(running), most)
-    started[0].send_scouts.assert_called_with(scouts)
+    self.assertEqual(re.findall(r"-n \d", said.getvalue()), tips)
 
   def test_signal_stops_each_run_and_says_where(self):
     with mock.patch.object(fleet, "_Process") as process:
@@ -135,7 +113,7 @@ class FleetTest(support.TestCase):
           signal.raise_signal(signal.SIGTERM) or process.return_value)
       with self.assertRaisesRegex(fleet.Interrupted, "^at t$"):
         fleet.run([shown.settings()], [], 1)
-    process.return_value.stop.assert_called_once()
+    process.return_value.child.stop.assert_called_once()
 
   def test_versions_of_the_compilers(self):
     versions = mailbox.compilers(shown.L4)

@@ -41,7 +41,7 @@ class PytestRunnerTest(parameterized.TestCase):
         run.tests.get("t", results.Result()), results.Result(**fields))
 
   @parameterized.parameters(
-      ("passed", ""), ("failed", "an error in collection"),
+      ("passed", ""), ("failed", "an error in collection: why"),
       ("skipped", "why (a whole file)"))
   def test_collection(self, outcome, said):
     run = runs.Run()

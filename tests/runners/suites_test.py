@@ -121,7 +121,8 @@ class SuitesTest(support.TestCase):
   def run_pytest(self, text, *flags, status=0):
     self.write("a_test.py", text)
     out = self.pytest("--smem-device=L4", "--smem-check-only", "-vv", *flags,
-                      f"--smem-mailbox={self.folder}", status=status).stdout
+                      f"--smem-mailbox={self.folder}", "--smem-writable=.",
+                      status=status).stdout
     return out, mailbox.collect(self.folder, results.Suite)
 
   def assert_as_named(self, text, suite):
@@ -164,10 +165,9 @@ class SuitesTest(support.TestCase):
     self.write("pytest.ini", "")
     out, suite = self.run_pytest(HEAD + """
 VALUE = zero()
-def test(): raise KeyError(runs.current().temporary_folders)
-""", "--basetemp=mine", status=1)
+def test(): raise KeyError
+""", status=1)
     self.assertIn("Placeholders were read on import", out)
-    self.assertIn(str(self.folder / "mine"), out)
     self.assertEqual(suite.root, str(self.folder))
 
   @parameterized.parameters(
@@ -205,7 +205,8 @@ if __name__ == "__main__": absltest.main()
 
   def test_unittest(self):
     said = self.python("-m", "jax_smem_util", "run", "--device=L4",
-                       self.write("a.py", UNITTEST), status=1).stderr
+                       "--writable=.", self.write("a.py", UNITTEST),
+                       status=1).stderr
     suite = pickle.loads((self.folder / "suite").read_bytes())
     self.assert_as_named(UNITTEST, suite)
     self.assertRegex(said, "test_skipped_N_0_given.* skipped 'checked")

@@ -8,7 +8,6 @@ from absl.testing import absltest
 from absl.testing import parameterized
 
 from jax_smem_util._src.runners import unittest_runner
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
@@ -25,7 +24,6 @@ class UnittestRunnerTest(parameterized.TestCase):
     self.enter_context(
         mock.patch.object(unittest_runner, "_shared", self.shared))
     self.enter_context(mock.patch.object(runs, "_runs", [runs.Run()]))
-    self.enter_context(mock.patch.object(guard, "is_started"))
     self.heard = []
 
   def step(self, *args):
@@ -33,7 +31,7 @@ class UnittestRunnerTest(parameterized.TestCase):
 
   @parameterized.parameters(
       (Owner, False, False, False), (Owner, False, True, True),
-      (Owner, True, False, True), ("other", False, True, False),
+      (Owner, True, False, False), ("other", False, True, False),
       (None, True, True, False))
   def test_may_have_a_placeholder(self, owner, is_teardown, in_module, has):
     self.shared[__name__].met_placeholder = in_module
@@ -46,10 +44,11 @@ class UnittestRunnerTest(parameterized.TestCase):
     self.assertEqual(self.heard, [True])
 
   @parameterized.parameters((Owner, True), (None, False))
-  def test_module_is_torn_down_after_its_last_class(self, previous, is_guarded):
+  def test_module_is_torn_down_after_its_last_class(self, previous, has):
+    self.shared[__name__].met_placeholder = True
     unittest_runner._tear_down_module(
         self.step, None, mock.Mock(_previousTestClass=previous))
-    self.assertEqual(self.heard, [is_guarded])
+    self.assertEqual(self.heard, [has])
 
   def test_case_may_be_run_with_no_result(self):
     result = unittest_runner._run(self.step, unittest.FunctionTestCase(print))

@@ -118,7 +118,7 @@ class CheckOnlyTest(support.TestCase):
               print(report.nodeid.split(":")[-1],
                     "checked" if is_checked else report.outcome, file=file)
         """)
-    out = self.pytest(*CHECK, "--smem-report=record.jsonl",
+    out = self.pytest(*CHECK, "--smem-report=record.jsonl", "--smem-writable=.",
                       status=1).stdout
     ends = (self.folder / "ends").read_text().splitlines()
     self.assert_ends(dict(map(str.split, ends)))

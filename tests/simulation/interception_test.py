@@ -19,7 +19,6 @@ from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import interception
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
@@ -38,7 +37,6 @@ class InterceptionTest(support.TestCase):
     if not checking.on_cpu():
       self.skipTest("a GPU would run these")
     run = runs.Run(settings.Settings(GPU, check_only=check_only), True)
-    self.enter_context(mock.patch.object(guard, "start"))  # It is for good.
     self.enter_context(mock.patch.object(runs, "_runs", [run]))
     self.enter_context(jsu.simulate_device(GPU))
     return self.enter_context(run.tracking(usages.Usage()))

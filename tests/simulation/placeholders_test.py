@@ -1,7 +1,6 @@
 """Tests of which computations a check-only run leaves out."""
 
 import types
-from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_smem_util._src.jax_bridge import arrays
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
@@ -27,10 +25,6 @@ def printing(x):
 
 
 class PlaceholdersTest(parameterized.TestCase):
-
-  def setUp(self):
-    super().setUp()
-    self.enter_context(mock.patch.object(guard, "start"))  # It is for good.
 
   @parameterized.parameters(
       # Is it left out, do its values count as read, and is there a gap?

@@ -26,7 +26,8 @@ def checked():
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
          f"--smem-device={support.SMALL}", "--smem-check-only", "--tb=line",
-         f"--smem-mailbox={mailbox}"], cwd=folder, capture_output=True,
+         f"--smem-mailbox={mailbox}", f"--smem-writable={mailbox}"],
+        cwd=folder, capture_output=True,
         text=True, env=support.environment(), timeout=600)
     assert (mailbox / "Suite").exists(), run.stdout + run.stderr
     return pickle.loads((mailbox / "Suite").read_bytes()).tests

@@ -151,7 +151,6 @@ class SubstitutesTest(parameterized.TestCase):
   @parameterized.parameters(("UNSEEN", True), ("CHECKED", False))
   def test_zeros_that_no_placeholder_marks_are_a_read(self, stage, is_read):
     with (substitutes.at(substitutes.Stage[stage]),
-          mock.patch.object(substitutes.guard, "start"),
           runs.current().tracking(usages.Usage()) as usage):
       substitutes._zeros(mock.Mock(avals_out=[]))
     self.assertEqual(usage.values.are_loose, is_read)

@@ -4,18 +4,10 @@ import os
 from unittest import mock
 
 from absl.testing import absltest
-from jax.experimental import pallas as pl
-import jax.numpy as jnp
 import programs
 import support
 from support import measure
 
-import jax_smem_util as jsu
-from jax_smem_util._src.jax_bridge import disguise
-from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import poses
-from jax_smem_util._src.kernels import discovery
-from jax_smem_util._src.kernels import fingerprint
 from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import xla
 
@@ -28,19 +20,24 @@ class StoreTest(support.TestCase):
 
   def test_gives_back_only_what_was_stored_under_the_key(self):
     cache.store("a", b"1 2")
-    [first] = self.folder.glob("??/*")
+    [first] = self.folder.glob("entries/??/*")
     cache.store("b", b"3")
     self.assertEqual(list(map(cache.load, "abc")), [b"1 2", b"3", None])
-    for file in set(self.folder.glob("??/*")) - {first}:
+    for file in set(self.folder.glob("entries/??/*")) - {first}:
       file.write_bytes(first.read_bytes())
     self.assertIsNone(cache.load("b"))
+
+  def test_another_version_of_this_library_has_its_own_entries(self):
+    cache.store("a", b"1")
+    with mock.patch.object(cache, "_library_version", return_value="other"):
+      self.assertIsNone(cache.load("a"))
 
   def test_size_has_a_bound_and_the_oldest_go(self):
     self.enter_context(mock.patch.object(cache, "MOST_BYTES", 256 * 400))
     for key in range(1500):
       cache.store(str(key), bytes(100))
     cache.store("too large", bytes(400))
-    sizes = [file.stat().st_size for file in self.folder.glob("??/*")]
+    sizes = [file.stat().st_size for file in self.folder.glob("entries/??/*")]
     self.assertBetween(sum(sizes), 256 * 300, 256 * 400)
     self.assertEqual(list(map(cache.load, ["0", "1499", "too large"])),
                      [None, bytes(100), None])
@@ -49,7 +46,7 @@ class StoreTest(support.TestCase):
 class CacheTest(support.CompilingTestCase):
 
   def without_compiler(self):
-    return mock.patch.object(xla.Compiler, "start", side_effect=LookupError)
+    return mock.patch.object(xla.Compiler, "compile", side_effect=LookupError)
 
   def test_new_process_fills_it_for_this_one(self):
     result = self.script(support.MEASURE.format("L4"))
@@ -59,37 +56,14 @@ class CacheTest(support.CompilingTestCase):
       self.assertRaises(LookupError, measure, programs.matmul(64), "H100")
       self.assertRaises(LookupError, measure, programs.matmul(64, stages=2))
 
-  def test_mosaic_is_cached_too(self):
-    first = measure(programs.mosaic_copy(8), "H100")
-    with mock.patch.object(lowering, "lower", side_effect=LookupError):
-      self.assertEqual(measure(programs.mosaic_copy(8), "H100"), first)
-
   def test_tritons_variables_are_in_the_key(self):
     with mock.patch.dict(os.environ, DISABLE_MMA_V3="1"):
       self.assertEqual(measure(programs.matmul(128), "H100").bytes, 131072)
     self.assertEqual(measure(programs.matmul(128), "H100").bytes, 196608)
 
-  def test_key_tells_apart_what_printing_does_not(self):
-    def key(factor=1.0, step=1, warps=4, index=slice(0, 8)):
-      def kernel(x_ref, out_ref):
-        out_ref[index] = x_ref[index] * factor
-
-      spec = pl.BlockSpec((16,), lambda i: i * step)
-      x = programs.Array((64,), jnp.float32)
-      fn = programs.triton_call(
-          kernel, x, warps=warps, grid=2, in_specs=[spec], out_specs=spec)
-      with disguise.pose(jsu.get_device("L4"), poses.Purpose.TRACE) as gpu:
-        [call] = discovery.in_function(fn, (x,), {}, gpu)
-      return fingerprint.fingerprint(call.params)
-
-    self.assertEqual(key(), key())
-    self.assertLen({key(), key(factor=1.0000002), key(step=2), key(warps=8),
-                    key(index=slice(8, 16)), None}, 6)
-    self.assertIsNone(fingerprint.fingerprint({"callback": lambda: 0}))
-
   def test_corrupt_entry_is_measured_again(self):
     measure(programs.matmul(64))
-    [entry] = self.cache.glob("??/*")
+    [entry] = self.cache.glob("entries/??/*")
     good = entry.read_bytes()
     for bad in (b"", b"\xff\xfe", good[:30], good.replace(b"65536", b"16384")):
       entry.write_bytes(bad)

@@ -74,7 +74,7 @@ class MissingCompilerTest(support.TestCase):
                      ("sh -c 'echo No space left on device >&2'", "Free some")):
       self.assertRaisesRegex(jsu.MissingCompilerError, said, path, CC=cc)
     self.assertEqual(path(), path(CC="no-such-cc"))  # They are built once.
-    library = next(self.cache.glob("rocm-*/libamdhip64*"))
+    library = next(self.cache.glob("entries/rocm-*/libamdhip64*"))
     library.write_text("corrupt")
     self.assertEqual(path(LD_LIBRARY_PATH=path()).count("rocm-"), 1)
     self.assertStartsWith(library.read_bytes(), b"\x7fELF")

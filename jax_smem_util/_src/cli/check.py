@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("--locked", action="store_true",
       help="also fail on a test that is new, or was not selected")
   add("--jobs", type=settings_lib.positive_count, metavar="N",
-      help="processes to run at once (default: what this machine can hold)")
+      help="GPUs to check at once (default: what this machine can hold)")
   add("--markdown", action="store_true", help="print Markdown")
   add("arguments", nargs="*", metavar="-- PYTEST_ARGUMENTS")
 
@@ -189,6 +189,8 @@ def _update_command(args: argparse.Namespace) -> str:
     words += ["--device", name]
   if args.device_count:
     words += ["--device-count", str(args.device_count)]
+  for path in args.writable or ():
+    words += ["--writable", path]
   if args.jobs:
     words += ["--jobs", str(args.jobs)]
   words += ["--baseline", str(args.baseline or "smem_baseline.json")]

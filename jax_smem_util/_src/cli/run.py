@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 
 from jax_smem_util._src.common import errors
@@ -10,9 +11,11 @@ from jax_smem_util._src.display import summary
 from jax_smem_util._src.gate import verdict
 from jax_smem_util._src.runners import script_runner
 from jax_smem_util._src.simulation import activation
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import sandbox
 
 _SWITCHES = ("--check-only", "--allow-gaps", "--strict")
-_FLAGS = (*_SWITCHES, "--device", "--device-count", "--report")
+_FLAGS = (*_SWITCHES, "--device", "--device-count", "--report", "--writable")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +53,11 @@ def run(args: argparse.Namespace) -> int:
             file=sys.stderr)
   settings = settings_lib.read(vars(args))
   with activation.running(settings, is_script=True) as this:
+    if this.gives_placeholders:
+      xml = re.findall(r"--xml_output_file[=\0]([^\0]+)",  # absltest's flag.
+                       "\0".join(args.arguments))
+      sandbox.start(settings.writable, [settings.report, *xml], [args.file],
+                    runs.note_refused_write)
     status = script_runner.run(args.file, args.arguments)
     activation.check_device_count(settings)
     if this.is_replaced:  # The file ran pytest.

@@ -11,6 +11,7 @@ from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 
 REPORT_VARIABLE = "JAX_SMEM_REPORT"
+MOST_DEVICES = 256  # JAX starts threads for each.
 _NEED_A_GPU = ("check_only", "strict", "device_count")
 _AS_GIVEN = (*_NEED_A_GPU, "allow_gaps", "locked", "update")
 
@@ -26,9 +27,16 @@ class Settings:
   allow_gaps: bool = False
   strict: bool = False
   report: pathlib.Path | None = None  # Where the record goes.
+  writable: tuple[pathlib.Path, ...] = ()  # What a check may write to.
   is_shard: bool = False  # Whether other processes run the rest of the suite.
   locked: bool = False
   update: bool = False
+
+  def __post_init__(self) -> None:
+    if not 0 < (self.device_count or 1) <= MOST_DEVICES:
+      raise errors.InputError(
+          f"A device count of {self.device_count} cannot be simulated. Give at"
+          f" most {MOST_DEVICES}.")
 
   @property
   def gpu(self) -> devices.Device | None:
@@ -39,7 +47,7 @@ class Settings:
     flags = [f"--smem-device={self.device_name}", "--smem-check-only"]
     if self.device_count:
       flags.append(f"--smem-device-count={self.device_count}")
-    return flags
+    return flags + [f"--smem-writable={path}" for path in self.writable]
 
 
 def positive_count(word: str) -> int:
@@ -54,6 +62,8 @@ def add_common_flags(add: Callable[..., object], prefix: str = "--") -> None:
       help="simulate this many of the GPU")
   add(f"{prefix}allow-gaps", action="store_true",
       help="pass even if something could not be checked")
+  add(f"{prefix}writable", action="append", metavar="PATH",
+      help="let the tests write to this file or folder; may be repeated")
   add(f"{prefix}strict", action="store_true",
       help="demand machine code, and fail even on gaps that are accepted")
 
@@ -88,7 +98,16 @@ def read(flags: Mapping[str, Any], prefix: str = "--") -> Settings:
   given = {field: flags[field] for field in _AS_GIVEN if field in flags}
   return Settings(
       device, name, report=_report(flags.get("report")),
+      writable=tuple(map(_writable, flags.get("writable") or ())),
       is_shard=flags.get("is_shard") or shards not in ("", "0", "1"), **given)
+
+
+def _writable(name: str) -> pathlib.Path:
+  if not os.path.exists(os.path.expanduser(name)):
+    raise errors.InputError(
+        f"The writable path '{name}' does not exist. Make it first, or name the"
+        " folder that it is to be made in.")
+  return pathlib.Path(name).expanduser().absolute()
 
 
 def _report(name: str | None) -> pathlib.Path | None:

@@ -49,15 +49,6 @@ def is_placeholder(value: object) -> bool:
   return bool(_marked) and id(_storage(value)) in _marked
 
 
-def holds_a_placeholder(value: Any, depth: int = 4) -> bool:
-  """JAX's own flattening would not survive a container that holds itself."""
-  if type(value) is dict:
-    value = list(value.values())
-  if depth and type(value) in (list, tuple):
-    return any(holds_a_placeholder(each, depth - 1) for each in value)
-  return id(value) in _marked
-
-
 def can_make(aval: jax.core.AbstractValue) -> bool:
   return isinstance(aval, jax.core.ShapedArray) and (
       isinstance(aval.dtype, np.dtype) or _is_key(aval))

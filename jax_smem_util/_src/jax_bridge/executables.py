@@ -1,7 +1,8 @@
-"""Keeps what XLA compiles for this CPU, which is most of a check's time.
+"""Keeps what XLA compiles for the CPU in a check, which is much of its time.
 
-This is JAX's persistent cache, with JAX's keys, but in a store of ours. So no
-setting of the user's changes, and a damaged entry raises no warning.
+This is JAX's persistent cache, with JAX's keys, but in a store of ours. Those
+keys leave out names, which `compile().as_text()` would show. So only the code
+that JAX runs at once is kept, and never any that a test could look at.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,10 +10,12 @@ import contextlib
 import functools
 import pathlib
 import re
+import threading
 from typing import Any
 
 import jax
 from jax._src import compiler
+from jax._src import config
 
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import patching
@@ -26,35 +29,69 @@ def _cpu() -> str:
   return "".join(re.findall(r"(?m)^(?:model|flags|Features|CPU part).*", first))
 
 
-def _is_ours(backend: Any) -> bool:
-  if jax.config.jax_compilation_cache_dir or not _cpu():
+class _Thread(threading.local):
+  is_keeping = False
+
+
+_thread = _Thread()
+
+
+def keeping() -> contextlib.AbstractContextManager[None]:
+  """Returns a context whose executables are cached. No test may get them."""
+  return patching.setting(_thread, "is_keeping", True)
+
+
+def _is_ours(backend: Any, callbacks: tuple[Any, ...]) -> bool:
+  if not (_thread.is_keeping and _cpu()) or any(callbacks):
     return False
   with disguise.as_itself():
     return jax.config.jax_enable_compilation_cache and backend.platform == "cpu"
 
 
 def patches(
-    load: Callable[[str], bytes | None], store: Callable[[str, bytes], None]
+    load: Callable[[str], bytes | None], store: Callable[[str, bytes], None],
+    is_writable: Callable[[str], bool],
 ) -> Iterator[patching.Patch]:
-  """Each release of JAX tells one of these two of any calls back to Python."""
+  """Puts a store in front of JAX's own cache.
+
+  Args:
+    load: Returns what was stored under a key, or None.
+    store: Stores it.
+    is_writable: Says whether the folder of JAX's own cache may be used.
+  """
+  def has_jaxs_cache() -> bool:
+    folder = jax.config.jax_compilation_cache_dir
+    return not folder or is_writable(folder)
+
+  # Each release of JAX tells one of these two of any calls back to Python.
   def read(
       real: Any, name: str, key: str, options: Any, backend: Any, devices: Any,
       *callbacks: Any,
   ) -> tuple[Any, int | None]:
-    if _is_ours(backend) and not any(callbacks):
-      if data := load(key + _cpu()):
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-          return backend.deserialize_executable(data, devices, options), 0
-    return real(name, key, options, backend, devices, *callbacks)
+    if _is_ours(backend, callbacks) and (data := load(key + _cpu())):
+      with contextlib.suppress(jax.errors.JaxRuntimeError):
+        return backend.deserialize_executable(data, devices, options), 0
+    if has_jaxs_cache():
+      return real(name, key, options, backend, devices, *callbacks)
+    return None, None
 
   def write(
       real: Any, key: str, seconds: float, name: str, backend: Any,
       executable: Any, *callbacks: Any,
   ) -> None:
-    if _is_ours(backend) and not any(callbacks):
+    if _is_ours(backend, callbacks):
       with contextlib.suppress(jax.errors.JaxRuntimeError):
         store(key + _cpu(), backend.serialize_executable(executable))
-    real(key, seconds, name, backend, executable, *callbacks)
+    if has_jaxs_cache():
+      real(key, seconds, name, backend, executable, *callbacks)
+
+  def options(real: Any, *args: Any, **kwargs: Any) -> Any:
+    """On a GPU, XLA keeps its tunings in that folder too."""
+    with contextlib.ExitStack() as stack:
+      if not has_jaxs_cache():
+        stack.enter_context(config.persistent_cache_enable_xla_caches("none"))
+      return real(*args, **kwargs)
 
   yield patching.wrap(compiler, "_cache_read", read)
   yield patching.wrap(compiler, "_cache_write", write)
+  yield patching.wrap(compiler, "get_compile_options", options)

@@ -1,6 +1,7 @@
 """Lets a simulation meet each computation as JAX runs or lowers it."""
 
 from collections.abc import Callable, Sequence
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax.extend import core
 from jax.extend.core import primitives
 from jax.interpreters import mlir as public_mlir
 
+from jax_smem_util._src.jax_bridge import executables
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import patching
@@ -48,7 +50,9 @@ class Dispatch:
     params = dict(self.params)
     if not optimize:
       params["compiler_options_kvs"] += tuple(lowering.UNOPTIMIZED.items())
-    outputs, executable, *rest = self.real(*self.args, **params)
+    # With our option in its key, JAX gives this executable to no `compile()`.
+    with contextlib.nullcontext() if optimize else executables.keeping():
+      outputs, executable, *rest = self.real(*self.args, **params)
     return outputs, None if watch else executable, *rest
 
   def answer(self, outputs: Sequence[jax.Array]) -> Answer:
@@ -86,7 +90,8 @@ class Dispatch:
   def output_shardings(self) -> list[jax.sharding.Sharding]:
     """Has XLA work out where its results go, which takes a compile."""
     __tracebackhide__ = True
-    return self.trace().lower().compile(lowering.UNOPTIMIZED).output_shardings
+    with executables.keeping():
+      return self.trace().lower().compile(lowering.UNOPTIMIZED).output_shardings
 
 
 def _names_devices(thing: Any) -> bool:

@@ -14,11 +14,12 @@ REQUIRED: dict[str, tuple[str, ...]] = {
     "jax._src.array": (
         "ArrayImpl", "ArrayImpl._value", "ArrayImpl._check_if_deleted"),
     "jax._src.callback": ("io_callback_p", "pure_callback_p"),
-    "jax._src.compiler": ("_cache_read", "_cache_write"),
+    "jax._src.compiler": ("_cache_read", "_cache_write", "get_compile_options"),
     "jax._src.config": (
-        "enable_compilation_cache",
+        "enable_compilation_cache", "traceback_in_locations_limit",
+        "persistent_cache_enable_xla_caches",
         "pallas_tpu_interpret_mode_context_manager"),
-    "jax._src.core": ("DebugInfo", "jaxprs_in_params", "physical_aval"),
+    "jax._src.core": ("jaxprs_in_params", "physical_aval"),
     "jax._src.debugging": ("debug_callback_p", "inspect_sharding_p"),
     "jax._src.dispatch": ("_batched_device_put_impl",),
     "jax._src.effects": ("JaxprInputEffect",),

@@ -15,7 +15,6 @@ from jax.extend import core as extend_core
 from jax.extend import source_info_util as public_source_info
 from jax.interpreters import partial_eval
 
-DebugInfo = core.DebugInfo
 Traceback = Any  # jaxlib's, which has no public name.
 
 

@@ -69,7 +69,10 @@ def lower(
 
   with disguise.pose(device, poses.Purpose.LOWER) as gpu, _as_on_a_gpu():
     assert gpu
-    with _in_mesh(mesh, gpu), jax.disable_jit(False):
+    # With no lines in it, a kernel's code is the same from wherever it is
+    # called, and so has one entry in the cache.
+    with (_in_mesh(mesh, gpu), jax.disable_jit(False),
+          config.traceback_in_locations_limit(0)):
       traced = _trace(primitive, avals, params, mesh)
       try:
         lowered = traced.lower(lowering_platforms=(device.platform,),

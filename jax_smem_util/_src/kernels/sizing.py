@@ -1,8 +1,8 @@
-"""One call's launches: from the cache, or else from a compiler."""
+"""Lowers one call, and has its back ends say what it launches."""
 
-from collections.abc import Callable
 import dataclasses
 import json
+import sys
 
 import jax
 import jaxlib.version
@@ -13,10 +13,8 @@ from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import backends
 from jax_smem_util._src.kernels import custom_calls
-from jax_smem_util._src.kernels import fingerprint
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
@@ -25,11 +23,6 @@ from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import cache
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import xla
-
-_CACHE_FORMAT = 10  # Raise it when a change here could change a stored launch.
-# Settings that change how a traced kernel is lowered.
-_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision",
-             "jax_pallas_use_mosaic_gpu", "jax_pallas_enable_debug_checks")
 
 Choices = list[launches.Launch]  # A kernel's launch, or all of its autotuner's.
 
@@ -49,12 +42,7 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Choices]:
   internals.check()
   plugins.check_known(device)
   try:
-    settled = call.settled()
-    identity = settled.identity()
-    if identity is not None:
-      identity = (call.primitive.name, call.avals, call.mesh, identity)
-    key = _key(device, identity)
-    return _cached(key, lambda: _compile(settled, device, key is not None))
+    return _compile(call, device)
   except errors.UnsizableError as error:
     return [[launches.Launch(call.name, None, unsized=str(error))]]
   except refusals.NoVerdictError as error:
@@ -75,39 +63,19 @@ def _label(call: base.Call, name: str) -> str:
   return f"the kernel {results.label(name, call.source)}"
 
 
-def _key(device: devices.Device, identity: object | None) -> str | None:
-  if identity is None:
-    return None
+def _key(custom_call: custom_calls.CustomCall, device: devices.Device) -> str:
+  """Returns all that a back end's answer depends on."""
   ptxas = assembler.find() if device.platform == "cuda" else None
   plugin = plugins.why_missing(device) or plugins.get(device).identity
+  triton = getattr(sys.modules.get("triton"), "__version__", None)
   toolchain = (jax.__version__, jaxlib.version.__version__, plugin,
-               ptxas.identity if ptxas else None, xla.variables())
-  gpu = (device.arch, poses.kind_to_lower_for(device), device.smem_limit)
-  settings = [getattr(jax.config, name, None) for name in _SETTINGS]
-  return fingerprint.fingerprint(
-      (_CACHE_FORMAT, toolchain, gpu, caps(), settings, identity))
+               ptxas.identity if ptxas else None, xla.variables(),
+               triton if "triton_kernel" in custom_call.target else None)
+  return repr((toolchain, launches.spec_of(device), custom_call.is_dropped,
+               custom_call.has_arrays)) + custom_call.alone()
 
 
-def _cached(
-    key: str | None, compile_now: Callable[[], list[Choices]]
-) -> list[Choices]:
-  stored = cache.load(key) if key else None
-  if stored is not None:
-    return [list(map(launches.Launch.from_json, each))
-            for each in json.loads(stored)]
-  found = compile_now()
-  # The key does not cover what else of a toolkit may be missing.
-  reasons = [launch.unassembled or launch.complaint
-             for choices in found for launch in choices]
-  if key and not any(map(assembler.is_about_the_toolchain, reasons)):
-    cache.store(key, json.dumps(found, default=dataclasses.asdict).encode())
-    cache.compiled.add(key)
-  return found
-
-
-def _compile(
-    call: base.Call, device: devices.Device, is_cached: bool
-) -> list[Choices]:
+def _compile(call: base.Call, device: devices.Device) -> list[Choices]:
   unlowered = call.unlowered()
   if launches.judge(unlowered, launches.spec_of(device)):
     return [[unlowered]]
@@ -120,7 +88,7 @@ def _compile(
   found = []
   for custom_call in lowered:
     if custom_call.target in backends.BACKENDS:
-      found += _read(custom_call, device, is_cached)
+      found.append(_read(custom_call, device))
     elif backends.launches_a_kernel(custom_call.target):
       why = f"It is launched through {custom_call.target}."
       found.append([launches.Launch(call.name, None, unsized=why)])
@@ -133,20 +101,22 @@ def _compile(
 
 
 def _read(
-    custom_call: custom_calls.CustomCall, device: devices.Device,
-    is_cached: bool,
-) -> list[Choices]:
-  """A call that has no key of its own is known by its lowered code."""
-  target = custom_call.target
-  key = None if is_cached else _key(device, custom_call.alone())
-
-  def compile_now() -> list[Choices]:
-    choices = backends.BACKENDS[target].read(custom_call, device)
-    if custom_call.is_dropped:  # As for an empty batch, whose grid is no fault.
-      choices = [dataclasses.replace(each, grid=(1, 1, 1)) for each in choices]
-    return [[dataclasses.replace(each, target=target) for each in choices]]
-
-  return _cached(key, compile_now)
+    custom_call: custom_calls.CustomCall, device: devices.Device
+) -> Choices:
+  """Has its back end read a lowered call, unless the cache has the answer."""
+  key, target = _key(custom_call, device), custom_call.target
+  if stored := cache.load(key):
+    return list(map(launches.Launch.from_json, json.loads(stored)))
+  choices = [dataclasses.replace(launch, target=target)
+             for launch in backends.BACKENDS[target].read(custom_call, device)]
+  if custom_call.is_dropped:  # As for an empty batch, whose grid is no fault.
+    choices = [dataclasses.replace(it, grid=(1, 1, 1)) for it in choices]
+  # The key does not cover what else of a toolkit may be missing.
+  reasons = [launch.unassembled or launch.complaint for launch in choices]
+  if not any(map(assembler.is_about_the_toolchain, reasons)):
+    cache.store(key, json.dumps(choices, default=dataclasses.asdict).encode())
+    cache.compiled.add(hash(key))
+  return choices
 
 
 def _from_error(

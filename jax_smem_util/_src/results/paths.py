@@ -24,6 +24,10 @@ def portable(source: str) -> str:
   return within_package(source)
 
 
+def is_installed(file: str) -> bool:
+  return "-packages/" in file
+
+
 def within_project(file: str) -> str:
   """Returns a path from its project's root on, or else from its package's."""
   path = pathlib.Path(file)

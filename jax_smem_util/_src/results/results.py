@@ -113,7 +113,6 @@ class GapKind(enum.Enum):
   CHOICE = "a read of a placeholder that could choose a kernel"
   READ_UNDER_TEST = "a read of a placeholder by the code under test"
   READ_ON_IMPORT = "a read of a placeholder on import"
-  WRITE = "a stop before a change to a file"
 
 
 @dataclasses.dataclass(frozen=True)

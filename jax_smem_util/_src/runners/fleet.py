@@ -19,10 +19,7 @@ from jax_smem_util._src.runners import mailbox
 _MEMORY_PER_JOB = 3 * 2**30  # pytest's process, and its compilers' workers.
 _LAST_LINES = 30
 _QUIET_SECONDS = 10  # Between two lines of progress in a log.
-# Scouts take seconds to start, so only a run with much to compile gets them.
-_COMPILES_BEFORE_SCOUTS = 5
-_TESTS_WORTH_SCOUTING = 40
-_MOST_SCOUTS = 5
+_LONG_RUN_SECONDS = 10
 
 
 class Interrupted(Exception):
@@ -59,24 +56,20 @@ def _start_pytest(
   environment = {"PYTHONHASHSEED": "0"} | os.environ
   # A run that is killed cannot clean up, so its files go in our folder.
   environment |= {"JAX_PLATFORMS": "cpu", "TMPDIR": str(folder / "tmp"),
-                  "TEMP": tempfile.gettempdir()}
+                  "PYTHONDONTWRITEBYTECODE": "1"}
   environment.pop(devices.DEVICE_VARIABLE, None)
-  # Our flags come last, so that none of the user's can cut the run short.
+  # Our flags come last, so that they overrule the user's.
   end = arguments.index("--") if "--" in arguments else len(arguments)
   command = [
       sys.executable, "-m", "pytest", "-p", "jax_smem_util.pytest_plugin",
-      *arguments[:end], *flags, "--maxfail=0", "-o",
-      f"cache_dir={folder / 'cache'}", *arguments[end:]]
+      *arguments[:end], *flags, f"--smem-writable={folder}", "--maxfail=0",
+      f"--basetemp={folder / 'pytest'}", *arguments[end:]]
   with (folder / "log").open("wb") as log:
     return processes.Child(command, env=environment, stdout=log, stderr=log)
 
 
 class _Process:
-  """One GPU's pytest, and any scouts of its.
-
-  A scout runs tests ahead of it only to fill the cache. Every result thus comes
-  from one run, in order, and is the same however many cores there are.
-  """
+  """One GPU's pytest."""
 
   def __init__(
       self, settings: settings_lib.Settings, arguments: list[str],
@@ -84,8 +77,7 @@ class _Process:
   ):
     assert settings.gpu
     self.settings, self._kind = settings, settings.gpu.kind
-    self._arguments, self._folder = arguments, folder
-    self._scouts: list[processes.Child] = []
+    self._folder = folder
     flags = [*settings.as_pytest_flags(), f"--smem-mailbox={folder}"]
     self.child = _start_pytest(arguments, flags, folder)
 
@@ -98,19 +90,10 @@ class _Process:
       return f"{self._kind}: starting"
     return f"{self._kind}: {now.ended}/{now.total or '?'}, running {now.test}"
 
-  def send_scouts(self, count: int) -> None:
+  def has_much_to_compile(self) -> bool:
+    """Under xdist it never has, as its workers do the compiling."""
     now = self._progress()
-    if self._scouts or now.compiled < _COMPILES_BEFORE_SCOUTS:
-      return
-    if now.total - now.ended >= _TESTS_WORTH_SCOUTING:
-      for i in range(count):
-        flags = [*self.settings.as_pytest_flags(), f"--smem-scout={i}/{count}"]
-        self._scouts.append(
-            _start_pytest(self._arguments, flags, self._folder / f"scout{i}"))
-
-  def stop(self) -> None:
-    for child in (self.child, *self._scouts):
-      child.stop()
+    return now.compiled >= 3 and now.total - now.ended >= 10
 
   def suite(self) -> results.Suite:
     """Returns its results, once it has ended."""
@@ -140,34 +123,34 @@ def run(
       stack.callback(signal.signal, each, before)
     folder = stack.enter_context(
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-    stack.callback(_stop, running)
     stack.callback(_show_status, [])
 
     waiting, shown_at = list(enumerate(jobs)), time.monotonic()
-    scouts_each = min(at_once // len(jobs) - 1, _MOST_SCOUTS)
+    cores_each = at_once // len(jobs)
+    tip_at = shown_at + _LONG_RUN_SECONDS if cores_each > 1 else math.inf
     while waiting or running:
       while waiting and len(running) < at_once:
         number, job = waiting.pop(0)
         its_folder = pathlib.Path(folder, str(number))
         running.append(_Process(job, arguments, its_folder))
+        stack.callback(running[-1].child.stop)
       time.sleep(0.1)
       if signals:
         raise Interrupted("; ".join(each.status() for each in running))
       for process in list(running):
-        process.send_scouts(scouts_each)
+        if time.monotonic() > tip_at and process.has_much_to_compile():
+          _show_status([])
+          print(f"tip: cores are idle. With pytest-xdist, `-- -n {cores_each}`"
+                " makes this faster.", file=sys.stderr)
+          tip_at = math.inf
         if process.child.popen.poll() is not None:
-          process.stop()
+          process.child.stop()
           running.remove(process)
           suites[process.settings] = process.suite()
       if sys.stderr.isatty() or time.monotonic() > shown_at + _QUIET_SECONDS:
         _show_status([process.status() for process in running])
         shown_at = time.monotonic()
   return [suites[job] for job in jobs]
-
-
-def _stop(running: list[_Process]) -> None:
-  for process in running:
-    process.stop()
 
 
 def _show_status(lines: list[str]) -> None:

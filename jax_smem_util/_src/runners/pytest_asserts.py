@@ -1,7 +1,6 @@
 """Has the test code that pytest imports rewritten by both pytest and us."""
 
 import ast
-from collections.abc import Iterator
 import functools
 import pathlib
 import types
@@ -15,9 +14,10 @@ from jax_smem_util._src.results import paths
 from jax_smem_util._src.simulation import rewriting
 
 
-def patches(config: pytest.Config) -> Iterator[patching.Patch]:
-  yield patching.wrap(rewrite, "_read_pyc", functools.partial(_load, config))
-  yield patching.wrap(rewrite.AssertionRewriter, "visit_Call", _keep_site)
+def rewriting_for(config: pytest.Config) -> patching.Patches:
+  return patching.Patches(lambda: [
+      patching.wrap(rewrite, "_read_pyc", functools.partial(_load, config)),
+      patching.wrap(rewrite.AssertionRewriter, "visit_Call", _keep_site)])
 
 
 def _load(

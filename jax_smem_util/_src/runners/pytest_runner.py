@@ -20,9 +20,9 @@ from jax_smem_util._src.common import text
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.simulation import activation
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import rewriting
 from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import sandbox
 from jax_smem_util._src.simulation import usages
 from jax_smem_util._src.toolchain import cache
 
@@ -40,6 +40,7 @@ class Runner:
     self._fixtures: dict[Any, usages.Usage] = {}  # By their definitions.
     self._ended: set[str] = set()
     self._total = 0
+    self._has_lost_a_report = False  # Whether a plugin crashed at a write.
     self._running: dict[str, None] = {}  # The oldest first.
     self._files: list[str] = []
     self._collected: dict[str, str] = {}  # Each test's file.
@@ -53,6 +54,8 @@ class Runner:
     report = yield
     if not report.passed:  # Its skip or its error answers for what it caught.
       outside.refusals = earlier
+    if report.failed:
+      outside.refused_write = None
     report.smem_file = str(collector.path)
     self._collected.pop(collector.nodeid, None)
     if isinstance(collector, pytest.File):
@@ -66,15 +69,12 @@ class Runner:
     if not report.passed:  # None of its tests will be heard of.
       result = results.Result(file=getattr(report, "smem_file", ""))
       if report.failed:
+        last = str(report.longrepr).strip().rpartition("\n")[2].lstrip("E ")
         result.failure = results.Failure(
-            results.PLUGINS_FAILURE, "an error in collection")
+            results.PLUGINS_FAILURE, f"an error in collection: {last}")
       else:
         result.skipped = f"{_why_skipped(report)} (a whole file)"
       self._run.add_result(report.nodeid, result)
-
-  def pytest_sessionstart(self, session: pytest.Session) -> None:
-    if folder := session.config.option.basetemp:
-      self._run.temporary_folders.append(os.path.abspath(folder))
 
   def pytest_collection_finish(self) -> None:
     try:
@@ -106,10 +106,15 @@ class Runner:
     teardown = contextlib.ExitStack()
     request.addfinalizer(teardown.close)
 
+    def end_teardown() -> None:
+      usage.values.settle()
+      failure = usage.caught_failure(self._run.settings.gpu)
+      usage.result.add(results.Result(failure=failure))
+
     def start_teardown() -> None:
-      # Its tests may have left placeholders or timings with it.
-      usage.met_placeholder |= guard.is_started()
-      usage.result = self._run.outside.result  # It is no one test's.
+      usage.result = self._run.outside.result  # It belongs to no test.
+      usage.refusals, usage.refused_write = {}, None  # Its tests had those.
+      teardown.callback(end_teardown)
       teardown.enter_context(self._run.tracking(usage))
 
     try:
@@ -169,7 +174,7 @@ class Runner:
     is_a_subtest = any(frame.f_code.co_name == "pytest_runtest_call"
                        for frame in frames.stack())
     if not is_a_subtest and (report.when != "setup" or not report.passed):
-      if failure := usage.caught_overflow(run.settings.gpu):
+      if failure := usage.caught_failure(run.settings.gpu):
         _fail(report, failure.detail)
         report.smem_failure, usage.has_failed = pickle.dumps(failure), True
       elif getattr(item.config.option, "xmlpath", None) and not report.failed:
@@ -249,6 +254,10 @@ class Runner:
           next(iter(self._running)), len(self._ended), self._total,
           len(cache.compiled)))
 
+  def pytest_internalerror(self, excinfo: Any) -> None:
+    self._has_lost_a_report = isinstance(excinfo.value, sandbox.ReadOnlyError)
+    self._run.outside.refused_write = None
+
   def pytest_sessionfinish(self, session: pytest.Session) -> None:
     if hasattr(session.config, "workeroutput"):  # Only xdist's workers collect.
       session.config.workeroutput["smem"] = self._files, self._collected
@@ -261,6 +270,8 @@ class Runner:
   def suite(self, session: pytest.Session) -> results.Suite:
     """Returns the results of a session that is over."""
     status = int(session.exitstatus)
+    if self._has_lost_a_report:  # What the tests showed stands.
+      status = session.exitstatus = int(session.testsfailed > 0)
     suite = self._run.suite(status == pytest.ExitCode.TESTS_FAILED)
     suite.files = sorted(set(self._files))
     suite.collected = list(self._collected.items())

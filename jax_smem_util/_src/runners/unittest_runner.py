@@ -10,7 +10,6 @@ import unittest
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import usages
 
@@ -78,7 +77,7 @@ class _Result:
     run = runs.current()
     self._usage.values.settle()
     words = ""
-    if failure := self._usage.caught_overflow(run.settings.gpu):
+    if failure := self._usage.caught_failure(run.settings.gpu):
       self._usage.result.failure, words = failure, failure.detail
     elif hasattr(self._result, "xml_stream"):  # absltest's, as under Bazel.
       words = run.gaps_for_xml()
@@ -123,15 +122,14 @@ def _run_shared(
     step(result)
     return
   usage = _shared[owner]
-  if is_teardown:  # Its tests may have left placeholders or timings with it.
-    usage = usages.Usage(met_placeholder=guard.is_started())
-    usage.values.inherit(_shared[owner].values)
+  if is_teardown:  # Its tests have answered for what its set-up caught.
+    usage.refusals, usage.refused_write = {}, None
   with run.tracking(usage):
     if isinstance(owner, type):
       usage.inherit(_shared[owner.__module__])
     step(_Result(result, usage))
     usage.values.settle()
-    if is_teardown and (failure := usage.caught_overflow(run.settings.gpu)):
+    if is_teardown and (failure := usage.caught_failure(run.settings.gpu)):
       usage.result.failure = failure
   if usage.result.gaps:
     name = getattr(owner, "__qualname__", owner)

@@ -32,6 +32,7 @@ from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import sandbox
 from jax_smem_util._src.simulation import substitutes
 from jax_smem_util._src.toolchain import cache
 
@@ -235,7 +236,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   if runs.current().gives_placeholders:
     yield from arrays.patches(
         placeholders.note_read, placeholders.note_print, patches.undo)
-    yield from executables.patches(cache.load, cache.store)
+    yield from executables.patches(cache.load, cache.store, sandbox.allows)
   patches.undo.enter_context(mosaic_gpu.our_ptxas)
   patches.on_import(internals.MOSAIC_CORE, _mosaic_patches)
 

@@ -21,7 +21,6 @@ from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import comparisons
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import runs
 
 LARGE = 2**20  # A computation with an array of more elements is not run.
@@ -76,7 +75,6 @@ def stand_in_for(
   is_spared = is_check_only and (kernels or contents.has_large_array)
   if not (is_spared or any(map(arrays.is_placeholder, inputs))):
     return False
-  guard.start()
   usage = runs.current().usage
   usage.met_placeholder = True
   if not all(map(arrays.can_make, jaxpr.out_avals)):

@@ -16,6 +16,7 @@ import importlib.machinery
 import importlib.util
 import marshal
 import re
+import sys
 import types
 from typing import Any
 
@@ -57,18 +58,17 @@ def compile_test_code(
   """
   with open(file, "rb") as stream:
     source = frames.test_sources[file] = stream.read()
-  key = repr((file, source, variant, importlib.util.MAGIC_NUMBER, __debug__))
-  if stored := cache.load(key):
-    return marshal.loads(stored)
-  tree = ast.parse(source, file)
-  _Wrapper(file).visit(tree)
-  if rewrite_asserts:
-    rewrite_asserts(tree, source)
-  _Marker().visit(tree)
-  _import_watching(tree)
-  code = compile(tree, file, "exec", dont_inherit=True)
-  cache.store(key, marshal.dumps(code))
-  return code
+
+  def rewrite() -> types.CodeType:
+    tree = ast.parse(source, file)
+    _Wrapper(file).visit(tree)
+    if rewrite_asserts:
+      rewrite_asserts(tree, source)
+    _Marker().visit(tree)
+    _import_watching(tree)
+    return compile(tree, file, "exec", dont_inherit=True)
+
+  return _cached((file, source, variant), rewrite)
 
 
 def _call_watching(name: str, like: ast.AST, *args: str) -> ast.Call:
@@ -158,14 +158,35 @@ def _import_watching(tree: ast.Module) -> None:
 
 
 def _get_code(real: Any, loader: Any, name: str) -> types.CodeType:
+  __tracebackhide__ = True
   if is_test_file(loader.path, name or loader.name):
     return compile_test_code(loader.path)
   return real(loader, name)
 
 
+def _compile(
+    real: Any, loader: Any, source: Any, file: str, *args: Any, **kwargs: Any
+) -> types.CodeType:
+  """Caches any other module that has no bytecode, as a check may write none."""
+  if not isinstance(source, bytes):
+    return real(loader, source, file, *args, **kwargs)
+  return _cached((file, source, args, kwargs),
+                 lambda: real(loader, source, file, *args, **kwargs))
+
+
+def _cached(key: object, make: Callable[[], types.CodeType]) -> types.CodeType:
+  name = repr((key, importlib.util.MAGIC_NUMBER, sys.flags.optimize))
+  if stored := cache.load(name):
+    return marshal.loads(stored)
+  code = make()
+  cache.store(name, marshal.dumps(code))
+  return code
+
+
 def _make_patches() -> Iterator[patching.Patch]:
-  yield patching.wrap(
-      importlib.machinery.SourceFileLoader, "get_code", _get_code)
+  loader = importlib.machinery.SourceFileLoader
+  yield patching.wrap(loader, "get_code", _get_code)
+  yield patching.wrap(loader, "source_to_code", _compile)
 
 
 patches = patching.Patches(_make_patches)

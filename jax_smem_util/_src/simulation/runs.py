@@ -31,8 +31,6 @@ class Run:
   # Only pytest's plugin and `run` can keep a test that had one from passing.
   gives_placeholders: bool = False
   is_script: bool = False  # Whether the code outside tests may be a program.
-  # Those that its runner gives to tests.
-  temporary_folders: list[str] = dataclasses.field(default_factory=list)
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
   outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
   is_replaced: bool = False  # Whether a run inside it gives the verdict.
@@ -82,8 +80,8 @@ class Run:
       outside.note_gap(results.GapKind.READ_ON_IMPORT, loose.NOT_SIZED,
                        where=outside.values.whole.read_at)
     outside.values.settle()
-    if is_suite and (failure := outside.caught_overflow(self.settings.gpu)):
-      outside.result.failure = failure
+    failure = outside.caught_failure(self.settings.gpu)
+    outside.result.failure = outside.result.failure or failure
     return outside.result
 
   def suite(self, status: int = 0, program: str = "") -> results.Suite:
@@ -184,13 +182,9 @@ def note_expected_failure(error: BaseException) -> None:
     usage.values.note_early_end(error)
 
 
-def stop(kind: results.GapKind, detail: str = "") -> NoReturn:
-  """Ends the running test or script, which leaves a gap."""
-  __tracebackhide__ = True
-  current().usage.note_gap(kind, detail)
-  if current().is_script and current().usage is current().outside:
-    raise loose.EndlessLoop(kind.value)
-  raise outcomes.Skipped(kind.value)
+def note_refused_write(error: OSError) -> None:
+  usage = current().usage
+  usage.refused_write = usage.refused_write or error
 
 
 def cannot_run(reason: str) -> NoReturn:

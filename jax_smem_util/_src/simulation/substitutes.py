@@ -26,7 +26,6 @@ from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
 from jax_smem_util._src.simulation import checking
-from jax_smem_util._src.simulation import guard
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
 
@@ -188,7 +187,6 @@ def _missing_feature(error: Exception) -> str | None:
 def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
   # No placeholder will mark its results, unless XLA's own thread is asking.
   if _thread.stage is Stage.UNSEEN and frames.users_stack():
-    guard.start()
     placeholders.note_read()
   return lowering.zeros(ctx)
 

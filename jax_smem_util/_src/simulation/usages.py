@@ -4,7 +4,8 @@
 2. While values are loose, an assertion of the test code that fails is passed
    over. A test that then reaches its end is "checked", which shows as a skip.
 3. So is one that arithmetic on zeros ends early, and that is a gap.
-4. Any other failure fails, and so does an overflow that the test catches.
+4. Any other failure fails. So does an overflow or a refused write, even if the
+   test catches it.
 """
 
 import ast
@@ -20,6 +21,7 @@ from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import loose
 from jax_smem_util._src.simulation import places
+from jax_smem_util._src.simulation import sandbox
 from jax_smem_util._src.simulation import syntax
 
 _EXPECTED_AN_ASSERTION = re.compile(
@@ -48,6 +50,7 @@ class Usage:
     passed_over: How many of its assertions were left to a real GPU.
     refusals: The error that was raised for each kernel which cannot launch.
     sure_failures: Failed assertions that no values could have satisfied.
+    refused_write: The error of the first write that it was not allowed.
     has_failed: Whether a failure of it has been reported.
     gaps_in_xml: The gaps that it has been failed for in a runner's XML.
     values: The placeholders' values that it has read.
@@ -61,6 +64,7 @@ class Usage:
   refusals: dict[BaseException, results.Finding] = dataclasses.field(
       default_factory=dict)
   sure_failures: list[BaseException] = dataclasses.field(default_factory=list)
+  refused_write: OSError | None = None
   has_failed: bool = False
   gaps_in_xml: list[results.Gap] = dataclasses.field(default_factory=list)
   values: loose.Values = dataclasses.field(init=False)
@@ -72,6 +76,7 @@ class Usage:
     """Takes on what a shared fixture may have handed it."""
     self.met_placeholder |= given.met_placeholder
     self.has_lost_output |= given.has_lost_output
+    self.refused_write = self.refused_write or given.refused_write
     self.refusals |= {error: finding for error, finding
                       in given.refusals.items() if finding.is_overflow}
     self.values.inherit(given.values)
@@ -179,12 +184,14 @@ class Usage:
     return self.values.are_loose and isinstance(
         error, _ARITHMETIC | loose.EndlessLoop)
 
-  def caught_overflow(
+  def caught_failure(
       self, gpu: devices.Device | None
   ) -> results.Failure | None:
-    """Returns the failure for an overflow that is not reported or excused."""
+    """Returns the failure for an overflow or a write whose error was caught."""
     if self.has_failed or not gpu:
       return None
+    if write := self.refused_write:
+      return results.Failure(type(write).__name__, str(write))
     for error, finding in self.refusals.items():
       if finding.is_overflow and finding.device == gpu.kind:
         return results.Failure(type(error).__name__, (
@@ -199,14 +206,20 @@ class Usage:
     self.values.settle(has_failed=True)
     if error is None:
       return results.Failure(results.PLUGINS_FAILURE)
+    words = " ".join([text.shortened(str(error)), *self._on_writes(error)])
     return results.Failure(
-        type(error).__name__, text.shortened(str(error)),
-        self._refusal_behind(error))
+        type(error).__name__, words, self._refusal_behind(error))
+
+  def _on_writes(self, error: BaseException | None) -> list[str]:
+    """Returns a remark for a failure that a refused write may be behind."""
+    if self.refused_write and self.refused_write is not error:
+      return [str(self.refused_write.strerror)]
+    return [sandbox.ADVICE] if sandbox.may_have_caused(error) else []
 
   def notes_for(self, error: BaseException | None) -> list[str]:
     """Returns what to show with a failure."""
     behind = self._refusal_behind(error)
-    notes = []
+    notes = self._on_writes(error)
     for finding in [behind] if behind else self.refusals.values():
       what = "overflows" if finding.is_overflow else "is refused"
       notes.append(

@@ -11,7 +11,7 @@ import tempfile
 
 CACHE_VARIABLE = "JAX_SMEM_CACHE_DIR"
 MOST_BYTES = 2**30
-compiled: set[str] = set()
+compiled: set[int] = set()  # A hash for each kernel that was not found here.
 
 
 def writable_folder(name: str) -> pathlib.Path:
@@ -26,9 +26,20 @@ def writable_folder(name: str) -> pathlib.Path:
   return folder
 
 
+@functools.cache
+def _library_version() -> str:
+  """A digest of this library's source, which decides what an entry means."""
+  files = sorted(pathlib.Path(__file__).parents[2].rglob("*.py"))
+  return _digest(b"".join(file.read_bytes() for file in files))
+
+
+def _name_for(key: str) -> str:
+  return _digest((_library_version() + key).encode(errors="backslashreplace"))
+
+
 def load(key: str) -> bytes | None:
   """Returns what was stored under `key`, if it is whole."""
-  name = _digest(key.encode())
+  name = _name_for(key)
   return (_read(_root() / name[:2] / name)
           or _read(writable_folder(name[:2]) / name))
 
@@ -43,7 +54,7 @@ def _read(file: pathlib.Path) -> bytes | None:
 
 def store(key: str, data: bytes) -> None:
   # A torn write fails its checksum, so parallel writers need no lock.
-  name = _digest(key.encode())
+  name = _name_for(key)
   checksum = _digest(name.encode() + data).encode()
   with contextlib.suppress(OSError):
     folder = writable_folder(name[:2])
@@ -67,10 +78,10 @@ def _digest(data: bytes) -> str:
 
 
 def _root() -> pathlib.Path:
-  if folder := os.environ.get(CACHE_VARIABLE):
-    return pathlib.Path(folder).absolute()
   caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-  return pathlib.Path(caches, "jax_smem_util")
+  folder = os.environ.get(CACHE_VARIABLE) or f"{caches}/jax_smem_util"
+  # A check may write here, so it must not be a folder with the user's files.
+  return pathlib.Path(folder, "entries").absolute()
 
 
 @functools.cache

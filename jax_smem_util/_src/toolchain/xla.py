@@ -31,8 +31,9 @@ TIMEOUT_VARIABLE = "JAX_SMEM_COMPILE_TIMEOUT"
 _SLOW = 10  # Seconds after which the user is told what is being compiled.
 # The variables that XLA, Triton, LLVM and Mosaic GPU read.
 _VARIABLES = re.compile(
-    "XLA_FLAGS|(TRITON|DISABLE|ENABLE|ALLOW_LHS|STORE_TMEM|AMDGCN|NVPTX|LLVM"
-    "|MLIR|PTXAS|JAX_TRITON|MOSAIC_GPU(?!_CUDA_ROOT|_RUNTIME|_NVSHMEM|_DUMP))_")
+    "XLA_FLAGS|(TRITON(?!_CACHE)|DISABLE|ENABLE|ALLOW_LHS|STORE_TMEM|AMDGCN"
+    "|NVPTX|LLVM|MLIR|PTXAS|JAX_TRITON"
+    "|MOSAIC_GPU(?!_CUDA_ROOT|_RUNTIME|_NVSHMEM|_DUMP))_")
 # Variables that would change a worker's log, or keep a compile out of it.
 _WITHHELD = ("MOSAIC_GPU_DUMP", "TF_CPP_", "TF_XLA_HSACO_CACHE")
 # Signs that a compile failed for want of memory or disk.
@@ -171,15 +172,14 @@ class Compiler:
     os.register_at_fork(after_in_child=self._disown)
 
   def start(self) -> _Worker:
-    """Starts the worker without waiting, so that it loads while JAX lowers."""
-    with self._lock:
-      worker = self._worker
-      if worker and worker.process.poll() is None:
-        if worker.settings == _settings(self._plugin):
-          return worker
-      self._stop()
-      self._worker = _Worker(self._plugin)
-      return self._worker
+    """Returns the worker, which is started anew if it has ended or is stale."""
+    worker = self._worker
+    if worker and worker.process.poll() is None:
+      if worker.settings == _settings(self._plugin):
+        return worker
+    self._stop()
+    self._worker = _Worker(self._plugin)
+    return self._worker
 
   def compile(self, config: str, module: str, label: str) -> Reply:
     """Returns the compiler's verdict, or raises NoVerdictError."""

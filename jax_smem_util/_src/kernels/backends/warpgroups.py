@@ -77,7 +77,7 @@ class _Thread:
         taken = self._branch_taken(parent)
         if taken is None:
           answer = None
-        elif not any(op == each.operation for each in _operations_in(taken)):
+        elif op.block.region != taken:
           return False
       op = parent
     return answer
@@ -122,7 +122,3 @@ class _Thread:
     if None in operands or (name[:3] in ("div", "rem") and not operands[1]):
       return None
     return function(*operands)
-
-
-def _operations_in(region: ir.Region) -> list[ir.OpView]:
-  return [op for block in region for op in block]

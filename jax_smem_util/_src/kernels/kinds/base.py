@@ -64,14 +64,6 @@ class Call(abc.ABC):
     """Returns what is known of its launch before it is lowered."""
     return launches.Launch(self.name, None)
 
-  def settled(self) -> "Call":
-    """Returns it with all that the user's callbacks decide filled in."""
-    return self
-
-  def identity(self) -> object | None:
-    """Returns all that its code depends on, or None if that is not known."""
-    return None
-
   def lowering_context(
       self, device: devices.Device
   ) -> contextlib.AbstractContextManager[object]:

@@ -25,10 +25,6 @@ class ExportedCall(base.Call):
   def name(self) -> str:
     return f"in {self.params['exported'].fun_name}"
 
-  def identity(self) -> object:
-    exported = self.params["exported"]
-    return exported.mlir_module_serialized, exported.platforms
-
   def unlowered(self) -> launches.Launch:
     exported = self.params["exported"]
     if not has_kernels(exported):

@@ -7,8 +7,8 @@ import json
 import sys
 from typing import Any
 
-import jax
 from jax.extend import core
+from jaxlib.mlir import ir
 
 from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
@@ -45,42 +45,9 @@ class JaxTritonCall(base.Call):
     return [f"{name}={value}" for name, value in settings.items()
             if isinstance(value, int)]
 
-  def settled(self) -> base.Call:
-    """Runs the heuristics and the pruner, as a real GPU does: once."""
-    library, params = sys.modules[_LIBRARY], self.params
-    kernel = _untouched(params["fn"])
-    if not _is_known_release():
-      return dataclasses.replace(self, params=params | {"fn": kernel})
-    function = library.TritonFunction(kernel)
-    named = dict(zip(function.non_constexpr_param_names, self._arguments()))
-    configs = function.make_configs(
-        params["backend_options"], params["metaparams"],
-        named | dict(params["metaparams"]))
-    if function.autotuner is None:
-      metaparams = library.FrozenDict(
-          {**params["metaparams"], **configs[0].kwargs})
-      changes = {"fn": function.fn, "metaparams": metaparams}
-    else:
-      kernel.fn, kernel.configs = function.fn, configs
-      kernel.early_config_prune = kernel.perf_model = None
-      changes = {"fn": kernel}
-    return dataclasses.replace(self, params=params | changes)
-
-  def identity(self) -> object | None:
-    if not _is_known_release():
-      return None
-    library, params = sys.modules[_LIBRARY], self.params
-    configs = [config.all_kwargs()
-               for config in getattr(params["fn"], "configs", ())]
-    grids = [
-        library.normalize_grid(params["grid"], {**params["metaparams"], **each})
-        for each in configs or [{}]]
-    versions = [sys.modules[name].__version__
-                for name in ("jax_triton", "triton")]
-    settings = [params[name] for name in (
-        "metaparams", "backend_options", "compute_capability", "name")]
-    source = library.TritonFunction(params["fn"]).fn
-    return versions, source, self._arguments(), configs, grids, settings
+  def lower(self, device: devices.Device) -> ir.Module:
+    params = self.params | {"fn": _untouched(self.params["fn"])}
+    return base.Call.lower(dataclasses.replace(self, params=params), device)
 
   def lowering_context(
       self, device: devices.Device
@@ -106,24 +73,6 @@ class JaxTritonCall(base.Call):
     while hasattr(function, "fn"):  # Past autotune, heuristics and jit.
       function = function.fn
     return function
-
-  def _arguments(self) -> Any:
-    """Returns the kernel's arguments as a heuristic sees them."""
-    library = sys.modules[_LIBRARY]
-    wrappers = (library._OutputPlaceholder, library._StaticArg)
-
-    def unwrap(leaf: object) -> object:
-      if isinstance(leaf, library._OutputPlaceholder):
-        out = self.params["out_shapes"][leaf.ordinal]
-        return jax.core.ShapedArray(out.shape, out.dtype)
-      return leaf.value if isinstance(leaf, library._StaticArg) else leaf
-
-    return jax.tree.map(unwrap, self.params["in_tree"].unflatten(self.avals),
-                        is_leaf=lambda leaf: isinstance(leaf, wrappers))
-
-
-def _is_known_release() -> bool:
-  return hasattr(sys.modules[_LIBRARY], "_OutputPlaceholder")
 
 
 def _untouched(kernel: Any) -> Any:

@@ -18,8 +18,5 @@ class MosaicGpuCall(base.Call):
   def name(self) -> str:
     return mosaic.kernel_name(self.params["module"])
 
-  def identity(self) -> object:
-    return sorted(self.params.items())
-
   def what_needs_a_gpu(self) -> str | None:
     return base.mosaic_dump_variable()

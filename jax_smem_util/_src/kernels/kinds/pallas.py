@@ -16,8 +16,6 @@ from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.results import results
-from jax_smem_util._src.toolchain import plugins
-from jax_smem_util._src.toolchain import xla
 
 
 class PallasCall(base.Call):
@@ -54,12 +52,7 @@ class PallasCall(base.Call):
     return launches.Launch(self.name, None, built_for=mosaic_gpu.BUILT_FOR,
                            built_by=mosaic_gpu.NAME)
 
-  def identity(self) -> object:
-    return sorted(self._for_a_gpu.items())
-
   def lower(self, device: devices.Device) -> ir.Module:
-    if not plugins.why_missing(device):
-      xla.get(device, for_its_arch_alone=self._is_mosaic_gpu).start()
     return lowering.lower(
         self.primitive, self.avals, self._for_a_gpu, self.mesh, device,
         has_interpreters_effects=True)

@@ -1,0 +1,85 @@
+"""Keeps the files of pytest and its plugins from upsetting a read-only run."""
+
+import argparse
+from collections.abc import Callable
+import functools
+import os
+import pathlib
+import shutil
+import tempfile
+from typing import Any
+
+import pytest
+
+from jax_smem_util._src.results import results
+from jax_smem_util._src.simulation import runs
+from jax_smem_util._src.simulation import sandbox
+
+# The hooks in which plugins open and write their reports.
+_REPORTING_HOOKS = (
+    "configure", "sessionstart", "report_header", "collectreport",
+    "collection_finish", "runtest_logstart", "runtest_logreport",
+    "runtest_logfinish", "warning_recorded", "terminal_summary",
+    "sessionfinish", "unconfigure")
+
+
+class Files:
+  """A plugin that makes the process read-only as soon as it is made."""
+
+  def __init__(
+      self, config: pytest.Config, options: argparse.Namespace,
+      run: runs.Run,
+  ):
+    self._config, self._run = config, run
+    writable = list(run.settings.writable)
+    if options.basetemp:
+      os.makedirs(options.basetemp, exist_ok=True)
+      writable.append(pathlib.Path(options.basetemp))
+    # The `check` command writes no report of pytest's.
+    xml = None if options.smem_mailbox else getattr(options, "xmlpath", None)
+    xml = xml and os.path.expanduser(os.path.expandvars(xml))
+    tests = [word.partition("::")[0] for word in options.file_or_dir]
+    sandbox.start(writable, [run.settings.report, xml],
+                  [*tests, config.rootpath], runs.note_refused_write)
+
+  @pytest.hookimpl(tryfirst=True)
+  def pytest_configure(self, config: pytest.Config) -> None:
+    options = config.option
+    if options.smem_mailbox:
+      options.xmlpath = None
+    # pytest removes this folder and makes it anew, which changes its parent.
+    if options.basetemp and not hasattr(config, "workerinput"):
+      options.basetemp = os.path.join(options.basetemp, "run")
+    if hasattr(options, "log_file"):
+      log = options.log_file or config.getini("log_file")
+      if log and not sandbox.allows(log):
+        options.log_file = os.devnull
+
+  @pytest.hookimpl(tryfirst=True)
+  def pytest_sessionstart(self) -> None:
+    """Gives pytest a copy of its cache, so that `--last-failed` still works."""
+    cache: Any = getattr(self._config, "cache", None)
+    if cache and not sandbox.allows(cache._cachedir):
+      copy = tempfile.TemporaryDirectory()
+      self._config.add_cleanup(copy.cleanup)
+      if cache._cachedir.is_dir():
+        shutil.copytree(cache._cachedir, copy.name, dirs_exist_ok=True)
+      cache._cachedir = pathlib.Path(copy.name)
+
+  def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
+    for caller in manager.get_hookcallers(plugin) or ():
+      if caller.name.removeprefix("pytest_") in _REPORTING_HOOKS:
+        for hook in caller.get_hookimpls():
+          if hook.plugin is plugin and not (hook.wrapper or hook.hookwrapper):
+            hook.function = functools.partial(self._tolerate, hook.function)
+
+  def _tolerate(self, function: Callable[..., Any], *args: Any) -> Any:
+    __tracebackhide__ = True
+    try:
+      return function(*args)
+    except sandbox.ReadOnlyError as error:
+      self._run.usage.refused_write = None  # A report is no part of a test.
+      self._run.outside.result.add(results.Result(guesses=[
+          f"The hook {function.__name__} of {function.__module__} was stopped."
+          f" {error.strerror}"]))
+      return None
