@@ -6,6 +6,7 @@ Every pytest of any release loads this file, so it is idle unless asked.
 import argparse
 from collections.abc import Generator
 import contextlib
+import gc
 import pathlib
 from typing import Any
 
@@ -97,6 +98,11 @@ def _start(config: Any, options: argparse.Namespace) -> None:
       stack.enter_context(pytest_asserts.rewriting_for(config))
   except (errors.InputError, OSError) as error:
     raise pytest.UsageError(str(error)) from None
+  if options.smem_mailbox:  # The process is ours, and so is its collector.
+    # JAX makes millions of objects and little garbage. To look through them
+    # less often, and not at all at the end, speeds a warm check up.
+    gc.set_threshold(50_000)
+    config.add_cleanup(gc.freeze)
   runner = pytest_runner.Runner(run, options.smem_mailbox)
   config.pluginmanager.register(runner, _RUNNER)
   config.pluginmanager.register(_Ending(runner, settings))

@@ -107,7 +107,8 @@ def _shown() -> poses.Pose | None:
   gpu = poses.current()
   if not gpu or _MACHINERY.match(_asker()):
     return None
-  users_caches.note_question()
+  if gpu.purpose is not poses.Purpose.LOWER:  # No code of the user's asks then.
+    users_caches.note_question()
   return gpu
 
 

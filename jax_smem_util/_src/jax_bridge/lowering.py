@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 import contextlib
 import functools
+import importlib.util
 import inspect
 import os
 import re
+import sys
 import traceback
 from typing import Any, TypeAlias
 import warnings
@@ -71,7 +73,7 @@ def lower(
     assert gpu
     # With no lines in it, a kernel's code is the same from wherever it is
     # called, and so has one entry in the cache.
-    with (_in_mesh(mesh, gpu), jax.disable_jit(False),
+    with (_in_mesh(mesh, gpu), jax.disable_jit(False), _without_vain_imports(),
           config.traceback_in_locations_limit(0)):
       traced = _trace(primitive, avals, params, mesh)
       try:
@@ -193,6 +195,30 @@ def zeros(
   """A lowering rule for any primitive."""
   _pass_tokens(ctx)
   return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
+
+
+@functools.cache
+def _absent_dialects() -> list[str]:
+  names = ("jaxlib.mlir.dialects.tt", "jaxlib.mosaic.python.tt", "jax.jaxlib")
+  absent = []
+  for name in names:
+    with contextlib.suppress(ImportError):
+      if not importlib.util.find_spec(name):
+        absent.append(name)
+  return absent
+
+
+@contextlib.contextmanager
+def _without_vain_imports() -> Iterator[None]:
+  """MLIR searches the disk for Triton's dialect anew for each value."""
+  modules: dict[str, Any] = sys.modules
+  absent = _absent_dialects()
+  modules.update(dict.fromkeys(absent))  # None makes an import fail at once.
+  try:
+    yield
+  finally:
+    for name in absent:
+      modules.pop(name, None)
 
 
 @contextlib.contextmanager

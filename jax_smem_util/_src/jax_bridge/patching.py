@@ -118,6 +118,7 @@ class _Finder:
     execute = spec.loader.exec_module
 
     def exec_module(module: Any) -> None:
+      __tracebackhide__ = True
       execute(module)
       if module.__name__ == name and self in sys.meta_path:
         self.cancel()
