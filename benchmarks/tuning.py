@@ -1,7 +1,8 @@
-"""Times the blocks that `fit_blocks` picks against the fastest that fit.
+"""Times the blocks that `fit` picks against the fastest that fit.
 
 Needs a Hopper GPU, and a JAX with Pallas-Triton. Each kernel is searched down
-from its largest blocks, under each limit. Exits with 1 if a target is missed.
+from its largest blocks, under each limit. With `--shortlist` the stages vary
+too, and the best of `fit`'s shortlist is scored. A missed target exits with 1.
 """
 
 from collections.abc import Callable
@@ -23,13 +24,14 @@ from jax.experimental.pallas import triton as pltriton
 import jax.numpy as jnp
 
 import jax_smem_util as jsu
+from jax_smem_util._src.fitting import searches
 
 Array = jax.ShapeDtypeStruct
 LIMITS = (232448, 166912, 101376)  # An H100's own, an A100's and an L4's.
 SIZES = (256, 128, 64, 32)
 
 
-def linear(x, *weights, block_m, block_n, block_k, warps):
+def linear(x, *weights, block_m, block_n, block_k, warps, stages=3):
   """A product, gated by a second one if there are two weights."""
   (m, k), n = x.shape, weights[0].shape[1]
 
@@ -52,10 +54,10 @@ def linear(x, *weights, block_m, block_n, block_k, warps):
       linear_kernel, Array((m, n), x.dtype), grid=(m // block_m, n // block_n),
       in_specs=[rows, *[columns] * len(weights)],
       out_specs=pl.BlockSpec((block_m, block_n), lambda i, j: (i, j)),
-      compiler_params=pltriton.CompilerParams(warps, 3))(x, *weights)
+      compiler_params=pltriton.CompilerParams(warps, stages))(x, *weights)
 
 
-def logsumexp(x, words, *, block_rows, block_words, warps):
+def logsumexp(x, words, *, block_rows, block_words, warps, stages=2):
   """The normalizer of a cross entropy, without its logits in memory."""
   (rows, depth), count = x.shape, len(words)
 
@@ -79,26 +81,29 @@ def logsumexp(x, words, *, block_rows, block_words, warps):
       in_specs=[pl.BlockSpec((block_rows, depth), lambda i: (i, 0)),
                 pl.BlockSpec(words.shape, lambda i: (0, 0))],
       out_specs=pl.BlockSpec((block_rows,), lambda i: (i,)),
-      compiler_params=pltriton.CompilerParams(warps, 2))(x, words)
+      compiler_params=pltriton.CompilerParams(warps, stages))(x, words)
 
 
-def attention(q, k, v, *, block_q, block_k, warps):
+def attention(q, k, v, *, block_q, block_k, warps, stages=2):
   from jax.experimental.pallas.ops.gpu import attention
 
   return attention.mha(q, k, v, None, causal=True, num_warps=warps,
+                       num_stages=stages,
                        block_sizes=attention.BlockSizes(block_q, block_k))
 
 
-def mosaic_matmul(x, y, *, tile_m, tile_n):
+def mosaic_matmul(x, y, *, tile_m, tile_n, tile_k=64, stages=3):
   from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
 
-  return hopper.matmul(x, y, None, hopper.TuningConfig(tile_m, tile_n, 64, 3))
+  config = hopper.TuningConfig(tile_m, tile_n, tile_k, stages)
+  return hopper.matmul(x, y, None, config)
 
 
-def mosaic_attention(q, k, v, *, block_q, block_kv):
+def mosaic_attention(q, k, v, *, block_q, block_kv, stages=2):
   from jax.experimental.pallas.ops.gpu import attention_mgpu as hopper
 
-  return hopper.attention(q, k, v, hopper.TuningConfig(block_q, block_kv, 2))
+  config = hopper.TuningConfig(block_q, block_kv, stages)
+  return hopper.attention(q, k, v, config)
 
 
 @dataclasses.dataclass
@@ -109,6 +114,23 @@ class Family:
 
 
 def families() -> dict[str, Family]:
+  return staged_families() if "--shortlist" in sys.argv else plain_families()
+
+
+def staged_families() -> dict[str, Family]:
+  found, four, six = {}, {"stages": (4, 3, 2)}, {"stages": (6, 5, 4, 3, 2)}
+  for name, family in plain_families().items():
+    if name.endswith("8 warps") or name == "Mosaic GPU attention":
+      found[name] = dataclasses.replace(family, choices=family.choices | four)
+  tiles = {"tile_m": SIZES[:3], "tile_n": SIZES[:3], "tile_k": SIZES[1:3]}
+  for m, n, k in ((4096, 4096, 4096), (2048, 8192, 1024)):
+    found[f"Mosaic GPU product, {m} x {n} x {k}"] = Family(
+        mosaic_matmul, [Array((m, k), "float16"), Array((k, n), "float16")],
+        tiles | six)
+  return found
+
+
+def plain_families() -> dict[str, Family]:
   square = Array((4096, 4096), "bfloat16")
   tiles = {"block_m": SIZES[:3], "block_n": SIZES[:3], "block_k": SIZES[1:]}
   found = {}
@@ -142,9 +164,9 @@ def measure(name: str, blocks: dict[str, int]) -> jsu.Measurement:
   return jsu.measure(family.function, *family.arrays, device="H100", **blocks)
 
 
-def need(name: str, blocks: dict[str, int]) -> int | None:
+def try_to_measure(name: str, blocks: dict[str, int]) -> jsu.Measurement | None:
   try:
-    return measure(name, blocks).bytes
+    return measure(name, blocks)
   except (jsu.KernelError, ValueError):
     return None
 
@@ -158,51 +180,90 @@ def seconds(compiled: Callable, args: list[jax.Array]) -> float:
   return min(times)
 
 
-def main() -> int:
-  quieten()
+@dataclasses.dataclass
+class Timed:
+  """One family's candidates. It answers `fit`'s search from what it holds."""
+
+  name: str
+  choices: dict[str, tuple[int, ...]]
+  sizes: dict[tuple[int, ...], jsu.Measurement]  # By their values, in order.
+  seconds: dict[tuple[int, ...], float]  # Of those that fit an H100.
+  is_known = False
+
+  def numbers(self, gpu: jsu.Device) -> dict[str, int]:
+    return {name: sizes[0] for name, sizes in self.choices.items()}
+
+  def arguments(self, gpu: jsu.Device, changes: dict[str, int]):
+    return self.numbers(gpu) | changes, []
+
+  def size(self, gpu: jsu.Device, changes: dict[str, int]) -> jsu.Measurement:
+    values = tuple((self.numbers(gpu) | changes).values())
+    if values not in self.sizes:
+      raise jsu.KernelError("It is refused, or is not among the choices.")
+    return dataclasses.replace(self.sizes[values], device=gpu)
+
+
+def time_all() -> list[Timed]:
   cases = [(name, dict(zip(family.choices, sizes)))
            for name, family in families().items()
            for sizes in itertools.product(*family.choices.values())]
-  os.environ["JAX_PLATFORMS"] = "cpu"  # For the pool, which fills the cache.
+  os.environ["JAX_PLATFORMS"] = "cpu"  # For the pool alone.
   with concurrent.futures.ProcessPoolExecutor(
       None, multiprocessing.get_context("spawn"), quieten) as pool:
-    needs = list(pool.map(need, *zip(*cases)))
-  fitting = [(name, blocks, size) for (name, blocks), size in zip(cases, needs)
-             if size is not None and size <= LIMITS[0]]
-  lowered = [jax.jit(functools.partial(families()[name].function, **blocks))
-             .lower(*families()[name].arrays) for name, blocks, _ in fitting]
+    sizes = list(pool.map(try_to_measure, *zip(*cases)))
+
+  found = {name: Timed(name, family.choices, {}, {})
+           for name, family in families().items()}
   with concurrent.futures.ThreadPoolExecutor() as pool:
-    programs = list(pool.map(lambda each: each.compile(), lowered))
-
-  ratios = {False: [], True: []}
-  print("| kernel | limit | largest | avoid_spills |\n" + "| --- " * 4 + "|")
+    programs = {}
+    for (name, blocks), size in zip(cases, sizes):
+      values, family = tuple(blocks.values()), families()[name]
+      if size:
+        found[name].sizes[values] = size
+      if size and size.fits:
+        function = jax.jit(functools.partial(family.function, **blocks))
+        programs[name, values] = pool.submit(
+            function.lower(*family.arrays).compile)
   for name, family in families().items():
-    args = [jax.random.normal(jax.random.key(i), each.shape, each.dtype)
-            for i, each in enumerate(family.arrays)]
-    timed = [(blocks, size, seconds(program, args))
-             for (its_name, blocks, size), program in zip(fitting, programs)
-             if its_name == name]
-    for limit in LIMITS:
-      times = {tuple(blocks.values()): spent
-               for blocks, size, spent in timed if size <= limit}
-      if not times:
-        continue
-      gpu = dataclasses.replace(jsu.get_device("H100"), smem_limit=limit)
-      for avoid_spills, found in ratios.items():
-        chosen = jsu.fit_blocks(
-            {block: sizes[0] for block, sizes in family.choices.items()},
-            lambda device, name=name, **blocks: measure(name, blocks),
-            device=gpu, choices=family.choices, avoid_spills=avoid_spills)
-        found.append(times[tuple(chosen.values())] / min(times.values()))
-      print(f"| {name} | {limit} | {ratios[False][-1]:.2f} |"
-            f" {ratios[True][-1]:.2f} |", flush=True)
+    args = [jax.random.normal(jax.random.key(i), array.shape, array.dtype)
+            for i, array in enumerate(family.arrays)]
+    found[name].seconds = {
+        values: seconds(program.result(), args)
+        for (its_name, values), program in programs.items() if its_name == name}
+  return list(found.values())
 
-  for avoid_spills, found in ratios.items():
-    print(f"{avoid_spills=}: geometric mean"
-          f" {statistics.geometric_mean(found):.2f}, worst {max(found):.2f}, of"
-          f" {len(found)} searches")
-  mean = statistics.geometric_mean(ratios[True])
-  return int(mean > 1.2 or max(ratios[True]) > 2)
+
+def score(found: list[Timed]) -> dict[str, list[float]]:
+  """Prints and returns the time of each choice over that of the fastest."""
+  ratios = {"largest": [], "recommended": [], "shortlist": []}
+  print(f"| kernel | limit | {' | '.join(ratios)} |\n" + "| --- " * 5 + "|")
+  for timed, limit in itertools.product(found, LIMITS):
+    gpu = dataclasses.replace(jsu.get_device("H100"), smem_limit=limit)
+    [row] = searches.Search(timed, [], is_for_json=True).rows([gpu], True)
+    if not row.shortlist:
+      continue
+    best = min(spent for values, spent in timed.seconds.items()
+               if timed.sizes[values].bytes <= limit)
+    largest = timed.numbers(gpu) | row.largest_blocks
+    choices = [largest], [row.arguments], row.shortlist
+    for kind, chosen in zip(ratios, choices):
+      spent = min(timed.seconds[tuple(blocks.values())] for blocks in chosen)
+      ratios[kind].append(spent / best)
+    cells = " | ".join(f"{listed[-1]:.2f}" for listed in ratios.values())
+    print(f"| {timed.name} | {limit} | {cells} |")
+  for kind, listed in ratios.items():
+    print(f"{kind}: geometric mean {statistics.geometric_mean(listed):.3f},"
+          f" worst {max(listed):.2f}, of {len(listed)} searches")
+  return ratios
+
+
+def main() -> int:
+  quieten()
+  ratios = score(time_all())
+  if "--shortlist" in sys.argv:
+    return int(statistics.geometric_mean(ratios["shortlist"]) > 1.02)
+  mean = statistics.geometric_mean(ratios["recommended"])
+  return int(mean > 1.2 or max(ratios["recommended"]) > 2)
 
 
 if __name__ == "__main__":

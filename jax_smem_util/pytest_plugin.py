@@ -129,7 +129,8 @@ class _Ending:
       self._verdict = verdict.Verdict(suite, self._settings)
     yield
     if gpu and self._verdict:
-      if session.exitstatus in (0, 1):  # Any other says more than ours.
+      # Any other status says more than ours. 6 is for too many warnings.
+      if session.exitstatus in ((0, 1, 6) if self._verdict.status else (0, 1)):
         session.exitstatus = self._verdict.status
       if terminal := config.pluginmanager.get_plugin("terminalreporter"):
         terminal.write_line(summary.last_line([self._verdict]), bold=True)

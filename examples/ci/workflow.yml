@@ -10,5 +10,5 @@ jobs:
       # This file lists pytest and jax_smem_util[cuda], and pins JAX.
       - run: pip install -r requirements.txt
       - run: >
-          jax-smem check --baseline smem_baseline.json --locked
-          --markdown -- tests >> "$GITHUB_STEP_SUMMARY"
+          jax-smem check --baseline smem_baseline.json --markdown
+          -- tests >> "$GITHUB_STEP_SUMMARY"

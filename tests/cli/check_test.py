@@ -160,7 +160,8 @@ class VerdictTest(support.TestCase):
   @parameterized.parameters(
       (None, WELL, "", 0, r"skipped.\n\nPASSED on NVIDIA L4.\n$"),
       (None, WELL, "--markdown", 0, "^## PASSED"),
-      (None, OVER, "-- a", 1, "Failing on.*t: k .*--update -- a\n\nFAIL"),
+      (None, OVER, "-- a", 1,
+       "Failing on.*t: k .*fit MODULE.*--update -- a\n\nFAIL"),
       (None, BUG, "--device-count 2", 1,
        "count=2\nTo accept.*--device L4 --device-count 2 --baseline smem_b"),
       (None, GAPS, "", 1, "Gaps on.*--allow-gaps.*--update\n\nFAILED"),
@@ -171,12 +172,15 @@ class VerdictTest(support.TestCase):
       (WELL, WELL, "--locked", 0, r"^[^\n]*skipped.\nPASSED on NVIDIA L4.\n$"),
       (GAPS, GAPS, "", 0, r"^[^\n]*\nPASSED.*2 gaps accepted"),
       (WELL, GAPS, "", 1, "a child process at a.py:2.*--allow-gaps"),
-      (WELL, MORE, "", 1, r"newly shows[^\n]*\nTo accept"),
-      (WELL, BUG, "--locked", 1, r"KeyError\nTo see the failures"),
-      (WELL, OVER, "", 1, r"was k .* at 1 of .*now at 200000 .*8\]\nTo acc"),
+      (WELL, MORE, "", 1, r"not launched -> 0 B.*in t\nTo accept"),
+      (WELL, BUG, "--locked", 1, r"KeyError\n +it broke\n.*To see the fail"),
+      (WELL, OVER, "", 1, r"k: 1 B -> 200000 B .*OVER.*To find.*To accept"),
+      (WELL, shows(9), "", 0, r"\(\+8 B\)(?!.*update).*PASSED"),
+      (WELL, shows(9), "--locked", 1, r"\(\+8 B\)(?!.*To find).*FAILED"),
+      (WELL, BUG, "--update", 0, "new: fails: KeyError\n +it broke"),
       (OVER, OVER, "", 0, r"as failing.\nPASSED.*with 1 overflow accepted"),
       (BUG, BUG, "", 0, "with 1 other failure accepted"),
-      (OVER, WELL, "--update", 0, "Updated.*was k .*200000.*Wrote b for"),
+      (OVER, WELL, "--update", 0, "Updated.*200000 B -> 1 B.*Wrote b for"),
       (WELL, None, "--update", 2, "The baseline was not changed"))
   def test_verdict(self, stored, result, flags, status, said):
     if stored:
@@ -249,8 +253,8 @@ class CheckTest(support.TestCase):
 
     self.edit("suite_test.py", "staged(16,", "staged(100,")
     out = self.check(GPU, *BASELINE, "--", "--", "suite_test.py", status=1)
-    self.assertRegex(out, "test_batched: was staged_kernel .* 16384 of 101376"
-                     ".* now at 102400 of")
+    self.assertRegex(
+        out, "staged_kernel: 16384 B -> 102400 B .*\n +in .*test_batched\n")
     self.assertIn("5 tests not selected", out)
     self.assertEqual(out.count("test_batched"), 1)
     self.assertLessEqual(len(out.splitlines()), 25)
@@ -263,8 +267,8 @@ class CheckTest(support.TestCase):
     (self.folder / "more/more_test.py").unlink()
     self.edit("suite_test.py", "test_known_failure", "renamed")
     out = self.check(GPU, *BASELINE, "--update", "--", "-k", "batched", "-n1")
-    self.assertRegex(out, "test_read, .*: no longer shows .* at 2048")
-    self.assertIn("test_known_failure: no longer shows fails", out)
+    self.assertRegex(out, "2048 B -> not launched\n +in .*test_read")
+    self.assertRegex(out, "gone: fails: .*\n.*test_known_failure")
     self.assertIn("4 tests not selected", out)
 
   def test_each_subtest_has_its_own_lines(self):
@@ -365,7 +369,7 @@ class CheckTest(support.TestCase):
     self.check("--device=L4", *BASELINE, "--update")
     self.edit("suite_test.py", "64", "128")
     out = self.check(*BASELINE, status=1)
-    self.assertRegex(out, "losing 1 configuration")
+    self.assertRegex(out, "loses 1 configuration")
 
   @parameterized.parameters(
       ((), "Name the GPUs"),

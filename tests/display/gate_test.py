@@ -24,7 +24,7 @@ def compared(*changed, new=(), left_out=(), old=None, **flags):
 
 
 def lines_of(found):
-  return [f"{section.title}: {item}"
+  return [f"{section.title}: {item if type(item) is str else ' | '.join(item)}"
           for section in gate.of_gpu(found) for item in section.items]
 
 
@@ -32,33 +32,58 @@ class GateTest(parameterized.TestCase):
 
   @parameterized.parameters(
       ([SMALL], [LARGE, Entry(fails="an overflow")],
-       "was k at 4 of 10 B; now at 12 of 10 B (OVER by 2)"),
-      ([Entry("k", "f16[8]", 10)], [],
-       "no longer shows k at 10 of 10 B on f16[8]"),
-      ([], [Entry(fails="an overflow")], "newly shows fails: an overflow"),
-      ([], [Entry("k", refused="grid")], "newly shows k (REFUSED: grid)"),
-      ([], [Entry("k", spills=True, lost=2)],
-       "newly shows k with a heavy spill losing 2 configurations"),
-      ([], [Entry("k", bytes=8, finding=shown.launch(8, limit=6))],
-       "newly shows k at 8 of 6 B (OVER by 2)"),
-      ([Entry(on="u", fails="KeyError")], [Entry(gap="a child")],
-       "was fails: KeyError in u; now gap: a child"))
-  def test_difference(self, gone, come, words):
-    self.assertEqual(lines_of(compared(("t", gone, come))),
-                     [f"Not as in the baseline: t: {words}"])
+       "k: 4 B -> 12 B (+8 B), OVER by 2"),
+      ([LARGE, Entry(fails="an overflow")], [SMALL],
+       "k: 12 B -> 4 B (-8 B), 60% free, now fits"),
+      ([Entry("k (a.py)", "f16[8]", 10)], [], "k: 10 B -> not launched"),
+      ([SMALL], [Entry("k", "f16[8]", 4)],
+       "k: 4 B -> 4 B (+0 B), 60% free, on other operands"),
+      ([], [Entry(fails="an overflow")], "new: fails: an overflow"),
+      ([], [Entry(fails="KeyError", message="'x'")],
+       "new: fails: KeyError | 'x'"),
+      ([SMALL], [Entry("k", refused="grid", finding=shown.launch(
+          None, cause="grid", reason="too wide"))],
+       "k: 4 B -> no figure, REFUSED: grid | too wide"),
+      ([SMALL], [Entry("k", bytes=5, spills=True, lost=2)],
+       "k: 4 B -> 5 B (+1 B), 50% free, now spills, loses 2 configurations"),
+      ([Entry("k", bytes=4, spills=True)], [SMALL],
+       "k: 4 B -> 4 B (+0 B), 60% free, no longer spills"),
+      ([], [Entry("k", "", 8, "shared memory",
+                  finding=shown.launch(8, limit=6))],
+       "k: not launched -> 8 B, OVER by 2 under JAX's cap of 6 B"),
+      ([Entry(on="u", fails="KeyError")], [], "gone: fails: KeyError in u"))
+  def test_difference(self, removed, added, words):
+    self.assertEqual(lines_of(compared(("t", removed, added))),
+                     [f"Not as in the baseline: {words} | in t"])
+
+  @parameterized.parameters(
+      ({}, "Other bytes"), ({"locked": True}, "Not as in the baseline"))
+  def test_bytes_alone(self, flags, title):
+    [line] = lines_of(compared(("t", [SMALL], [Entry("k", bytes=5)]), **flags))
+    self.assertRegex(line, rf"^{title}.*: k: 4 B -> 5 B \(\+1 B\), 50% free")
+
+  def test_lines_fit_100_columns_and_a_kernel_has_a_few(self):
+    found = compared(*((f"{'long' * 40}{i}", [], [
+        Entry("k" * 200, "", 11 + i // 2, "shared memory")])
+                       for i in range(10)))
+    [items] = [it.items for it in gate.of_gpu(found) if it.items]
+    self.assertEqual({len(line) for item in items[:3] for line in item}, {96})
+    self.assertEndsWith(items[0][1], "long8 and 1 more")
+    self.assertEqual(items[3:], [("and 2 more changes of those kinds",)])
 
   def test_worst_comes_first_and_tests_that_changed_alike_share_a_line(self):
     lines = lines_of(compared(
         ("a", [LARGE], [SMALL]), ("b", [SMALL], [LARGE]), ("c", [], [SMALL]),
-        ("d", [SMALL], [LARGE])))
-    self.assertEqual(
-        [line.split(": ")[1] for line in lines], ["b, d", "a", "c"])
+        ("d", [SMALL], [LARGE]), ("e", [], [Entry(gap="it")]),
+        ("f", [], [Entry(fails="it")]), ("g", [SMALL], [])))
+    self.assertEqual([line.rpartition("| in ")[2] for line in lines],
+                     ["b, d", "f", "e", "c", "a", "g"])
 
   def test_update_leaves_out_new_tests_that_fit(self):
     found = compared(("a", [SMALL], []), update=True,
                      new=[("b", [], [SMALL]), ("c", [], [LARGE])])
-    self.assertEqual([line[:10] for line in lines_of(found)],
-                     ["Updated: c", "Updated: a"])
+    self.assertEqual([line[:7] + line[-2:] for line in lines_of(found)],
+                     ["Updated c", "Updated a"])
 
   def test_other_compilers_are_named_only_beside_a_change(self):
     old = entries.State(10, 2, {"jax": "1"})

@@ -56,6 +56,21 @@ class PagesTest(parameterized.TestCase):
     self.assertEqual([row[0] for row in rows], list("dcba"))
     self.assertEqual(rows[1][2:], ["not launched", "no verdict"])
 
+  @parameterized.parameters((2, 5), (3, 4))
+  def test_many_kernels_that_need_nothing_are_one_row(self, others, rows):
+    idle = [launch(0, kernel=name) for name in "abc"]
+    busy = [launch(1, kernel=str(i)) for i in range(others)]
+    _, *table = pages.kernels_by_gpus([job(*idle, *busy), job(idle[0])])
+    self.assertLen(table, rows)
+    self.assertEqual(rows == 4, table[-1] == [
+        "3 kernels", "0 B, 100% free", "0 B, 100% free or not launched"])
+
+  def test_lines_under_an_item_stay_under_it(self):
+    listed = pages.merged({"A": [Section("All", [("x", "y"), "z"], True)]}, 9)
+    page = pages.Page("", [], listed, [], [])
+    self.assertIn("  x\n    y\n  z", page.as_text())
+    self.assertIn("- x\n  - y\n- z", page.as_markdown())
+
   def test_each_thing_is_said_once(self):
     whole = Section("Where", ["1", "1"], is_whole=True)
     self.assertEqual(pages.merged({
@@ -63,7 +78,7 @@ class PagesTest(parameterized.TestCase):
         "B": [Section("Failing", ["B cannot run"], True), whole, EMPTY]}, 9), [
             Section("Failing on A", ["x"], True),
             Section("Failing on A, B", ["cannot run"], True),
-            Section("Where on A, B", ["1", "1"])])
+            Section("Where on A, B", ["1", "1"], is_whole=True)])
 
   def test_long_list_is_cut(self):
     [cut] = pages.merged(
@@ -117,8 +132,8 @@ class PagesTest(parameterized.TestCase):
 
   def test_markdown_starts_with_it_and_fits_a_comment(self):
     self.assertEqual(self.page().as_markdown().split("\n\n"), [
-        "## FAILED", "- L4: ran\n  - 1 skipped", "Note", "Run:", "    it",
-        "### Cause", "- c", "| kernel | L4 |\n| --- | --- |\n| k | 1 B |",
+        "## FAILED", "- L4: ran\n  - 1 skipped", "### Cause", "- c", "Note",
+        "Run:", "    it", "| kernel | L4 |\n| --- | --- |\n| k | 1 B |",
         "### Aside", "- a"])
     self.assertBetween(len(self.page(9999, 9999).as_markdown()), 59000, 65536)
 

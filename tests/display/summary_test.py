@@ -18,7 +18,8 @@ TILE = results.Buffer("tile", "int8[8]", 8)
 
 
 def small(size, **fields):
-  return launch(size, source="", limit=4, buffers=(TILE,), **fields)
+  return launch(size, source="", limit=4, device_limit=4,
+                buffers=(TILE,), **fields)
 
 
 def lines_of(*tests, **flags):
@@ -72,10 +73,10 @@ class SummaryTest(parameterized.TestCase):
     ran, twin = suite(shows(1)), suite(shows(1))
     twin.device = "H100"
     skipped = suite({"t": shows(skipped="later"), results.OUTSIDE: shows()})
-    self.assertEqual(sections.coverage([ran, twin, skipped]), [
-        "NVIDIA L4, H100: 1 test ran, 1 reached a kernel, 0 skipped.",
+    self.assertEqual(sections.coverage([skipped, ran, twin]), [
         "NVIDIA L4: 0 tests ran, 0 reached a kernel, 1 skipped.",
-        "  1 skipped: later"])
+        "  1 skipped: later",
+        "NVIDIA L4, H100: 1 test ran, 1 reached a kernel, 0 skipped."])
 
   @parameterized.parameters(
       (None, "KeyError: x"), (small(8), "k needs 8 of 4 B; operands f16[8]"),

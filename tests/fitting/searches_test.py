@@ -58,6 +58,25 @@ class SearchTest(parameterized.TestCase):
     self.assertLen(row.shortlist, len(expected))
     self.assertEqual(row.shortlist[:1], [row.arguments] if expected else [])
 
+  @parameterized.parameters(
+      (6, [(16, 6), (16, 5), (16, 4), (32, 3)]),
+      (2, [(32, 2), (64, 1), (16, 2)]))
+  def test_shortlist_has_the_blocks_for_fewer_stages(self, stages, expected):
+    [row], _ = fit(staged, is_for_json=True, block=128, stages=stages)
+    self.assertEqual([tuple(it.values()) for it in row.shortlist], expected)
+
+  def test_one_entry_for_each_reason_to_pass_over(self):
+    def need(gpu, block):
+      if block > 64:
+        raise jsu.KernelError(f"{block} is too wide" * (block < 1024) or "no")
+      return 1, 999 * (block > 16)
+
+    [row], text = fit(need, block=2048)
+    self.assertEqual(
+        [(step.changes["block"], step.count) for step in row.passed_over],
+        [(512, 3), (64, 2)])
+    self.assertIn("512 is too wide (and 2 more for that reason)", text)
+
   def test_what_fits_as_it_is_has_its_arguments(self):
     [row], _ = fit(staged, is_for_json=True, seq=8)
     self.assertEqual((row.arguments, row.kernel), ({"seq": 8}, "k"))

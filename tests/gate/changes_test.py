@@ -49,8 +49,12 @@ def judge(old, new, outside=None, **flags):
 
 
 DIFFERENT = {
-    "larger": ({"a": shows(1)}, {"a": shows(2)}),
-    "smaller": ({"a": shows(2)}, {"a": shows(1)}),
+    "overflow": ({"a": shows(1)}, {"a": shows(OVER)}),
+    "mended": ({"a": shows(OVER)}, {"a": shows(1)}),
+    "overflow_moves": ({"a": shows(launch(OVER, "j"), 1)},
+                       {"a": shows(launch(2, "j"), OVER)}),
+    "operands": ({"a": shows(1)}, {"a": shows(launch(2, operands="f32[8]"))}),
+    "spill": ({"a": shows(1)}, {"a": shows(launch(2, spilled_bytes=999))}),
     "swap": ({"a": ends_at(OVER), "b": shows(1)},
              {"a": shows(1), "b": ends_at(OVER)}),
     "later_subtest": ({"a": shows(OVER, **SKIPPED)},
@@ -78,6 +82,22 @@ class ChangesTest(parameterized.TestCase):
     self.assertEqual(judge(old, new, update=True).status, 0)
     self.assertEqual(judge(updated(new, updated(old)), new, locked=True).status,
                      0)
+
+  @parameterized.parameters(
+      (shows(1), shows(2), [("k", 1, 2)]), (shows(2), shows(1), [("k", 2, 1)]),
+      (shows(1), shows(launch(2, "j")), [("j", 1, 2)]),
+      (ends_at(OVER), ends_at(OVER + 1), [("k", OVER, OVER + 1)]),
+      (shows(1, 5), shows(6, 2), [("k", 1, 2), ("k", 5, 6)]),
+      (shows(launch(10, "j"), 20), shows(launch(20, "j"), 30),
+       [("j", 10, 20), ("k", 20, 30)]),
+      (shows(launch(10, "j"), 20), shows(launch(10, "i"), 30), [("k", 20, 30)]))
+  def test_bytes_alone_fail_only_if_locked(self, old, new, pairs):
+    found = judge({"a": old}, {"a": new})
+    self.assertEqual(found.status, 0)
+    self.assertCountEqual(pairs, [
+        (change.after.kernel[0], change.before.bytes, change.after.bytes)
+        for change in found.resized[0].changes])
+    self.assertEqual(judge({"a": old}, {"a": new}, locked=True).status, 1)
 
   @parameterized.named_parameters(
       ("kernels_name", shows(launch(1, "j", source="/b.py:1")), shows(1)),
@@ -116,7 +136,7 @@ class ChangesTest(parameterized.TestCase):
   @parameterized.parameters(
       (shows(1, Kind.CHOICE), shows(1, Kind.CHOICE), {}, 0),
       (shows(1), shows(1, Kind.CHOICE), {"allow_gaps": True}, 0),
-      (shows(1), shows(2, Kind.CHOICE), {"allow_gaps": True}, 1),
+      (shows(1), shows(1, 2, Kind.CHOICE), {"allow_gaps": True}, 1),
       (shows(1, Kind.CHOICE), shows(1, Kind.CHOICE), {"strict": True}, 1),
       (ends_at(OVER), ends_at(OVER), {}, 0),
       (ends_at(OVER), ends_at(OVER), {"strict": True}, 1),
@@ -151,7 +171,8 @@ class ChangesTest(parameterized.TestCase):
       changed[at:at + 1] = rng.choice([[], [other], [changed[at], other]])
       before = {name: shows(*old[name]) for name in old}
       after = before | {test: shows(*changed)}
-      self.assertEqual(judge(before, after).status, 1, (old[test], changed))
+      self.assertEqual(judge(before, after, locked=True).status, 1,
+                       (old[test], changed))
       accepted = updated(after, updated(before))
       self.assertEqual(judge(accepted, after, locked=True).status, 0)
 

@@ -25,7 +25,8 @@ def script(*things, **fields):
 
 def compared(*tests, changed=(), new=(), compilers=None, **old):
   """A run of test "t", of the `tests` that were collected."""
-  differences = [[changes.Difference("t", [ENTRY], come) for come in listed]
+  differences = [[changes.Difference("t", [entries.Entry(gap="it")], come)
+                  for come in listed]
                  for listed in (changed, new)]
   comparison = changes.Comparison(
       entries.State(1, compilers={"ptxas": "1"}, **old), *differences, [],

@@ -62,6 +62,24 @@ def behind_a_wrapper(body):
   return launch(wrapped_body)
 
 
+def own_launcher(body):
+  def decorator():
+    def wrapper(x_ref, *refs):
+      jax.lax.fori_loop(0, 2, lambda *_: body(x_ref, *refs), None)
+      refs[0][...] += 1
+
+    return launch(wrapper)
+
+  return decorator()
+
+
+def scale_rows(x):
+  def kernel(in_ref, out_ref, tile):
+    out_ref[...] = 3 * in_ref[...]
+
+  return own_launcher(kernel)(x)
+
+
 class NamesTest(parameterized.TestCase):
 
   @parameterized.product(
@@ -73,6 +91,7 @@ class NamesTest(parameterized.TestCase):
             line="def negate_kernel"),
        dict(fn=lambda: programs.launcher(negate_kernel, ROW),
             name="negate_kernel", line="def negate_kernel"),
+       dict(fn=lambda: scale_rows, name="scale_rows", line="kernel(in_ref"),
        dict(fn=make_doubler, name="make_doubler", line="def entry"),
        dict(fn=lambda: copy_rows, name="copy_rows", line="def kernel")],
       vmaps=[0, 1])

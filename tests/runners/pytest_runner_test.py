@@ -53,7 +53,7 @@ class PytestRunnerTest(parameterized.TestCase):
 
   @parameterized.parameters(
       (0, 0, False, False), (5, 0, False, False), (1, 1, True, False),
-      (0, 1, False, True), (2, 0, False, True), (6, 0, False, True))
+      (0, 1, False, True), (2, 0, False, True), (6, 0, False, False))
   def test_trouble(self, status, left, is_maxfail, has_trouble):
     session = types.SimpleNamespace(
         exitstatus=status, testscollected=left, shouldfail=is_maxfail,

@@ -153,6 +153,16 @@ class SuitesTest(support.TestCase):
     progress = mailbox.collect(self.folder, mailbox.Progress)
     self.assertEqual(progress.ended, len(names) - 1)
 
+  def test_xdists_groups_change_no_id(self):
+    self.require_module("xdist", "test")
+    _, suite = self.run_pytest(HEAD + """
+@pytest.mark.xdist_group("gpu")
+@pytest.mark.parametrize("name", ["a@b"])
+def test(name): launch()
+""", "-n1", "--dist=loadgroup")
+    self.assertCountEqual(
+        suite.tests, [results.OUTSIDE, "a_test.py::test[a@b]"])
+
   def test_hypothesis_draws_the_same_examples(self):
     self.require_module("hypothesis", "test")
     first, second, other = (

@@ -23,8 +23,8 @@ from jax_smem_util._src.results import paths
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import fleet
 
-# The lines of a list, for each GPU. A comparison has a few, for all its GPUs.
-_SHOWN, _SHOWN_IN_AN_UPDATE, _SHOWN_IN_A_COMPARISON = 10, 100, 4
+_SHOWN, _SHOWN_IN_AN_UPDATE = 20, 100  # The items of a list.
+_BREAKDOWNS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   add("--update", action="store_true",
       help="accept the present state, and write it to the baseline")
   add("--locked", action="store_true",
-      help="also fail on a test that is new, or was not selected")
+      help="also fail on other bytes, and on a new or unselected test")
   add("--jobs", type=settings_lib.positive_count, metavar="N",
       help="GPUs to check at once (default: what this machine can hold)")
   add("--markdown", action="store_true", help="print Markdown")
@@ -80,8 +80,6 @@ def run(args: argparse.Namespace) -> int:
   # What a baseline accepts is not listed again, so a comparison has no table.
   is_compared = args.baseline and not args.update
   most = _SHOWN_IN_AN_UPDATE if args.update else _SHOWN
-  if is_compared:
-    most = max(1, _SHOWN_IN_A_COMPARISON // len(jobs))
   listed = pages.merged(
       {each.suite.device: gate.of_gpu(each) for each in verdicts}, most)
   breakdowns = pages.merged(
@@ -89,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
   coverage = sections.coverage(suite for suite in suites if not suite.trouble)
   page = pages.Page(
       headline, _advice(args, verdicts, old),
-      breakdowns[:1 if is_compared else _SHOWN] + listed,
+      listed + breakdowns[:_BREAKDOWNS],
       [] if is_compared else pages.kernels_by_gpus(suites),
       coverage + gate.accepted(verdicts))
   print(page.as_markdown() if args.markdown else page.as_text())
@@ -181,10 +179,15 @@ def _jobs(
   return list(jobs.values())
 
 
-def _update_command(args: argparse.Namespace) -> str:
-  words = [sys.orig_argv[0], "-m", "jax_smem_util", "check"]
+def _program() -> list[str]:
+  """Returns this command as the user types it."""
   if sys.argv[0] == shutil.which("jax-smem"):
-    words = ["jax-smem", "check"]
+    return ["jax-smem"]
+  return [sys.orig_argv[0], "-m", "jax_smem_util"]
+
+
+def _update_command(args: argparse.Namespace) -> str:
+  words = [*_program(), "check"]
   for name in args.device or ():
     words += ["--device", name]
   if args.device_count:
@@ -212,13 +215,21 @@ def _advice(
     return advice
   for each in verdicts:
     has_new_error = any(entry.fails not in ("", entries.AN_OVERFLOW)
-                        for one in each.differences for entry in one.come)
+                        for one in each.differences for entry in one.added)
     if has_new_error or any(not it.finding for it in each.failures.values()):
       command = [sys.orig_argv[0], "-m", "pytest",
                  *each.settings.as_pytest_flags(), *args.arguments]
       advice.append(pages.Advice(
           "To see the failures in full, run:", shlex.join(command)))
       break
+  overflowing = [each.settings.device_name for each in verdicts
+                 if each.status == 1 and each.new_overflows]
+  if overflowing:
+    gpus = [word for name in overflowing for word in ("--device", name)]
+    advice.append(pages.Advice(
+        "To find blocks that fit, give this the function that has the kernel:",
+        f"{shlex.join(_program())} fit MODULE:FUNCTION ARGUMENTS"
+        f" {shlex.join(gpus)}"))
   has_gap = any(each.gaps or each.comparison and each.comparison.with_new_gaps
                 for each in verdicts)
   if has_gap and not args.strict:

@@ -34,6 +34,16 @@ def shortened(text: str, most: int = 400) -> str:
   return f"{text[:most // 2]} ... {text[-most // 2:]}"
 
 
+def ending(text: str, most: int) -> str:
+  """Returns the end of a name that is too long, which tells most about it."""
+  return text if len(text) <= most else f"...{text[3 - most:]}"
+
+
+def gist(message: str) -> str:
+  """Returns what messages that differ only in their numbers have in common."""
+  return re.sub(r"\d+", "N", without_machine(message))
+
+
 def without_machine(text: str) -> str:
   """Drops what differs from one machine or run to the next."""
   text = re.sub(r"\b0x[\da-fA-F]{6,}", "<address>", text)

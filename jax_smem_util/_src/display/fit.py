@@ -87,6 +87,8 @@ def _steps(steps: list[searches.Step]) -> str:
       need, verdict = str(step.need), "fits" if step.fits else "does not fit"
     if step.spills_heavily:
       verdict += f", but spills {step.spilled_bytes} B a thread"
+    if step.count > 1:
+      verdict += f" (and {step.count - 1} more for that reason)"
     table.append(["", blocks.format_blocks(step.changes), need, verdict])
   return text.align(table, right=(2,))
 

@@ -16,25 +16,32 @@ _WIDEST_NAME, _NARROWEST_CELL = 22, 24
 
 def merged(by_gpu: dict[str, list[Section]], most: int) -> list[Section]:
   """Says each thing once, for all the GPUs that it holds for."""
-  holders: dict[tuple[str, bool, tuple[str, ...]], list[str]] = {}
+  holders: dict[tuple[str, bool, bool, tuple[str, ...]], list[str]] = {}
   for gpu, sections in by_gpu.items():
     for section in sections:
-      items = [text.without_gpu(item, gpu) for item in section.items]
-      things = [items] if section.is_whole else [[item] for item in items]
+      things = [_lines(item, gpu) for item in section.items]
+      if section.is_whole:
+        things = [list(itertools.chain(*things))]
       for thing in dict.fromkeys(map(tuple, filter(None, things))):
-        key = (section.title, section.is_cause, thing)
+        key = (section.title, section.is_cause, section.is_whole, thing)
         holders.setdefault(key, []).append(gpu)
 
   groups = collections.defaultdict(list)
-  for (title, is_cause, thing), gpus in holders.items():
-    groups[f"{title} on {', '.join(gpus)}", is_cause].append(thing)
+  for (title, is_cause, is_whole, thing), gpus in holders.items():
+    groups[f"{title} on {', '.join(gpus)}", is_cause, is_whole].append(thing)
   found = []
-  for (title, is_cause), group in groups.items():
+  for (title, is_cause, is_whole), group in groups.items():
     items = [item for thing in group[:most] for item in thing]
     if group[most:]:
       items.append(f"and {len(group) - most} more")
-    found.append(Section(title, items, is_cause))
+    found.append(Section(title, items, is_cause, is_whole))
   return found
+
+
+def _lines(item: str | tuple[str, ...], gpu: str) -> list[str]:
+  first, *under = [item] if isinstance(item, str) else item
+  return [text.without_gpu(first, gpu),
+          *(f"  {text.without_gpu(line, gpu)}" for line in under)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,12 +86,14 @@ class Page:
     parts.append("\n".join(
         f"{'  ' * line.startswith(' ')}- {text.markdown(line.strip())}"
         for line in self.coverage))
+    advised = []
     for advice in self.advice:
-      parts.append(text.markdown(advice.words))
+      advised.append(text.markdown(advice.words))
       if advice.command:  # Indented, so that nothing in it can end the block.
-        parts.append(f"    {text.plain(text.shortened(advice.command, 2000))}")
-    room = text.LONGEST_COMMENT - sum(map(len, parts))
-    parts += _listed(self._causes, room * 2 // 5)
+        command = text.plain(text.shortened(advice.command, 2000))
+        advised.append(f"    {command}")
+    room = text.LONGEST_COMMENT - sum(map(len, parts + advised))
+    parts += _listed(self._causes, room * 2 // 5) + advised
     if self.table[1:]:
       parts.append(text.within(text.markdown_table(self.table), room * 2 // 5))
     return "\n\n".join(filter(None, parts + _listed(self._others, room // 5)))
@@ -124,8 +133,9 @@ def _listed(sections: list[Section], room: int) -> list[str]:
   lines = []
   for section in sections:
     lines += ["", f"### {text.markdown(section.title)}", ""]
-    lines += [f"- {text.markdown(text.shortened(item, 600))}"
-              for item in section.items]
+    for item in map(str, section.items):
+      indent = "  " if item.startswith("  ") and not section.is_whole else ""
+      lines.append(f"{indent}- {text.markdown(text.shortened(item, 600))}")
   return [text.within(lines[1:], room)] if lines else []
 
 
@@ -133,11 +143,13 @@ def _listed(sections: list[Section], room: int) -> list[str]:
 class _Cell:
   badness: float
   words: str
+  needs_nothing: bool = False  # Whether it has no bytes, and no remarks.
 
 
 _HANDLED = "(handled)"
-_NOT_LAUNCHED = _Cell(0, "not launched")
-_NO_VERDICT = _Cell(0, "no verdict")
+_NOT_LAUNCHED = _Cell(0, "not launched", needs_nothing=True)
+_NO_VERDICT = _Cell(0, "no verdict", needs_nothing=True)
+_FEW_KERNELS = 5  # With more, those that need 0 B share a row.
 
 
 def kernels_by_gpus(suites: list[results.Suite]) -> list[list[str]]:
@@ -149,8 +161,14 @@ def kernels_by_gpus(suites: list[results.Suite]) -> list[list[str]]:
         column.get(label, _NO_VERDICT if suite.trouble else _NOT_LAUNCHED)
         for suite, column in zip(suites, columns)]
   ranked = sorted(rows, key=lambda label: (-max(rows[label]).badness, label))
-  return [["kernel", *(suite.device for suite in suites)],
-          *([label, *(cell.words for cell in rows[label])] for label in ranked)]
+  table = [[label, *(cell.words for cell in rows[label])] for label in ranked]
+  idle = [row for row, label in zip(table, ranked)
+          if all(cell.needs_nothing for cell in rows[label])]
+  if len(table) > _FEW_KERNELS and len(idle) > 1:
+    cells = [" or ".join(sorted(set(column))) for column in zip(*idle)][1:]
+    table = [row for row in table if row not in idle]
+    table.append([f"{len(idle)} kernels", *cells])
+  return [["kernel", *(suite.device for suite in suites)], *table]
 
 
 def _column(suite: results.Suite) -> dict[str, _Cell]:
@@ -175,14 +193,14 @@ def _column(suite: results.Suite) -> dict[str, _Cell]:
     if label in shrunk and worst.words.endswith(_HANDLED):
       remarks.insert(0, f"shrunk to {max(shrunk[label])} B")
     words = ", ".join([worst.words, *remarks])
-    column[label] = _Cell(worst.badness, words)
+    column[label] = _Cell(worst.badness, words, not (worst.badness or remarks))
   return column
 
 
 def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
   """What fits ranks from 0, what is handled from 2, and the rest from 4."""
   need, limit = finding.bytes or 0, finding.limit
-  cap = f" under JAX's cap of {limit} B" if limit < finding.device_limit else ""
+  cap = finding.under_a_cap
   if not finding.cause:
     words = f"{need} B, {math.floor(100 * (1 - need / limit))}% free{cap}"
     if finding.lost:

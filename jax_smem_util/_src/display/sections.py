@@ -1,7 +1,7 @@
 """The lists that both a run's summary and the page of `check` have."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 import dataclasses
 
 from jax_smem_util._src.common import text
@@ -21,7 +21,7 @@ class Section:
   """A list under a title."""
 
   title: str  # Words that " on" and a GPU can follow.
-  items: list[str]
+  items: Sequence[str | tuple[str, ...]]  # A tuple has lines under its first.
   is_cause: bool = False  # Whether it is why the check fails, or what it wrote.
   is_whole: bool = False  # Whether its items only make sense together.
 
@@ -57,23 +57,25 @@ def failure(it: results.Failure) -> str:
   if finding.is_overflow:
     caught = " (the test caught or expected that)" if it.is_caught else ""
     return (f"{finding.label} needs {finding.bytes} of {finding.limit} B"
-            f"{caught}; {text.shortened(finding.description)}")
+            f"{finding.under_a_cap}{caught};"
+            f" {text.shortened(finding.description)}")
   return text.shortened(finding.reason)
 
 
 def coverage(suites: Iterable[results.Suite]) -> list[str]:
-  """Says how much of the suite each GPU's result is about."""
+  """Says how much of the suite each GPU's result is about, and why not more."""
   alike = collections.defaultdict(list)
-  reasons: collections.Counter[str] = collections.Counter()
   for suite in suites:
     tests = [result for test, result in suite.tests.items()
              if test != results.OUTSIDE]
     ran = [result for result in tests if not result.skipped]
     reached = sum(bool(result.findings) for result in ran)
-    alike[f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
-          f" {len(tests) - len(ran)} skipped."].append(suite.device)
-    reasons |= collections.Counter(
-        result.skipped for result in tests if result.skipped)
-  return [*(f"{', '.join(gpus)}: {counts}" for counts, gpus in alike.items()),
-          *(f"  {count} skipped: {text.shortened(reason, 150)}"
-            for reason, count in reasons.most_common(_REASONS_NAMED))]
+    reasons = collections.Counter(
+        sorted(result.skipped for result in tests if result.skipped))
+    lines = (f"{text.count(len(ran), 'test')} ran, {reached} reached a kernel,"
+             f" {len(tests) - len(ran)} skipped.",
+             *(f"  {count} skipped: {text.shortened(reason, 150)}"
+               for reason, count in reasons.most_common(_REASONS_NAMED)))
+    alike[lines].append(suite.device)
+  return [line for (counts, *why), gpus in alike.items()
+          for line in (f"{', '.join(gpus)}: {counts}", *why)]

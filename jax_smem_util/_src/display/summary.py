@@ -100,7 +100,7 @@ def of_run(verdict: verdict_lib.Verdict) -> list[str]:
     lines += _kernels(suite, verdict.settings.check_only)
     for each in sections.unchecked(verdict):
       most = len(each.items) if each.is_cause else _SHOWN
-      lines += _section(each.title, each.items, most)
+      lines += _section(each.title, list(map(str, each.items)), most)
     if verdict.gaps and not verdict.settings.strict:
       lines.append(sections.WAYS_PAST_A_GAP)
   return list(map(text.plain, lines))
@@ -156,6 +156,7 @@ def _row(finding: results.Finding, suite: results.Suite) -> str:
   if finding.is_refused:
     return f"{text.shortened(finding.reason)} ({where})"
   size = f"{finding.bytes} of {finding.limit} B ({finding.fullness:.0%})"
+  size += finding.under_a_cap
   if finding.device != suite.device:
     size += f" on {finding.device}"
   row = f"{size}: {finding.label} {where}"

@@ -1,5 +1,6 @@
 """Works out the rows of `fit`: each GPU's need, and what to change."""
 
+import collections
 from collections.abc import Iterator, Sequence
 import dataclasses
 import re
@@ -7,6 +8,7 @@ import sys
 from typing import Any
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import arguments
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
@@ -28,6 +30,7 @@ _RULES: dict[str, dict[str, Any]] = {
 }
 _COUNT = re.compile("(?i)(blocks|tiles)(?![.a-z])|(^|_)(num|count)")
 _SHORTLIST = 5
+_FEWER_STAGES = 3  # How many smaller counts of stages a shortlist tries.
 _WARPS = re.compile("(?i)warps")
 
 
@@ -40,6 +43,7 @@ class Step:
   fits: bool
   error: str | None = None
   spilled_bytes: int | None = None
+  count: int = 1  # The candidates that it stands for, if it was passed over.
 
   @property
   def spills_heavily(self) -> bool:
@@ -189,10 +193,10 @@ class Search:
       return
     row.largest_blocks = self._best([gpu], avoid_spills=False)
     row.recommended_blocks = self._best([gpu], avoid_spills=True)
-    row.passed_over = [
+    row.passed_over = _one_for_each_reason([
         step for step in self._tried
         if step.changes != row.recommended_blocks and (
-            step.spills_heavily or step.error not in (None, row.error))]
+            step.spills_heavily or step.error not in (None, row.error))])
     if found := row.recommended_blocks:
       row.notes += self._subject.size(gpu, found).notes
       self._add_remarks(row, [gpu], found)
@@ -249,16 +253,29 @@ class Search:
   def _shortlist(
       self, gpu: devices.Device, recommended: dict[str, int]
   ) -> list[dict[str, int]]:
-    """Goes on with the search that has just found `recommended`."""
+    """Returns `recommended`, and the candidates that most often beat it.
+
+    Those are the blocks that fewer stages make room for, and then the next
+    blocks of the search that has just found `recommended`.
+    """
     listed, varied = [recommended], self._varied([gpu])
+    must_spill = self._try(gpu, recommended).spills_heavily
+
+    def add(found: dict[str, int] | None) -> bool:
+      if not found or self._try(gpu, found).spills_heavily and not must_spill:
+        return False
+      listed.append(found)
+      return True
+
     fixed = {name: value for name, value in recommended.items()
              if name not in varied}
-    must_spill = self._try(gpu, recommended).spills_heavily
+    stages = self._stages([gpu]) | fixed
+    for _ in range(min(_FEWER_STAGES, max(stages.values(), default=0) - 1)):
+      stages = {name: max(1, count - 1) for name, count in stages.items()}
+      add(self._largest([gpu], True, stages))
     while varied and len(listed) < _SHORTLIST:
-      found = self._largest([gpu], True, fixed, listed)
-      if not found or self._try(gpu, found).spills_heavily and not must_spill:
+      if not add(self._largest([gpu], True, fixed, listed)):
         break
-      listed.append(found)
     return listed
 
   def _stages(self, gpus: list[devices.Device]) -> dict[str, int]:
@@ -345,6 +362,15 @@ class Search:
     except (refusals.KernelError, errors.InputError) as error:
       return Step(changes, None, False, str(error))
     return Step(changes, size.bytes, size.fits, None, size.spilled_bytes)
+
+
+def _one_for_each_reason(steps: list[Step]) -> list[Step]:
+  """Keeps the first that was passed over for each reason, with a count."""
+  alike: dict[str, dict[str, Step]] = collections.defaultdict(dict)
+  for step in steps:  # The search may come to a candidate twice.
+    alike[text.gist(step.error or "")].setdefault(str(step.changes), step)
+  return [dataclasses.replace(next(iter(same.values())), count=len(same))
+          for same in alike.values()]
 
 
 def _flat(name: str) -> str:

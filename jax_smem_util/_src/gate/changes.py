@@ -1,8 +1,11 @@
 """Holds each test that ran against its own lines of the baseline."""
 
 import collections
+from collections.abc import Callable
 import dataclasses
+import functools
 import pathlib
+from typing import Any
 
 from jax_smem_util._src.gate import entries
 from jax_smem_util._src.gate import migrations
@@ -11,10 +14,81 @@ from jax_smem_util._src.results import results
 
 
 @dataclasses.dataclass(frozen=True)
+class Change:
+  """One entry of a test before and after. It is None if it was not there."""
+
+  before: entries.Entry | None
+  after: entries.Entry | None
+
+  @property
+  def is_only_bytes(self) -> bool:
+    """Whether it is the same launch, with the same verdict."""
+    if not (self.before and self.after) or self.after.bytes is None:
+      return False
+    resized = dataclasses.replace(self.before, bytes=self.after.bytes)
+    return self.before.bytes is not None and resized == self.after
+
+
+@dataclasses.dataclass(frozen=True)
 class Difference:
+  """The entries that a test no longer shows, and those that it newly shows."""
+
   test: str
-  gone: list[entries.Entry]
-  come: list[entries.Entry]
+  removed: list[entries.Entry]
+  added: list[entries.Entry]
+
+  @classmethod
+  def of(
+      cls, test: str, before: list[entries.Entry], after: list[entries.Entry]
+  ) -> "Difference":
+    """Names count here, so that each kernel's bytes are paired with its own."""
+    if collections.Counter(before) == collections.Counter(after):
+      return cls(test, [], [])
+    _, removed, added = _match(before, after, lambda it: (it.kernel, it))
+    return cls(test, removed, added)
+
+  @functools.cached_property
+  def changes(self) -> list[Change]:
+    """Pairs each launch with the one that it most likely was."""
+    found, removed, added = [], self.removed, self.added
+    for key in _LIKENESSES:
+      pairs, removed, added = _match(removed, added, key)
+      found += [Change(old, new) for old, new in pairs if old != new]
+    return [*found, *(Change(None, new) for new in added),
+            *(Change(old, None) for old in removed)]
+
+  @property
+  def is_only_bytes(self) -> bool:
+    return all(change.is_only_bytes for change in self.changes)
+
+
+# What two launches may have in common, from the most telling to the least.
+_LIKENESSES: tuple[Callable[[entries.Entry], object], ...] = (
+    lambda it: it.kernel and (it.kernel, dataclasses.replace(it, bytes=None)),
+    lambda it: it.kernel and (it.kernel, it.on),
+    lambda it: it,
+    lambda it: it.kernel and dataclasses.replace(it, bytes=None),
+    lambda it: it.kernel)
+
+
+def _match(
+    before: list[entries.Entry], after: list[entries.Entry],
+    key: Callable[[entries.Entry], object],
+) -> tuple[list[Any], list[entries.Entry], list[entries.Entry]]:
+  """Returns the pairs with equal keys, and what is left of each side."""
+  def size(entry: entries.Entry) -> int:
+    return entry.bytes or 0
+
+  waiting = collections.defaultdict(list)
+  for entry in sorted(before, key=size):
+    waiting[key(entry)].append(entry)
+  pairs, added = [], []
+  for entry in sorted(after, key=size, reverse=True):
+    if key(entry) and waiting[key(entry)]:
+      pairs.append((waiting[key(entry)].pop(), entry))
+    else:
+      added.append(entry)
+  return pairs, [entry for left in waiting.values() for entry in left], added
 
 
 @dataclasses.dataclass
@@ -55,14 +129,13 @@ def compare(
     was, now = before.get(test, []), after.get(test, [])
     if ignore_gaps:
       was, now = _without_gaps(was), _without_gaps(now)
-    difference = Difference(
-        test, entries.without(was, now), entries.without(now, was))
-    if difference.gone or difference.come:
+    difference = Difference.of(test, was, now)
+    if difference.removed or difference.added:
       (changed if test in before else new).append(difference)
   held = {test for test in names
           if names[test] in old.tests or old.from_format == 1}
   gapped = {each.test for each in changed
-            if any(entry.gap for entry in each.come)}
+            if any(entry.gap for entry in each.added)}
   return Comparison(old, changed, new, left_out, held,
                     {test for test in held if names[test] in gapped}, updated)
 

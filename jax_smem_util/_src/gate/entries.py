@@ -12,7 +12,7 @@ FOR_SHARED_MEMORY = "for shared memory"
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-  """One line of a baseline, whose keys are these fields but the last."""
+  """One line of a baseline, whose keys are these fields but the last two."""
 
   # As "name (file)".
   kernel: str = dataclasses.field(default="", compare=False)
@@ -28,6 +28,7 @@ class Entry:
   # All that is known of a launch, if it comes from this run.
   finding: results.Finding | None = dataclasses.field(
       default=None, compare=False)
+  message: str = dataclasses.field(default="", compare=False)  # A failure's.
 
   @property
   def fits(self) -> bool:
@@ -62,7 +63,8 @@ def of_result(result: results.Result, device: str) -> list[Entry]:
   found = [_of_launch(finding) for finding in result.findings
            if finding.device == device]
   if result.failure:
-    found.append(Entry(fails=_type_of(result.failure)))
+    found.append(
+        Entry(fails=_type_of(result.failure), message=result.failure.detail))
   elif result.fallback is results.Fallback.SHRUNK:
     found.append(Entry(shrunk=result.shrink or "some examples are left out"))
   elif result.fallback:

@@ -1,5 +1,6 @@
 """Reads older baselines. What they never held is not compared."""
 
+import dataclasses
 import re
 from typing import Any
 
@@ -96,7 +97,9 @@ def comparable(
   """Returns both sides, without what the old one's format never held."""
   if old.from_format == 1:
     pooled = [entry for test in new for entry in _in_format_1(test, new[test])]
-    return old.tests, {ALL_TESTS: pooled}
+    stored = old.tests.get(ALL_TESTS, [])
+    return ({ALL_TESTS: _with_verdicts(stored, old.limit)},
+            {ALL_TESTS: _with_verdicts(pooled, old.limit)})
   before, after = dict(old.tests), dict(new)
   for test, lines in old.tests.items():
     if any(entry.gap in _FORMER_GAPS for entry in lines):
@@ -104,6 +107,14 @@ def comparable(
     if old.from_format == 2 and test in after:
       before[test], after[test] = _in_format_2(before[test], after[test])
   return before, after
+
+
+def _with_verdicts(
+    lines: list[entries.Entry], limit: int
+) -> list[entries.Entry]:
+  """Format 1 did not mark an overflow, which only the limit shows."""
+  return [dataclasses.replace(entry, refused=results.SHARED_MEMORY)
+          if (entry.bytes or 0) > limit else entry for entry in lines]
 
 
 def _past_former_gaps(

@@ -7,6 +7,7 @@ import functools
 
 from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.gate import changes
+from jax_smem_util._src.gate import entries
 from jax_smem_util._src.results import results
 
 
@@ -85,20 +86,38 @@ class Verdict:
       return Cause.NOT_STRICT
     return None
 
-  @property
+  @functools.cached_property
   def differences(self) -> list[changes.Difference]:
-    """Those that count. Unless it is locked, a baseline may lack a test."""
+    """Those that fail the run, or that an update writes."""
     if not self.comparison:
       return []
-    has_all = self.settings.locked or self.settings.update
-    return self.comparison.changed + (self.comparison.new if has_all else [])
+    if self.settings.locked or self.settings.update:
+      return self.comparison.changed + self.comparison.new
+    return [it for it in self.comparison.changed if not it.is_only_bytes]
+
+  @property
+  def resized(self) -> list[changes.Difference]:
+    """Those of bytes alone, which are shown and do not fail the run."""
+    if not self.comparison or self.settings.locked or self.settings.update:
+      return []
+    return [it for it in self.comparison.changed if it.is_only_bytes]
+
+  @property
+  def new_overflows(self) -> list[results.Finding]:
+    """Those that the baseline does not accept, if there is one."""
+    found = [finding for result in self.not_in_baseline.values()
+             for finding in result.findings]
+    found += [entry.finding for difference in self.differences
+              for entry in difference.added if entry.finding]
+    return [finding for finding in found
+            if finding.is_overflow and finding.device == self.suite.device]
 
   @property
   def left_out(self) -> list[str]:
     return self.comparison.left_out if self.comparison else []
 
   @functools.cached_property
-  def unheld(self) -> dict[str, results.Result]:
+  def not_in_baseline(self) -> dict[str, results.Result]:
     """The tests that no baseline speaks for."""
     held = self.comparison.held if self.comparison else ()
     return {test: result for test, result in sorted(self.suite.tests.items())
@@ -106,13 +125,13 @@ class Verdict:
 
   @property
   def failures(self) -> dict[str, results.Failure]:
-    return {test: result.failure for test, result in self.unheld.items()
-            if result.failure}
+    return {test: result.failure
+            for test, result in self.not_in_baseline.items() if result.failure}
 
   @property
   def gaps(self) -> list[tuple[str, results.Gap]]:
     """Those that are not accepted, each with its test."""
-    tests = {} if self.settings.allow_gaps else self.unheld
+    tests = {} if self.settings.allow_gaps else self.not_in_baseline
     if self.settings.strict:
       tests = dict(sorted(self.suite.tests.items()))
     return [(test, gap) for test in tests for gap in tests[test].gaps]
@@ -129,7 +148,8 @@ def _cannot_compare(
 ) -> Cause | None:
   if "ptxas" in comparison.old.compilers.keys() - suite.compilers.keys():
     return Cause.TOO_SHALLOW
-  only_lacks = any(not each.come for each in comparison.changed)
+  only_lacks = any(not entries.without(difference.added, difference.removed)
+                   for difference in comparison.changed)
   is_a_part = any(test not in suite.tests for test, _ in suite.collected)
   if comparison.old.from_format == 1 and only_lacks and is_a_part:
     return Cause.PART_OF_FORMAT_1

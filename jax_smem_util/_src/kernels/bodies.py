@@ -23,7 +23,11 @@ class Body:
 
 
 def find(jaxpr: core.Jaxpr, tracebacks: Sequence[jaxprs.Traceback]) -> Body:
-  """`plgpu.kernel` hides the user's function in a wrapper, and then a scope."""
+  """Returns the function that the user wrote for a kernel.
+
+  `plgpu.kernel` hides it in a wrapper and a scope. A launcher may hide it in
+  one more wrapper, which calls back into the code that asked for the launch.
+  """
   scopes = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "run_scoped"]
   if scopes and rejections.PLUMBING.search(jaxpr.debug_info.func_src_info):
     jaxpr = scopes[0].params["jaxpr"]
@@ -31,19 +35,32 @@ def find(jaxpr: core.Jaxpr, tracebacks: Sequence[jaxprs.Traceback]) -> Body:
   shared = _shared_start(_stacks(jaxpr.eqns, source))
   if not shared:
     return Body(source, [name])
-  function = rejections.without_wrappers(shared)[0]
-
-  # A launcher's function takes anything, or does nothing itself. It calls back
-  # into the file of the code that asked for the launch.
-  askers = {each.co_filename for each in _callers(tracebacks)}
-  askers.discard(shared[0].co_filename)
-  inside = shared
-  if shared[0].co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-    stacks = _stacks(jaxprs.equations({"jaxpr": jaxpr}), source)
-    inside = list(itertools.chain(*stacks))
+  outermost, inside = shared[0], shared
+  if outermost.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+    stacks = _stacks(jaxprs.equations({"jaxpr": jaxpr}), source, is_inner=True)
+    inside = list(dict.fromkeys(itertools.chain(*stacks)))
+  callers = _callers(tracebacks)
   function = next(
-      (each for each in inside if each.co_filename in askers), function)
+      (code for code in inside if _is_an_askers(code, outermost, callers)),
+      rejections.without_wrappers(shared)[0])
   return Body(_source_of(function), function.co_qualname.split(".")[::-1])
+
+
+def _is_an_askers(
+    function: types.CodeType, outermost: types.CodeType,
+    callers: list[types.CodeType],
+) -> bool:
+  """Whether `function` is a caller's, which `outermost` only wraps."""
+  callers = [it for it in callers if it.co_filename == function.co_filename]
+  if function.co_filename != outermost.co_filename:
+    return bool(callers)
+  wrappers_own = function.co_qualname.startswith(
+      outermost.co_qualname.rpartition(".")[0])
+  if "wrap" not in outermost.co_name or wrappers_own:
+    return False
+  return function.co_name.isidentifier() and any(
+      function.co_qualname.startswith(f"{caller.co_qualname}.<locals>.")
+      for caller in callers)
 
 
 def telling_name(
@@ -68,9 +85,12 @@ def _source_of(function: types.CodeType) -> str:
 
 
 def _stacks(
-    eqns: Iterable[core.JaxprEqn], source: str
+    eqns: Iterable[core.JaxprEqn], source: str, is_inner: bool = False
 ) -> list[list[types.CodeType]]:
-  """Lists each equation's functions, from the one at `source` inwards."""
+  """Lists each equation's functions, from the one at `source` inwards.
+
+  The traceback of an equation in an inner jaxpr may start inside that function.
+  """
   stacks = []
   for eqn in eqns:
     stack = jaxprs.functions_in(eqn.source_info.traceback)[::-1]
@@ -78,6 +98,8 @@ def _stacks(
     sources = list(map(_source_of, stack))
     if source in sources:
       stacks.append(stack[sources.index(source):])
+    elif is_inner:
+      stacks.append(stack)
   return stacks
 
 

@@ -15,8 +15,8 @@ OUTSIDE = "(outside any test)"  # It stands in for a test's id.
 SHARED_MEMORY = "shared memory"
 PLUGINS_FAILURE = "a failure"  # The type of one that no error came with.
 _GENERIC_WORDS = frozenset(
-    "anonymous batched body call entry f fn fun func inner kernel lambda locals"
-    " main module run scoped unknown wrapped wrapper".split())
+    "anonymous batched body call decorator entry f fn fun func inner kernel"
+    " lambda locals main module run scoped unknown wrapped wrapper".split())
 
 
 def is_generic(name: str) -> bool:
@@ -90,6 +90,12 @@ class Finding:
   @property
   def fullness(self) -> float:
     return (self.bytes or 0) / max(self.limit, 1)
+
+  @property
+  def under_a_cap(self) -> str:
+    """Words to add if JAX's cap for tests is the limit, and not the GPU."""
+    is_capped = self.limit < self.device_limit
+    return f" under JAX's cap of {self.limit} B" if is_capped else ""
 
   @property
   def label(self) -> str:

@@ -11,8 +11,8 @@ from jax_smem_util._src.core import devices
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import plugins
 
-# Its exit statuses for all passed, some failed, and no tests.
-PYTESTS_ENDS = (0, 1, 5)
+# Its exit statuses for all passed, some failed, no tests and too many warnings.
+PYTESTS_ENDS = (0, 1, 5, 6)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -84,6 +84,9 @@ class Runner:
 
   @pytest.hookimpl(wrapper=True)
   def pytest_runtest_protocol(self, item: pytest.Item) -> Hook:
+    collected_as = item.nodeid.rpartition("@")[0]
+    if item.nodeid not in self._collected and collected_as in self._collected:
+      vars(item)["_nodeid"] = collected_as  # xdist has added its group's name.
     if self._run.settings.check_only:
       _make_repeatable(item)
     if add := getattr(item, "addExpectedFailure", None):  # It drops the error.
