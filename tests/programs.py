@@ -79,6 +79,23 @@ def launcher(body, out):
   return mosaic_call(wrapped_body, out, grid=(1,), grid_names=("i",))
 
 
+def batching_launcher(body, out):
+  """A launcher that calls itself with one more wrapper, as its vmap rule."""
+  def launch(x):
+    def wrapped_body(*refs, **scratch):
+      body(*refs, **scratch)
+
+    return mosaic_call(wrapped_body, out)(x)
+
+  def rule(x):
+    def batched_body(*refs, **scratch):
+      body(*refs, **scratch)
+
+    return batching_launcher(batched_body, out)[0](x)
+
+  return launch, rule
+
+
 def mosaic_scratch(rows):
   """Needs 512 bytes a row, if `rows` is even."""
   def scratch_kernel(x_ref, out_ref, smem):

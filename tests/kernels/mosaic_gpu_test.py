@@ -55,6 +55,10 @@ def make_doubler():
   return launch(entry)
 
 
+def negate_kernel_alone(x_ref, out_ref):
+  out_ref[...] = -x_ref[...]
+
+
 def behind_a_wrapper(body):
   def wrapped_body(*refs, **scratch):
     body(*refs, **scratch)
@@ -91,6 +95,9 @@ class NamesTest(parameterized.TestCase):
             line="def negate_kernel"),
        dict(fn=lambda: programs.launcher(negate_kernel, ROW),
             name="negate_kernel", line="def negate_kernel"),
+       dict(fn=lambda: lambda x: programs.batching_launcher(
+           negate_kernel_alone, ROW)[1](x),
+            name="negate_kernel_alone", line="def negate_kernel_alone"),
        dict(fn=lambda: scale_rows, name="scale_rows", line="kernel(in_ref"),
        dict(fn=make_doubler, name="make_doubler", line="def entry"),
        dict(fn=lambda: copy_rows, name="copy_rows", line="def kernel")],

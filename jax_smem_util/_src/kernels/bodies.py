@@ -40,10 +40,20 @@ def find(jaxpr: core.Jaxpr, tracebacks: Sequence[jaxprs.Traceback]) -> Body:
     stacks = _stacks(jaxprs.equations({"jaxpr": jaxpr}), source, is_inner=True)
     inside = list(dict.fromkeys(itertools.chain(*stacks)))
   callers = _callers(tracebacks)
-  function = next(
-      (code for code in inside if _is_an_askers(code, outermost, callers)),
-      rejections.without_wrappers(shared)[0])
+  askers = [code for code in inside if _is_an_askers(code, outermost, callers)]
+  # Under vmap, a launcher may call itself with one more wrapper of its own.
+  while askers[1:] and _is_a_wrapper_beside(askers[0], outermost):
+    askers.pop(0)
+  function = (askers or rejections.without_wrappers(shared))[0]
   return Body(_source_of(function), function.co_qualname.split(".")[::-1])
+
+
+def _is_a_wrapper_beside(
+    function: types.CodeType, outermost: types.CodeType
+) -> bool:
+  """Whether `function` takes `**kwargs`, and is in the file of `outermost`."""
+  return (function.co_filename == outermost.co_filename
+          and bool(function.co_flags & inspect.CO_VARKEYWORDS))
 
 
 def _is_an_askers(
