@@ -41,7 +41,8 @@ setuptools.setup(
             "jax[rocm7-local]>=0.10.2",
             "jax-rocm7-pjrt>=0.10.2",
         ]),
-        # Only for our own tests of it. Users bring theirs.
+        # These two are only for our own tests. Users bring their own.
+        "cute": ["nvidia-cutlass-dsl==4.9.1"],
         "triton": ["jax-triton>=0.4.1; python_version >= '3.12'"],
         "test": [
             "hypothesis",

@@ -55,6 +55,11 @@ def without_ids(text: str) -> str:
   return re.sub(r"(?<=id=')\d{9,}|(?<![\d.])\b\d{14,15}\b", "<id>", text)
 
 
+def without_colors(text: str) -> str:
+  """Drops the codes by which a compiler colors its messages."""
+  return re.sub(r"\x1b\[[\d;]*m", "", text)
+
+
 def without_gpu(text: str, gpu: str) -> str:
   """For a sentence that goes under its GPU's name."""
   text = text.replace(f"{gpu} cannot run", "cannot run")

@@ -19,11 +19,13 @@ class SmemOverflow:
     requested: Bytes needed, or None if the message does not say.
     available: The limit in bytes, likewise.
     mosaic_gpu: Whether Mosaic GPU reported it, rather than Triton or its tools.
+    cute_dsl: Whether CuTe DSL reported it.
   """
 
   requested: int | None
   available: int | None
   mosaic_gpu: bool = dataclasses.field(default=False, compare=False)
+  cute_dsl: bool = dataclasses.field(default=False, compare=False)
 
 
 # Each wording starts with a literal, so a search takes linear time. In them, #
@@ -34,6 +36,10 @@ _WORDINGS = [
     for wording in (
         "kernel exceeds available shared memory"  # Mosaic GPU.
         "(?:[:.]? smem_bytes=#(?: > (?:max_smem_bytes=)?#)?)?",
+        "Allocated smem size in bytes #"  # CuTe DSL, as it compiles.
+        "(?: exceeds the accessible capacity(?: #)?|(?: exceeds)?\\s*$)",
+        "launch shared memory exceeds current GPU arch"  # And as it launches.
+        r"(?:(?: \w+)? allowed\. Allocated: #(?: bytes\. Max: #)?)?",
         "Shared memory size limit exceeded"  # XLA.
         "(?:: requested #(?:, available:? #)?)?",
         r"Shared memory requested (?:exceeds device resources"  # jaxlib.
@@ -63,7 +69,8 @@ def parse_smem_error(error: BaseException | str) -> SmemOverflow | None:
       *parts, available = (
           int(n, 16 if "x" in n else 10) if n else None for n in match.groups())
       requested = None if parts[0] is None else sum(filter(None, parts))
-      return SmemOverflow(requested, available, wording is _WORDINGS[0])
+      return SmemOverflow(requested, available, wording is _WORDINGS[0],
+                          wording in _WORDINGS[1:3])
   return None
 
 

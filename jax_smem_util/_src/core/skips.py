@@ -316,7 +316,8 @@ def skip_if_triton_exceeds_shared_memory(
   >>> @skip_if_triton_exceeds_shared_memory("RTX PRO 6000")
   ... def test_matmul(self): ...
   """
-  return _skip_on_overflow(device_patterns, lambda o: not o.mosaic_gpu)
+  return _skip_on_overflow(
+      device_patterns, lambda found: not (found.mosaic_gpu or found.cute_dsl))
 
 
 @wrapping.needs_parentheses
@@ -328,7 +329,7 @@ def skip_if_mosaic_gpu_exceeds_shared_memory(
   >>> @skip_if_mosaic_gpu_exceeds_shared_memory("RTX PRO 6000")
   ... def test_matmul(self): ...
   """
-  return _skip_on_overflow(device_patterns, lambda o: o.mosaic_gpu)
+  return _skip_on_overflow(device_patterns, lambda found: found.mosaic_gpu)
 
 
 @wrapping.needs_parentheses

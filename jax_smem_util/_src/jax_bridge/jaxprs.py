@@ -84,7 +84,7 @@ def users_line(tracebacks: Sequence[Traceback]) -> str:
   """Returns the user's nearest "path:line", in `tracebacks` or our own."""
   for traceback in (*tracebacks, traceback_here()):
     for frame in source_info_util.user_frames(traceback):
-      if "/jax_smem_util/_src/" not in frame.file_name:
+      if not re.search("/jax_smem_util/_src/|/cutlass/jax/", frame.file_name):
         return f"{frame.file_name}:{frame.start_line}"
   return ""
 

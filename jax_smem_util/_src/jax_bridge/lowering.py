@@ -20,6 +20,7 @@ from jax.interpreters import mlir as public_mlir
 from jaxlib.mlir import ir
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import text
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import disguise
@@ -102,7 +103,7 @@ def _explained(error: BaseException) -> LoweringError:
   chain = chains.causes(error)
   # JAX adds causes that are no errors, and only carry a stack trace.
   root = [link for link in chain if "StackTrace" not in type(link).__name__][-1]
-  reason = str(root)
+  reason = text.without_colors(str(root)).strip()
   frames = traceback.extract_tb(root.__traceback__)
   if frames and (isinstance(root, _SLIPS) or not reason):
     last = frames[-1]
@@ -116,9 +117,8 @@ def _explained(error: BaseException) -> LoweringError:
         f" one either: {error}")
   if root is error:
     return LoweringError(reason)
-  if reason in str(error):
-    return LoweringError(str(error))
-  return LoweringError(f"{error}\n{reason}")
+  outer = text.without_colors(str(error))
+  return LoweringError(outer if reason in outer else f"{outer}\n{reason}")
 
 
 def _trace(

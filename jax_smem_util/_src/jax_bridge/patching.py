@@ -40,6 +40,20 @@ def setting(owner: object, name: str, value: object) -> Iterator[None]:
     setattr(owner, name, before)
 
 
+@contextlib.contextmanager
+def variable(name: str, value: str) -> Iterator[None]:
+  """Sets an environment variable for as long as the context lasts."""
+  before = os.environ.get(name)
+  os.environ[name] = value
+  try:
+    yield
+  finally:
+    if before is None:
+      del os.environ[name]
+    else:
+      os.environ[name] = before
+
+
 def callers(skipping: str) -> Iterator[types.FrameType]:
   """Yields the frames that led here, but for patches of module `skipping`."""
   frame = inspect.currentframe()

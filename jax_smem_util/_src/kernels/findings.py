@@ -25,16 +25,19 @@ def of_kernel(
   """With `capped`, a lower limit that its back end was given counts too."""
   spec = launches.spec_of(device)
   launch = launches.deciding(choices, spec)
-  if launch.unsized:
-    known = of_call(call, device)
+  known = of_call(call, device)
+  # The cache gives kernels that differ only in name one entry, and one name.
+  if launch.source or not (call.is_kernel or launch.unsized):
+    known = dataclasses.replace(
+        known, kernel=launch.name, source=launch.source or known.source)
+  if launch.unsized and not launches.judge(launch, spec):
     return dataclasses.replace(known, unsized=(
         f"jax_smem_util cannot measure the kernel {known.label}."
         f" {launch.unsized}"))
   limit = _limit(launch, spec.smem) if capped else spec.smem
   if (launch.bytes or 0) > limit:
     spec = dataclasses.replace(spec, smem=limit)
-  # Kernels that differ only in name share an entry in the cache.
-  name = call.name if call.is_kernel else launch.name
+  name = known.kernel
   doubts = [f"On {device.kind}, {name} {doubt}."
             for doubt in launches.doubts(launch, spec)]
   backend = backends.BACKENDS.get(launch.target)
@@ -45,8 +48,7 @@ def of_kernel(
   settings = [f"{option}={value}" for option, value in launch.options.items()]
   tuned = [each for each in choices if each.configuration]
   finding = dataclasses.replace(
-      of_call(call, device),
-      kernel=name,
+      known,
       bytes=launch.bytes,
       limit=limit,
       details=", ".join(call.details() + settings),

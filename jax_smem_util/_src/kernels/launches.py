@@ -32,6 +32,7 @@ class Launch:
   name: str  # In its compiled code.
   bytes: int | None  # None if another fault kept it from being compiled.
   target: str = ""  # The key of its back end, or "" if it is never launched.
+  source: str = ""  # Its "path:line", if that is not its call's.
   built_for: tuple[str, ...] = ()  # Any platforms or architectures.
   built_by: str = ""  # What ties it to those.
   instructions: tuple[str, ...] = ()  # Those of _CAPABILITIES, if unassembled.

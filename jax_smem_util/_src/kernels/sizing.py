@@ -79,6 +79,8 @@ def _compile(call: base.Call, device: devices.Device) -> list[Choices]:
   unlowered = call.unlowered()
   if launches.judge(unlowered, launches.spec_of(device)):
     return [[unlowered]]
+  if own := call.compile(device):
+    return [[launch] for launch in own]
   try:
     with mosaic_gpu.our_ptxas:
       module = call.lower(device)

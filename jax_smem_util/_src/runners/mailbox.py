@@ -39,7 +39,8 @@ def collect(folder: pathlib.Path, cls: type) -> Any:
 def compilers(gpu: devices.Device) -> dict[str, str]:
   """Returns the versions of those that this process has for `gpu`."""
   versions = {}
-  for package in ("jax", "jaxlib", "jax_triton", "triton"):
+  for package in ("jax", "jaxlib", "jax_triton", "triton",
+                  "nvidia_cutlass_dsl"):
     try:
       versions[package] = importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -2,6 +2,7 @@
 
 from jax_smem_util._src.jax_bridge import primitives
 from jax_smem_util._src.kernels.backends import base
+from jax_smem_util._src.kernels.backends import cute_dsl
 from jax_smem_util._src.kernels.backends import mosaic_gpu
 from jax_smem_util._src.kernels.backends import pallas_triton
 from jax_smem_util._src.kernels.backends import triton_call
@@ -10,6 +11,7 @@ from jax_smem_util._src.kernels.backends import triton_call
 BACKENDS: dict[str, base.Backend] = {
     "__gpu$xla.gpu.triton": pallas_triton.PallasTriton(),
     "mosaic_gpu_v2": mosaic_gpu.MosaicGpu(),
+    cute_dsl.TARGET: cute_dsl.CuteDsl(),
     "triton_kernel_call": triton_call.TritonCall(),
     "triton_kernel_call_ffi": triton_call.TritonCall(),
 }

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 
+from jax_smem_util._src.common import errors
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.kernels import custom_calls
 from jax_smem_util._src.kernels import launches
@@ -14,11 +15,11 @@ from jax_smem_util._src.toolchain import logs
 class Backend(abc.ABC):
   """Whatever turns one kind of custom call into a launch on a real GPU."""
 
-  @abc.abstractmethod
   def read(
       self, call: custom_calls.CustomCall, device: devices.Device
   ) -> list[launches.Launch]:
     """Returns the launch, or those that an autotuner chooses among."""
+    raise errors.UnsizableError(f"It is launched through {call.target}.")
 
   @abc.abstractmethod
   def overflow_error(self, finding: results.Finding) -> Exception:

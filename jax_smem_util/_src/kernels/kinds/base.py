@@ -76,6 +76,10 @@ class Call(abc.ABC):
       return lowering.lower(
           self.primitive, self.avals, self.params, self.mesh, device)
 
+  def compile(self, device: devices.Device) -> list[launches.Launch] | None:
+    """Returns its launches, or None if they are to be read from its code."""
+    return None
+
   # The rest is for a simulation, which must run the kernel or stand in for it.
 
   @property
