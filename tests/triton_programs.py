@@ -6,6 +6,7 @@ import numpy as np
 import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import blackwell
 import triton.language as tl
 
 
@@ -126,3 +127,17 @@ def staging(size):
         x, kernel=staging_kernel, out_type=x, grid=1, SIZE=size)
 
   return fn, [np.ones(size, np.float32)]
+
+
+@gluon.jit
+def tensor_memory_kernel(x, out):
+  blackwell.allocate_tensor_memory(
+      gl.float32, [128, 64], blackwell.TensorMemoryLayout((128, 64), 1))
+
+
+def tensor_memory():
+  def fn(x):
+    return jax_triton.triton_call(
+        x, kernel=tensor_memory_kernel, out_type=x, grid=1)
+
+  return fn, [np.ones(4, np.float32)]

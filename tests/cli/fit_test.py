@@ -38,7 +38,7 @@ class CommandTest(support.TestCase):
         "are_spills_known": True,
         "searched": ["block_m", "block_n", "block_k"],
         "device": "NVIDIA L4", "arch": "sm_89", "limit": 101376, "need": 131072,
-        "exact": True, "fits": False, "error": None,
+        "exact": True, "fits": False, "error": None, "cause": None,
         "not_checked": [],
         "passed_over": [], "notes": [], "spilled_bytes": None, "buffers": [],
         "largest_blocks": {"block_m": 128, "block_n": 128, "block_k": 64},

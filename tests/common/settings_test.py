@@ -29,7 +29,9 @@ class SettingsTest(parameterized.TestCase):
   @parameterized.parameters(
       (None, {}, None), ("/a", {"JAX_SMEM_REPORT": "/b"}, "/a"),
       (None, {"JAX_SMEM_REPORT": "/b"}, "/b"),
-      (None, {"TEST_UNDECLARED_OUTPUTS_DIR": "/c"}, "/c/smem_report.jsonl"),
+      (None, {"TEST_UNDECLARED_OUTPUTS_DIR": "/c"}, None),
+      (None, {"TEST_UNDECLARED_OUTPUTS_DIR": "/c", "JAX_SMEM_DEVICE": ""},
+       "/c/smem_report.jsonl"),
       ("a", {"TEST_UNDECLARED_OUTPUTS_DIR": "/c"}, "/c/a"))
   def test_report(self, flag, variables, path):
     self.assertEqual(read({"report": flag}, **variables).report,

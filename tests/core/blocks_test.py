@@ -330,7 +330,7 @@ class DecoratorTest(parameterized.TestCase):
     errors = {
         "overflow": RuntimeError(OVERFLOW.format(5000)),
         "refusal": jsu.KernelError("a bad shape"),
-        "wgmma": jsu.KernelError("it uses wgmma, which sm_89 lacks"),
+        "wgmma": refusals.MissingFeatureError("it uses wgmma"),
         "crash": refusals.NoVerdictError("the compiler crashed")}
     tried, raised = [], None
 
@@ -345,6 +345,23 @@ class DecoratorTest(parameterized.TestCase):
     except Exception as error:  # A skip too.
       raised = error
     self.assertEqual((tried, raised), (expected, errors.get(end)))
+
+  @parameterized.parameters(
+      ValueError("64 is only for an H100"), jsu.KernelError("only on Hopper"))
+  def test_words_of_the_users_end_no_search(self, error):
+    def need(a):
+      if a == 64:
+        raise error
+      return 0
+
+    self.assertEqual(jsu.fit_blocks({"a": 64}, need, device="L4"), {"a": 32})
+
+  def test_generator_is_refused(self):
+    def fixture(a=64):
+      yield a
+
+    with self.assertRaisesRegex(TypeError, "fixture is a generator"):
+      jsu.adjust_blocks_for_smem("a")(fixture)
 
   @parameterized.parameters(("x.a", Picky(128)), ("x", 128))
   def test_blocks_that_a_config_rejects_fail_with_advice(self, name, given):

@@ -93,8 +93,8 @@ class NameTest(parameterized.TestCase):
   def test_each_architectures_limit(self):
     # From NVIDIA's programming guide and AMD's table of specifications.
     kibs = {64: "sm_75 gfx90. gfx942 gfx1[01].. gfx120.", 96: "sm_7[02]",
-            99: "sm_8[69] sm_12.", 160: "gfx950", 163: "sm_8[07]",
-            227: "sm_90 sm_1[01].", 320: "gfx1250"}
+            99: "sm_8[689] sm_12.", 160: "gfx950", 163: "sm_8[07]",
+            227: "sm_90 sm_1[01].", 320: "gfx125."}
     for arch in gpus.SPECS:
       [kib] = [kib for kib, patterns in kibs.items()
                if re.fullmatch(patterns.replace(" ", "|"), arch)]
@@ -157,8 +157,13 @@ class NameTest(parameterized.TestCase):
       jsu.get_device("NVIDIA GeForce GTX 1080 Ti")
 
   def test_each_architecture_has_a_product_to_stand_for_it(self):
-    self.assertEqual({product.arch for product in gpus.PRODUCTS},
-                     set(gpus.SPECS))
+    self.assertEqual([gpus.stand_in(arch).arch for arch in gpus.SPECS],
+                     list(gpus.SPECS))
+    self.assertContainsSubset({it.arch for it in gpus.PRODUCTS}, gpus.SPECS)
+
+  def test_jetson_t5000_is_a_thor(self):
+    gpu = jsu.get_device("Jetson T5000")
+    self.assertEqual((gpu.arch, gpu.driver_kind), ("sm_110", "NVIDIA Thor"))
 
   def test_a_drivers_full_name_is_kept(self):
     kind = "NVIDIA H100 80GB HBM3"

@@ -31,6 +31,9 @@ class ParseTest(parameterized.TestCase):
       "ptxas error: Entry function 'f' uses too much shared data (0x12c bytes,"
       " 0xc8 max)",
       "error: local memory (300) exceeds limit (200) in function 'f'",
+      "op Allocated smem size in bytes 300 exceeds the accessible capacity 200",
+      "kernel 'k' launch shared memory exceeds current GPU arch sm_120a"
+      " allowed. Allocated: 300 bytes. Max: 200 bytes.",
   )
   def test_wording(self, text):
     self.assertEqual(jsu.parse_smem_error(text), jsu.SmemOverflow(300, 200))

@@ -369,5 +369,37 @@ class SkipUnlessTest(parameterized.TestCase):
       self.assertEqual(jsu.device_kind_matches(pattern), matches)
 
 
+class AsOnTheRealGpuTest(parameterized.TestCase):
+
+  @parameterized.parameters(
+      ("H100", "H100$", False), ("H100", "H100 80GB", True),
+      ("DGX Spark", "DGX Spark", False), ("DGX Spark", "GB10", True),
+      ("H100", "^(?!.*H100)", False), ("L4", "^(?!.*H100)", True))
+  def test_only_the_drivers_name_counts(self, device, pattern, matches):
+    with jsu.simulate_device(device):
+      self.assertEqual(jsu.device_kind_matches(pattern), matches)
+
+  @parameterized.parameters("H*", "H100|", ".*", re.compile("(L4)?"))
+  def test_pattern_that_matches_everything_is_refused(self, pattern):
+    with self.assertRaisesRegex(ValueError, 'Write .*"H100" and not'):
+      jsu.skip_if_device_kind_matches(["L4", pattern])
+    with self.assertRaisesRegex(ValueError, "matches the empty string"):
+      jsu.skip_if_errors(error_patterns=re.compile(pattern))
+
+  def test_generator_runs_under_the_decorator(self):
+    @jsu.skip_if_smem_exceeded()
+    @jsu.skip_if_device_kind_matches("gfx")
+    def fixture():
+      yield 1
+      raise TRITON
+
+    with jsu.simulate_device("MI250"):
+      self.assertRaises(unittest.SkipTest, next, fixture())
+    with jsu.simulate_device("L4"):
+      steps = fixture()
+      self.assertEqual(next(steps), 1)
+      self.assertRaises(unittest.SkipTest, next, steps)
+
+
 if __name__ == "__main__":
   absltest.main()

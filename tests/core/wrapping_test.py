@@ -45,10 +45,17 @@ class WrappingTest(parameterized.TestCase):
 
     ended, stack = [], contextlib.ExitStack()
     stack.callback(ended.append, True)
-    steps = wrapping.within(fixture, stack)()
+    plan = lambda args, kwargs: [(stack, args, kwargs)]
+    steps = wrapping.attempt(fixture, plan)()
     self.assertEqual((next(steps), ended), (1, []))
     self.assertEqual((list(steps), ended), ([], [True]))
-    self.assertRaises(TypeError, wrapping.within, asynchronous, stack)
+    self.assertRaises(TypeError, wrapping.attempt, asynchronous, plan)
+
+  def test_above_a_fixture_is_refused(self):
+    fixture = lambda: None
+    fixture._fixture_function_marker = True
+    with self.assertRaisesRegex(TypeError, "Put it underneath"):
+      wrapping.wrap_tests(fixture, negated)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,8 @@ all of these                                  NO    exact   block=64""")
       (row(searched=["b"], **OVER),
        "A 101 100 [##########] 101% NO exact none"),
       (erred("A", searches.NO_KERNEL), "A - 100 - no kernel"),
-      (erred("A", "f raised KeyError"), "A - 100 - error KeyError"))
+      (row(need=None, error="f raised KeyError", cause="KeyError"),
+       "A - 100 - error KeyError"))
   def test_row(self, it, line):
     self.assertEqual(words(it)[-1], line)
 

@@ -42,8 +42,9 @@ class GateTest(parameterized.TestCase):
       ([], [Entry(fails="KeyError", message="'x'")],
        "new: fails: KeyError | 'x'"),
       ([SMALL], [Entry("k", refused="grid", finding=shown.launch(
-          None, cause="grid", reason="too wide"))],
-       "k: 4 B -> no figure, REFUSED: grid | too wide"),
+          None, cause="grid", why="too wide"))],
+       "k: 4 B -> no figure, REFUSED: grid | NVIDIA L4 cannot run the kernel k"
+       " (lib.py:7): too wide"),
       ([SMALL], [Entry("k", bytes=5, spills=True, lost=2)],
        "k: 4 B -> 5 B (+1 B), 50% free, now spills, loses 2 configurations"),
       ([Entry("k", bytes=4, spills=True)], [SMALL],

@@ -30,7 +30,7 @@ def lines_of(*tests, **flags):
 class SummaryTest(parameterized.TestCase):
 
   def test_lines(self):
-    refused = small(None, cause="grid", reason="too wide")
+    refused = small(None, cause="grid", why="too wide")
     slow = small(1, device="H100", spilled_bytes=300, lost=("x",),
                  configurations=2)
     lines = lines_of(shows(small(12), small(1), slow),
@@ -43,7 +43,7 @@ class SummaryTest(parameterized.TestCase):
         "  8 of 4 B (200%): k in b; operands f16[8]",
         "    8 B  tile: int8[8]",
         "  12 of 4 B (300%): k in a [handled]; operands f16[8]",
-        "Refused:", "  too wide (in b)",
+        "Refused:", "  NVIDIA L4 cannot run the kernel k: too wide (in b)",
         "Closest to the limit:",
         "  1 of 4 B (25%): k in a", "  1 of 4 B (25%) on H100: k in a",
         "Heavy spills, which are likely to be slow:",
@@ -80,7 +80,7 @@ class SummaryTest(parameterized.TestCase):
 
   @parameterized.parameters(
       (None, "KeyError: x"), (small(8), "k needs 8 of 4 B; operands f16[8]"),
-      (small(1, cause="grid", reason="wide"), "wide"))
+      (small(1, cause="grid", why="wide"), "wide"))
   def test_failure(self, finding, words):
     self.assertEqual(
         sections.failure(results.Failure("KeyError", "x", finding)), words)

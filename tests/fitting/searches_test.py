@@ -116,7 +116,7 @@ class SearchTest(parameterized.TestCase):
   def test_gpu_that_cannot_run_it_is_left_out_of_the_last_row(self):
     def need(gpu, block):
       if gpu is TWIN:
-        raise jsu.KernelError("Twin cannot run k: it is only for others")
+        raise jsu.KernelError("Twin cannot run k", "it is only for others")
       return block
 
     _, text = fit(need, [SMALL, TWIN, LARGE], block=64)

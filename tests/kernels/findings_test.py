@@ -40,7 +40,7 @@ class FindingsTest(parameterized.TestCase):
 
   @parameterized.parameters(
       (launch(2**20), "^NVIDIA L4 cannot run the kernel call: it needs"),
-      (launch(2**20, overflow_words="own"), "^own$"),
+      (launch(2**20, overflow_words="own"), ": own$"),
       (launch(1, complaint="no", overflow_words="own", configuration="a"),
        ": in the configuration a, no$"))
   def test_reason(self, its_launch, reason):

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 import support
 
 import jax_smem_util as jsu
-from jax_smem_util._src.jax_bridge import lowering
+from jax_smem_util._src.kernels.backends import triton_call
 
 
 def need(program, device="L4"):
@@ -37,6 +37,10 @@ class JaxTritonTest(support.TestCase):
     [kernel] = jsu.measure(fn, *args, device=device).kernels
     self.assertEqual(kernel, jsu.Kernel("product_kernel", size))
     self.assertRegex(kernel.source, r"triton_programs.py:\d+$")
+
+  def test_refusal_has_the_reason_that_the_compiler_printed(self):
+    with self.assertRaisesRegex(jsu.KernelError, "requires tcgen05"):
+      need(self.triton.tensor_memory(), "RTX 5090")
 
   def test_gluon(self):
     self.assertEqual(need(self.triton.staging(2048), "H100"), 8192)
@@ -136,7 +140,8 @@ class JaxTritonTest(support.TestCase):
   def test_cache_goes_by_what_a_heuristic_decides(self):
     chosen = lambda block: self.triton.with_heuristic(lambda args: block)
     self.assertEqual((need(chosen(64)), need(chosen(128))), (65536, 131072))
-    with mock.patch.object(lowering, "lower", side_effect=LookupError):
+    with mock.patch.object(
+        triton_call.TritonCall, "read", side_effect=LookupError):
       self.assertEqual(need(self.triton.with_heuristic(
           lambda args: args["x"].shape[0] // 2)), 65536)
 

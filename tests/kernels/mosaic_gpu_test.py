@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import inspect
 import pathlib
+from unittest import mock
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -16,6 +17,8 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.display import buffers
+from jax_smem_util._src.kernels import bodies
+from jax_smem_util._src.kernels.kinds import pallas
 from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import assembler
 
@@ -108,6 +111,30 @@ class NamesTest(parameterized.TestCase):
     path, number = found.source.rsplit(":", 1)
     self.assertIn(
         line, pathlib.Path(path).read_text().split("\n")[int(number) - 1])
+
+  def test_block_with_transforms(self):
+    if jax.__version_info__ >= (0, 11, 1):
+      self.skipTest("this JAX itself cannot lower such a call")
+
+    def add_one(x_ref, out_ref):
+      out_ref[...] = plgpu.layout_cast(x_ref[...], plgpu.Layout.WGMMA) + 1
+
+    x = programs.Array((256, 128), jnp.float32)
+    spec = plgpu.BlockSpec((64, 128), lambda i: (i, 0), transforms=(
+        plgpu.TilingTransform((8, 32)), plgpu.SwizzleTransform(128)))
+    fn = pl.pallas_call(
+        add_one, x, grid=(4,), in_specs=[spec], out_specs=spec,
+        compiler_params=plgpu.CompilerParams(
+            lowering_semantics=plgpu.LoweringSemantics.Lane))
+    self.assertEqual(only_kernel(fn, x).bytes, 65544)
+
+  @parameterized.parameters(
+      (bodies, "find"), (pallas.buffers, "of_kernel"),
+      (pallas.PallasCall, "details"))
+  def test_kernel_that_cannot_be_described_is_sized(self, owner, name):
+    size = only_kernel(launch(negate_kernel), ROW).bytes
+    with mock.patch.object(owner, name, side_effect=AssertionError):
+      self.assertEqual(only_kernel(launch(negate_kernel), ROW).bytes, size)
 
   def test_jaxs_own_kernels(self):
     from jax.experimental.pallas.ops.gpu import attention_mgpu

@@ -25,6 +25,7 @@ def compiled(targets, is_kernel=True, is_dropped=False, built_for=()):
   """Returns the launches of a call that lowers to these custom calls."""
   call = mock.Mock(is_kernel=is_kernel, unlowered=lambda: launches.Launch(
       "k", None, built_for=built_for))
+  call.compile.return_value = None
   lowered = [mock.Mock(target=each, is_dropped=is_dropped) for each in targets]
   known = mock.Mock(read=lambda *_: [launches.Launch("k", 7, grid=(0, 1, 1))])
   with (mock.patch.object(sizing.custom_calls, "within", return_value=lowered),

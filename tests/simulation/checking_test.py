@@ -7,6 +7,7 @@ from unittest import mock
 from absl.testing import absltest
 from absl.testing import parameterized
 import jax
+from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 import programs
@@ -49,6 +50,18 @@ class CheckingTest(support.TestCase):
       self.skipTest("this JAX cannot interpret Mosaic GPU")
     with self.assertRaisesRegex(ValueError, "smem_bytes=131072"):
       launch(programs.staged(128, interpret=True))
+
+  def test_interpreted_kernel_that_names_no_back_end(self):
+    self.require_triton()
+
+    def negate_kernel(x_ref, out_ref):
+      out_ref[...] = -x_ref[...]
+
+    x = jax.numpy.ones(16)  # Too few elements for Mosaic GPU.
+    pl.pallas_call(negate_kernel, x, interpret=True)(x)
+    self.assertEqual(self.result.gaps, [])
+    if checking.on_cpu():
+      self.assertEqual([found.cause for found in self.result.findings], [""])
 
   def test_kernel_has_its_callers_name_outside_a_jit(self):
     def transform(x):

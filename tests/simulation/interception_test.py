@@ -144,6 +144,23 @@ class InterceptionTest(support.TestCase):
       jax.jit(jnp.cos).trace(1.0).lower(lowering_platforms=("rocm",))
     self.assertFalse(usage.met_placeholder)
 
+  def test_code_for_an_abstract_gpu_is_compiled_for_the_simulated_one(self):
+    self.require_triton()
+    if jax.__version_info__ < (0, 11):
+      self.skipTest("this JAX does not lower for an abstract device")
+    self.start()
+    x, other = jnp.ones((32, 32)), ("NVIDIA A100", 1, "cuda")
+    mesh = jax.sharding.AbstractMesh(
+        (1,), ("x",), (jax.sharding.AxisType.Explicit,),
+        abstract_device=jax.sharding.AbstractDevice(*other))
+    with jax.sharding.use_abstract_mesh(mesh):
+      lowered = jax.jit(programs.transpose).lower(
+          programs.Array(x.shape, x.dtype))
+    compiled = lowered.compile(device_assignment=tuple(jax.devices()[:1]))
+    self.assertTrue(arrays.is_placeholder(compiled(x)))
+    [found] = runs.current().usage.result.findings
+    self.assertEqual(found.device, GPU.kind)
+
 
 if __name__ == "__main__":
   absltest.main()

@@ -9,6 +9,7 @@ import support
 
 import jax_smem_util as jsu
 from jax_smem_util._src.core import refusals
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import xla
 
@@ -31,7 +32,14 @@ class AssemblerTest(support.TestCase):
         os.environ, XLA_FLAGS=f"--xla_gpu_cuda_data_dir={self.folder}"))
     self.ptxas = assembler.find()
 
+  def test_jax_has_the_last_word_on_the_version_of_ptx(self):
+    self.use_cache(self.folder)
+    with mock.patch.object(internals, "PRINT_PTX_VERSION", "print(90)"):
+      self.assertEqual(self.ptxas.ptx_version, 90)
+
+  @mock.patch.object(internals, "PRINT_PTX_VERSION", "exit(1)")
   def test_what_it_says_of_itself(self):
+    self.use_cache(self.folder)
     self.assertEqual((self.ptxas.version, self.ptxas.ptx_version),
                      ("13.1.80", 91))
     self.assertEqual(

@@ -1,7 +1,11 @@
 """Processes that end with this one, however it ends."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+import contextlib
+import os
 import subprocess
+import tempfile
+import threading
 from typing import Any
 
 
@@ -21,3 +25,26 @@ class Child:
     if self._watcher.returncode is None:
       self._watcher.communicate()
     self.popen.wait()
+
+
+_stderr_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def holding_back_stderr() -> Iterator[Callable[[], str]]:
+  """Yields a function that returns what C has printed to standard error.
+
+  The text is passed on when the context ends.
+  """
+  with _stderr_lock, tempfile.TemporaryFile(buffering=0) as file:
+    def printed() -> bytes:
+      return os.pread(file.fileno(), file.tell(), 0)
+
+    real = os.dup(2)
+    os.dup2(file.fileno(), 2)
+    try:
+      yield lambda: printed().decode(errors="replace")
+    finally:
+      os.dup2(real, 2)
+      os.close(real)
+      os.write(2, printed())

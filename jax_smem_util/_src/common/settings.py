@@ -97,7 +97,7 @@ def read(flags: Mapping[str, Any], prefix: str = "--") -> Settings:
   shards = os.environ.get("TEST_TOTAL_SHARDS", "")  # Bazel's.
   given = {field: flags[field] for field in _AS_GIVEN if field in flags}
   return Settings(
-      device, name, report=_report(flags.get("report")),
+      device, name, report=_report(flags.get("report"), bool(device)),
       writable=tuple(map(_writable, flags.get("writable") or ())),
       is_shard=flags.get("is_shard") or shards not in ("", "0", "1"), **given)
 
@@ -110,9 +110,12 @@ def _writable(name: str) -> pathlib.Path:
   return pathlib.Path(name).expanduser().absolute()
 
 
-def _report(name: str | None) -> pathlib.Path | None:
+def _report(name: str | None, has_device: bool) -> pathlib.Path | None:
   name = name or os.environ.get(REPORT_VARIABLE)
-  if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):  # Bazel's.
+  outputs = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
+  # Bazel sets that for every test. Our macro also sets the device's variable,
+  # which is empty for a real GPU.
+  if outputs and (name or has_device or devices.DEVICE_VARIABLE in os.environ):
     return pathlib.Path(outputs, name or "smem_report.jsonl")
   # A test may change directory.
   return pathlib.Path(name).absolute() if name else None

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import heapq
+import inspect
 import math
 from typing import Any, TypeVar
 
@@ -179,7 +180,7 @@ class _Search:
     outcomes.logger.warning("%s", words)
     if self.refusal is None:
       self.refusal, self._refused = refusal, words
-    self._is_hopeless = refusals.is_about_the_gpu(refusal)
+    self._is_hopeless = refusals.is_for_a_missing_feature(refusal)
 
   def why_shrunk(self, gpu: devices.Device) -> str:
     causes = [self.first_need.explain(gpu)] if self.first_need else []
@@ -387,6 +388,10 @@ def adjust_blocks_for_smem(
     return _Rules([*names, *followers], estimate, floor, scale, valid, choices)
 
   def wrap(test: wrapping.Test) -> wrapping.Test:
+    if inspect.isgeneratorfunction(test):
+      raise TypeError(
+          f"{test.__name__} is a generator, which cannot be run again with"
+          " smaller blocks. Decorate the test, or call fit_blocks in the body.")
     parameters = arguments.Parameters(test)
     rules = rules_for(parameters.names or ())
     if parameters.names is not None:

@@ -204,7 +204,10 @@ class Simulation(threading.local):
   def __call__(self, target: T) -> T:
     if isinstance(target, type):
       setattr(target, OF_A_CLASS, self._device)
-    return wrapping.wrap_tests(target, lambda test: wrapping.within(test, self))
+    return wrapping.wrap_tests(target, self._wrap)
+
+  def _wrap(self, test: wrapping.Test) -> wrapping.Test:
+    return wrapping.attempt(test, lambda args, kwargs: [(self, args, kwargs)])
 
   def __enter__(self) -> Device:
     device = get_device(self._device)

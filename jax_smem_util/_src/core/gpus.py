@@ -39,7 +39,7 @@ def _amd(smem: int, warp_size: int = 32, cluster: int = 1) -> Spec:
 _RADEONS = ("gfx1010", "gfx1011", "gfx1012", "gfx1030", "gfx1031", "gfx1032",
             "gfx1033", "gfx1034", "gfx1035", "gfx1036", "gfx1100", "gfx1101",
             "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
-            "gfx1200", "gfx1201")
+            "gfx1170", "gfx1171", "gfx1200", "gfx1201")
 SPECS: dict[str, Spec] = {
     "sm_70": Spec(96 * _KIB),
     "sm_72": Spec(96 * _KIB),
@@ -47,6 +47,7 @@ SPECS: dict[str, Spec] = {
     "sm_80": Spec(163 * _KIB),
     "sm_86": Spec(99 * _KIB),
     "sm_87": Spec(163 * _KIB),
+    "sm_88": Spec(99 * _KIB),
     "sm_89": Spec(99 * _KIB),
     "sm_90": Spec(227 * _KIB, cluster=8, large_cluster=16),
     "sm_100": Spec(227 * _KIB, cluster=8, large_cluster=16),
@@ -61,6 +62,7 @@ SPECS: dict[str, Spec] = {
     "gfx942": _amd(64 * _KIB, warp_size=64),
     "gfx950": _amd(160 * _KIB, warp_size=64),
     "gfx1250": _amd(320 * _KIB, cluster=16),
+    "gfx1251": _amd(320 * _KIB, cluster=16),
     **dict.fromkeys(_RADEONS, _amd(64 * _KIB)),
 }
 # A cluster of over 8 needs enough cores side by side, so it is up to the
@@ -308,6 +310,7 @@ PRODUCTS: tuple[Product, ...] = (
     Product("NVIDIA VR200", "sm_107", cores=212),
     Product("NVIDIA VR NVL72", "sm_107", cores=212),
     Product("NVIDIA Thor", "sm_110", cores=20),
+    Product("NVIDIA Jetson T5000", "sm_110", cores=20, driver="NVIDIA Thor"),
     Product("NVIDIA RTX PRO 6000 Blackwell", "sm_120", cores=188),
     Product("NVIDIA RTX PRO 6000 Blackwell Server Edition", "sm_120",
             cores=188),
@@ -463,6 +466,13 @@ TOO_OLD = [Product(kind, arch) for arch in _TOO_OLD for kind in _TOO_OLD[arch]]
 NICKNAMES = {"Rubin": "VR200", "Vera Rubin": "VR200", "R200": "VR200"}
 
 
+# Architectures with no product of a known name, each with its nearest kin.
+_KIN = {"sm_88": "sm_86", "gfx1170": "gfx1150", "gfx1171": "gfx1150",
+        "gfx1251": "gfx1250"}
+
+
 def stand_in(arch: str | None) -> Product | None:
-  """Returns the product that stands for an architecture."""
+  """Returns the product that stands for an architecture, if it is known."""
+  if arch in _KIN and (kin := stand_in(_KIN[arch])):
+    return Product(arch, arch, kin.cores)
   return next((product for product in PRODUCTS if product.arch == arch), None)

@@ -45,9 +45,22 @@ def _check_patterns(name: str, patterns: Any) -> tuple[Pattern, ...]:
   return checked
 
 
+def _refuse_if_always_found(name: str, pattern: Pattern) -> None:
+  """Raises if a regular expression is satisfied by no text at all."""
+  text = pattern if isinstance(pattern, str) else pattern.pattern
+  is_an_exclusion = "(?!" in text or "(?<!" in text
+  if _is_found(pattern, "") and not is_an_exclusion:
+    raise ValueError(
+        f"{name} has the pattern {text!r}, which matches the empty string and"
+        ' so everything. Write the text to look for: "H100" and not "H*",'
+        ' "H100|B200" and not "H100|". For every device, give None.')
+
+
 def _check_literals(name: str, patterns: Any) -> tuple[Pattern, ...]:
   checked = _check_patterns(name, patterns)
   for pattern in checked:
+    if isinstance(pattern, re.Pattern):
+      _refuse_if_always_found(name, pattern)
     if isinstance(pattern, str) and re.search(_LOOKS_LIKE_A_REGEX, pattern):
       outcomes.logger.warning(
           "%s has the string %r, which is matched literally. For a regular"
@@ -84,7 +97,8 @@ def match_device(
 ) -> Pattern | None:
   if patterns is None:
     return device.kind
-  names = list(filter(None, (device.kind, device.driver_kind, device.arch)))
+  # A real GPU has only its driver's name, so a simulated one has no other.
+  names = list(filter(None, (device.driver_kind or device.kind, device.arch)))
   for pattern in patterns:
     # One that only excludes, such as "^(?!.*H100)", must hold for every name.
     among = all if _is_found(pattern, "") else any
@@ -106,7 +120,10 @@ def _is_found(pattern: Pattern, name: str) -> bool:
 def check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
   if patterns is None:
     return None
-  return _check_patterns("device_patterns", patterns)
+  checked = _check_patterns("device_patterns", patterns)
+  for pattern in checked:
+    _refuse_if_always_found("device_patterns", pattern)
+  return checked
 
 
 def device_kind_matches(device_patterns: Patterns | None) -> bool:

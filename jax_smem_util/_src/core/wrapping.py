@@ -16,6 +16,9 @@ Kwargs = dict[str, Any]
 Attempt = tuple[AbstractContextManager[Any], Args, Kwargs]
 
 
+_MARKS_OF_A_FIXTURE = ("_fixture_function_marker", "_pytestfixturefunction")
+
+
 def signature(function: Test) -> inspect.Signature:
   """It allows annotations whose names are imported only for type checkers."""
   if sys.version_info >= (3, 14):
@@ -61,6 +64,10 @@ def wrap_tests(
   if hasattr(target, "hypothesis"):  # Above @given.
     target.hypothesis.inner_test = wrap(target.hypothesis.inner_test)
     return target
+  # pytest finds a fixture by an object or a mark that a wrapper would hide.
+  if any(hasattr(target, mark) for mark in _MARKS_OF_A_FIXTURE):
+    raise TypeError(
+        "This decorator cannot go above @pytest.fixture. Put it underneath.")
   if not callable(target):
     raise TypeError(f"Expected a test function or class, got {target!r}.")
   return wrap_one(target)
@@ -96,20 +103,17 @@ def attempt(
       with context:
         return await test(*new_args, **new_kwargs)
 
-  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper
-
-
-def within(test: Test, context: AbstractContextManager[Any]) -> Test:
-  """Runs a test in `context`, or a yield fixture from set-up to teardown."""
   @functools.wraps(test)
-  def fixture(*args: Any, **kwargs: Any) -> Any:
-    with context:
-      return (yield from test(*args, **kwargs))
+  def generator_wrapper(*args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    for context, new_args, new_kwargs in plan(args, kwargs):
+      with context:
+        return (yield from test(*new_args, **new_kwargs))
 
   if inspect.isasyncgenfunction(test):
     raise TypeError(
         f"{test.__name__} is an async generator, which this cannot decorate."
         " Use a `with` statement in its body.")
   if inspect.isgeneratorfunction(test):
-    return fixture
-  return attempt(test, lambda args, kwargs: [(context, args, kwargs)])
+    return generator_wrapper
+  return async_wrapper if inspect.iscoroutinefunction(test) else wrapper

@@ -1,7 +1,6 @@
 """Puts the rows of `fit` into words."""
 
 import math
-import re
 
 from jax_smem_util._src.common import text
 from jax_smem_util._src.core import blocks
@@ -21,11 +20,6 @@ def describe(
     notes = [*notes, "The search went down from the given"
              f" {text.listed(list(searched))}, and tried nothing larger."]
   return "\n\n".join([*_paragraphs(rows), *notes, table])
-
-
-def _reason(row: searches.Row) -> str:
-  """Returns a row's error, without the names of its GPU and its kernel."""
-  return re.sub(r"^\S+ raised |^.*? cannot run .*?: ", "", str(row.error))
 
 
 def _paragraphs(rows: list[searches.Row]) -> list[str]:
@@ -126,7 +120,8 @@ def _table(
   head, *lines = text.align(table, right=(1, 2)).split("\n")
   for i, row in enumerate(rows):
     if row.has_erred:
-      lines[i] += f"  {text.plain(text.shortened(_reason(row), 120))}"
+      cause = row.cause or str(row.error)
+      lines[i] += f"  {text.plain(text.shortened(cause, 120))}"
   return "\n".join([head, *lines])
 
 

@@ -144,9 +144,9 @@ class _Cell:
   badness: float
   words: str
   needs_nothing: bool = False  # Whether it has no bytes, and no remarks.
+  is_handled: bool = False  # Whether its tests got past the refusal.
 
 
-_HANDLED = "(handled)"
 _NOT_LAUNCHED = _Cell(0, "not launched", needs_nothing=True)
 _NO_VERDICT = _Cell(0, "no verdict", needs_nothing=True)
 _FEW_KERNELS = 5  # With more, those that need 0 B share a row.
@@ -190,7 +190,7 @@ def _column(suite: results.Suite) -> dict[str, _Cell]:
   for label, cells in cases.items():
     worst = max(cells)
     remarks = _remarks(findings[label])
-    if label in shrunk and worst.words.endswith(_HANDLED):
+    if label in shrunk and worst.is_handled:
       remarks.insert(0, f"shrunk to {max(shrunk[label])} B")
     words = ", ".join([worst.words, *remarks])
     column[label] = _Cell(worst.badness, words, not (worst.badness or remarks))
@@ -212,7 +212,7 @@ def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
   else:
     rank, words = 1, f"REFUSED: {finding.cause}"
   if is_handled:
-    return _Cell(2 + rank, f"{words} {_HANDLED}")
+    return _Cell(2 + rank, f"{words} (handled)", is_handled=True)
   return _Cell(4 + rank, words)
 
 

@@ -69,6 +69,7 @@ class Row:
   shortlist: list[dict[str, Any]] = dataclasses.field(default_factory=list)
   are_spills_known: bool = False  # Of the recommended blocks.
   error: str | None = None
+  cause: str | None = None  # The error, without the GPU's and kernel's names.
   steps: list[Step] = dataclasses.field(default_factory=list)
   passed_over: list[Step] = dataclasses.field(default_factory=list)
   notes: list[str] = dataclasses.field(default_factory=list)
@@ -181,7 +182,8 @@ class Search:
     except refusals.NoVerdictError:
       raise
     except refusals.KernelError as error:
-      row.error, self._refusals[gpu.kind] = str(error), error
+      row.error, row.cause = str(error), error.why
+      self._refusals[gpu.kind] = error
     else:
       row.not_checked = list(size.not_checked)
       kernel = max(size.kernels, key=lambda kernel: kernel.bytes)
@@ -294,11 +296,12 @@ class Search:
       step = self._try(
           device, {name: values[_flat(name)] for name in varied} | fixed)
       self._tried.append(step)
-      if step.need is None:
-        raise refusals.KernelError(step.error)
       if step.changes in but_for:
         return device.known_limit() + 1
-      return self._subject.size(device, step.changes)
+      try:
+        return self._subject.size(device, step.changes)
+      except errors.InputError as error:  # A config's class has rejected it.
+        raise refusals.KernelError(str(error)) from None
 
     varied = self._varied(gpus)
     if not varied:

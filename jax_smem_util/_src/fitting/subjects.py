@@ -134,9 +134,10 @@ class Subject:
           raise
         if isinstance(error, NotImplementedError):  # "Not on this GPU."
           raise refusals.KernelError(
-              f"{gpu.kind} cannot run {self.name}: {error}") from None
-        raise FunctionError(
-            f"{self.name} raised {type(error).__name__}: {error}") from None
+              f"{gpu.kind} cannot run {self.name}: {error}", str(error)
+          ) from None
+        why = f"{type(error).__name__}: {error}"
+        raise FunctionError(f"{self.name} raised {why}", why) from None
 
     call.__name__ = self.name
     args = list(map(filled, self._args))

@@ -50,6 +50,9 @@ MOSAIC_CORE = "jax.experimental.mosaic.gpu.core"
 MOSAIC_ARRAYS = "jax.experimental.mosaic.gpu.fragmented_array"
 PLGPU = ("jax.experimental.pallas.mosaic_gpu", "jax.pallas.mosaic_gpu")
 PLGPU_CORE = "jax._src.pallas.mosaic_gpu.core"
+TRITON_CORE = "jax._src.pallas.triton.core"
+PRINT_PTX_VERSION = ("from jax._src.lib import mosaic_gpu; print("
+                     "mosaic_gpu._mosaic_gpu_ext._get_ptxas_isa_version())")
 # Functions that read arrays only to hand them to NumPy's assertions.
 COMPARISONS = {
     "jax._src.public_test_util": ("check_close", "check_jvp", "check_vjp"),

@@ -13,9 +13,12 @@ from jax_smem_util._src.results import results
 def of_call(call: base.Call, device: devices.Device) -> results.Finding:
   """Returns what is known of a call's kernel before it is compiled."""
   limit = device.known_limit()
-  return results.Finding(
-      device.kind, call.name, call.source, None, limit, limit,
-      operands=call.operands, details=", ".join(call.details()))
+  source = operands = details = ""
+  with base.describing():
+    source, operands = call.source, call.operands
+    details = ", ".join(call.details())
+  return results.Finding(device.kind, call.name, source, None, limit, limit,
+                         operands=operands, details=details)
 
 
 def of_kernel(
@@ -51,7 +54,7 @@ def of_kernel(
       known,
       bytes=launch.bytes,
       limit=limit,
-      details=", ".join(call.details() + settings),
+      details=", ".join(filter(None, [known.details, *settings])),
       configurations=len(tuned),
       lost=tuple(each.configuration for each in tuned
                  if launches.overflows(each, spec)),
@@ -64,13 +67,13 @@ def of_kernel(
   refusal = launches.judge(launch, spec)
   if refusal is None:
     return dataclasses.replace(finding, unassembled=launch.unassembled)
-  reason = refusal.reason
+  why = refusal.reason
   if launch.configuration:
-    reason = f"in the configuration {launch.configuration}, {reason}"
-  reason = f"{device.kind} cannot run the kernel {finding.label}: {reason}"
+    why = f"in the configuration {launch.configuration}, {why}"
   if refusal.is_overflow:
-    reason = launch.overflow_words or reason
-  return dataclasses.replace(finding, cause=refusal.cause, reason=reason)
+    why = launch.overflow_words or why
+  return dataclasses.replace(finding, cause=refusal.cause, why=why,
+                             lacks_a_feature=refusal.is_for_a_missing_feature)
 
 
 def _limit(launch: launches.Launch, device_limit: int) -> int:

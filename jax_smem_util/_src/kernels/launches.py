@@ -11,6 +11,7 @@ from typing import Any
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.results import results
 
 _VENDORS = {"cuda": "NVIDIA's GPUs", "rocm": "AMD's GPUs"}
@@ -70,10 +71,17 @@ class Launch:
 
 @dataclasses.dataclass(frozen=True)
 class Refusal:
-  """Why a GPU would not launch a kernel: in a word or two, and in full."""
+  """Why a GPU would not launch a kernel.
+
+  Attributes:
+    cause: A word or two, such as "threads".
+    reason: The same in full.
+    is_for_a_missing_feature: Whether the kernel would fail with any blocks.
+  """
 
   cause: str
   reason: str
+  is_for_a_missing_feature: bool = False
 
   @property
   def is_overflow(self) -> bool:
@@ -119,9 +127,13 @@ def judge(launch: Launch, spec: gpus.Spec) -> Refusal | None:
       "compiler": launch.complaint or _lacked_instruction(launch, spec),
       "static shared memory": _no_room_for_static_bytes(launch, spec),
   }
+  is_missing = {
+      "architecture": True, "multicast": True, "cluster": spec.cluster == 1,
+      "compiler": not launch.complaint or refusals.tells_of_a_missing_feature(
+          launch.complaint)}
   for cause, reason in reasons.items():
     if reason:
-      return Refusal(cause, reason)
+      return Refusal(cause, reason, is_missing.get(cause, False))
   if overflows(launch, spec):
     return Refusal(results.SHARED_MEMORY, (
         f"it needs {launch.bytes} B of shared memory, and the limit is"

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
-from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import users_caches
 from jax_smem_util._src.kernels import rejections
@@ -148,7 +147,7 @@ def measure(
       calls = discovery.in_function(fn, args, kwargs, gpu)
     except Exception as error:
       if rejection := rejections.find(error, target):
-        raise refusals.KernelError(rejection.reason) from error
+        raise rejection.as_error() from error
       raise
 
   kernels: list[Kernel] = []
@@ -159,7 +158,7 @@ def measure(
     for choices in sizing.compile_call(call, target):
       found = findings.of_kernel(call, choices, target)
       if found.is_refused:
-        raise refusals.KernelError(found.reason)
+        raise found.as_error()
       if found.unsized:
         unsized.append(found.unsized)
         continue

@@ -10,6 +10,7 @@ import traceback
 import types
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.results import results
 
 _PALLAS = re.compile(r"/jax/(_src/pallas|experimental/mosaic/gpu)/")
@@ -42,8 +43,7 @@ def find(
   limit = device.known_limit()
   return results.Finding(
       device.kind, name, source, None, limit, limit, "compiler",
-      f"{device.kind} cannot run the kernel {results.label(name, source)}:"
-      f" {error}")
+      str(error), refusals.tells_of_a_missing_feature(str(error)))
 
 
 def without_wrappers(functions: list[types.CodeType]) -> list[types.CodeType]:

@@ -51,12 +51,15 @@ def compile_call(call: base.Call, device: devices.Device) -> list[Choices]:
     ) from None
   except lowering.FaultInJaxError as error:
     raise refusals.KernelError(
-        f"JAX itself fails as it lowers {_label(call, call.name)}: {error}"
-    ) from error.__cause__
+        f"JAX itself fails as it lowers {_label(call, call.name)}: {error}",
+        f"JAX itself fails as it lowers it: {error}") from error.__cause__
   except lowering.LoweringError as error:
-    raise refusals.KernelError(
-        f"{device.kind} cannot run {_label(call, call.name)}: {error}"
-    ) from error.__cause__
+    kind = refusals.KernelError
+    if refusals.tells_of_a_missing_feature(str(error)):
+      kind = refusals.MissingFeatureError
+    raise kind(
+        f"{device.kind} cannot run {_label(call, call.name)}: {error}",
+        str(error)) from error.__cause__
 
 
 def _label(call: base.Call, name: str) -> str:

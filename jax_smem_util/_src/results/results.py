@@ -9,6 +9,7 @@ from typing import Any
 
 from jax_smem_util._src.common import text
 from jax_smem_util._src.core import outcomes
+from jax_smem_util._src.core import refusals
 from jax_smem_util._src.results import paths
 
 OUTSIDE = "(outside any test)"  # It stands in for a test's id.
@@ -60,8 +61,8 @@ class Finding:
   device_limit: int
   limit: int  # What it was held to, which is less under JAX's cap for tests.
   cause: str = ""  # In a word or two, why the GPU refuses it, or "" if it fits.
-  # The same in full.
-  reason: str = dataclasses.field(default="", compare=False)
+  why: str = dataclasses.field(default="", compare=False)  # The cause in full.
+  lacks_a_feature: bool = dataclasses.field(default=False, compare=False)
   operands: str = ""
   details: str = dataclasses.field(default="", compare=False)
   configurations: int = 0  # How many its autotuner has, if it has one.
@@ -86,6 +87,17 @@ class Finding:
   def is_refused(self) -> bool:
     """Whether it cannot run for a cause other than an overflow."""
     return bool(self.cause) and not self.is_overflow
+
+  @property
+  def reason(self) -> str:
+    """A sentence that names the GPU, the kernel and why it is refused."""
+    return f"{self.device} cannot run the kernel {self.label}: {self.why}"
+
+  def as_error(self) -> refusals.KernelError:
+    """Returns what `measure` raises for this refusal."""
+    if self.lacks_a_feature:
+      return refusals.MissingFeatureError(self.reason, self.why)
+    return refusals.KernelError(self.reason, self.why)
 
   @property
   def fullness(self) -> float:

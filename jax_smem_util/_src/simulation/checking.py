@@ -1,6 +1,7 @@
 """Holds a computation's kernels against the simulated GPU."""
 
 from collections.abc import Sequence
+import contextlib
 import dataclasses
 import weakref
 
@@ -101,13 +102,13 @@ def _check_call(
   """Notes a call's kernels. Returns whether it has any, and their failures."""
   failures: Failures
   try:
-    found = findings_of(call, device)
+    found = _as_triton_if_need_be(call, device)
     failures = {_gpus_error(each): each for each in found if each.cause}
   except refusals.NoVerdictError:
     raise
   except refusals.KernelError as error:  # Its cause is JAX's own complaint.
     found = [dataclasses.replace(
-        findings.of_call(call, device), cause="compiler", reason=str(error))]
+        findings.of_call(call, device), cause="compiler", why=error.why)]
     failures = {error.__cause__ or error: found[0]}
 
   for each in found:
@@ -129,6 +130,23 @@ def _check_call(
   return bool(found), failures
 
 
+def _as_triton_if_need_be(
+    call: base.Call, device: devices.Device
+) -> list[results.Finding]:
+  """Sizes a call, as Triton's if it is interpreted and only Triton takes it.
+
+  A wrapper may leave its `CompilerParams` out when it interprets, and JAX's
+  default back end is then only a guess.
+  """
+  if other := call.for_the_other_back_end():
+    for candidate in (call, other):
+      with contextlib.suppress(refusals.KernelError, errors.MissingPluginError):
+        found = findings_of(candidate, device)
+        if not any(finding.cause for finding in found):
+          return found
+  return findings_of(call, device)
+
+
 def _label(call: base.Call) -> str:
   return results.label(call.name, call.source)
 
@@ -137,7 +155,7 @@ def _gpus_error(finding: results.Finding) -> Exception:
   if finding.is_overflow:
     return backends.BACKENDS[finding.target].overflow_error(finding)
   error = jax.errors.JaxRuntimeError(finding.reason)
-  error.__cause__ = refusals.KernelError("No GPU of this kind can launch it.")
+  error.__cause__ = finding.as_error()
   return error
 
 

@@ -124,7 +124,33 @@ def _lower(
   platforms = options.get("lowering_platforms")
   if _is_for_another_device(platforms, gpu):
     with disguise.as_itself():
-      return real(traced, **options)
+      lowered = real(traced, **options)
+    if not platforms:
+      _compile_as(lowered, lambda: _lower_for(gpu, real, traced, options | {
+          "lowering_platforms": (disguise.real_device().platform,)}))
+    return lowered
+  return _lower_for(gpu, real, traced, options, is_plain=bool(platforms))
+
+
+def _compile_as(
+    lowered: jax.stages.Lowered, other: Callable[[], jax.stages.Lowered]
+) -> None:
+  """Code for an abstract GPU is compiled for the GPU that is really there."""
+  class Lowered(jax.stages.Lowered):
+    __slots__ = ()
+
+    def compile(self, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
+      return other().compile(*args, **kwargs)
+
+  lowered.__class__ = Lowered
+
+
+def _lower_for(
+    gpu: poses.Pose, real: Callable[..., jax.stages.Lowered],
+    traced: jax.stages.Traced, options: dict[str, Any], is_plain: bool = False,
+) -> jax.stages.Lowered:
+  """Checks and lowers. With `is_plain`, the result is JAX's own object."""
+  __tracebackhide__ = True
   jaxpr = jaxprs.of_traced(traced)
   found = discovery.with_shares(
       checking.calls_in(jaxpr, gpu.device), lambda: traced, gpu.device)
@@ -132,9 +158,10 @@ def _lower(
   try:
     lowered = _go_on(gpu, lambda: real(traced, **options))
   except substitutes.CannotInterpret:
-    with disguise.pose(gpu.device, poses.Purpose.CHECK_ONLY):
-      return _lower(real, traced, **options)
-  if platforms or not (calls or runs.current().gives_placeholders):
+    with disguise.pose(gpu.device, poses.Purpose.CHECK_ONLY) as checker:
+      assert checker
+      return _lower_for(checker, real, traced, options, is_plain)
+  if is_plain or not (calls or runs.current().gives_placeholders):
     return lowered
   if calls and gpu.is_check_only:  # What it compiles to has no kernels.
     runs.current().usage.met_placeholder = True
@@ -164,7 +191,6 @@ def _lower(
       return super().compiler_ir(*args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
-      assert gpu
       compiled = _go_on(
           gpu, functools.partial(super().compile, *args, **kwargs))
       hooks.divert_calls(compiled, functools.partial(

@@ -16,6 +16,7 @@ import tempfile
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
+from jax_smem_util._src.toolchain import cache
 
 # Complaints about what is installed, and not about a kernel.
 _ABOUT_THE_TOOLCHAIN = re.compile(
@@ -41,7 +42,25 @@ class Assembler:
 
   @functools.cached_property
   def ptx_version(self) -> int:
-    """Is 92 for PTX 9.2. ptxas names its own when it meets a newer one."""
+    """The version that JAX would lower for. It is 92 for PTX 9.2.
+
+    Some releases assemble through nvJitLink, so JAX itself is asked.
+    """
+    import jaxlib.version  # Late: importing this package must start nothing.
+
+    key = f"PTX of {self.identity} in {jaxlib.version.__version__}"
+    if not (answer := cache.load(key)):
+      answer = subprocess.run(
+          [sys.executable, "-P", "-c", internals.PRINT_PTX_VERSION],
+          capture_output=True, env=os.environ | self.variables() | {
+              "PYTHONPATH": os.pathsep.join(sys.path)}).stdout.strip()
+      if not answer.isdigit():
+        return self._own_ptx_version()
+      cache.store(key, answer)
+    return int(answer)
+
+  def _own_ptx_version(self) -> int:
+    """ptxas names its version when it meets a newer one."""
     words = _run([self.path], ".version 99.9\n.target sm_90", 60).stderr
     match = re.search(r"current version is '(\d+)\.(\d)'", words)
     return int(match[1] + match[2]) if match else 0

@@ -73,7 +73,7 @@ class MosaicGpu(base.Backend):
 
 
 def _ptx_version() -> int:
-  """It is that of the ptxas that will judge the kernel, or else any at all."""
+  """Returns the newest that will assemble, or any at all if nothing will."""
   gpu = poses.current()
   if gpu and not plugins.why_missing(gpu.device):
     if ptxas := assembler.find():

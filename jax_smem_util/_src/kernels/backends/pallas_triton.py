@@ -53,7 +53,7 @@ class PallasTriton(base.Backend):
     return not gpus.is_radeon(device.arch)
 
   def overflow_error(self, finding: results.Finding) -> Exception:
-    return jax.errors.JaxRuntimeError(finding.reason)
+    return jax.errors.JaxRuntimeError(finding.why)
 
 
 def _compile(

@@ -95,6 +95,10 @@ class Call(abc.ABC):
   def asks_to_be_interpreted(self) -> bool:
     return False
 
+  def for_the_other_back_end(self) -> "Call | None":
+    """Returns it as Triton's, if it is interpreted and names no back end."""
+    return None
+
   @property
   def must_be_interpreted(self) -> bool:
     """Whether a test is about the interpreter, so that it runs in any mode."""
@@ -111,6 +115,15 @@ class Call(abc.ABC):
   def what_the_interpreter_lacks(self) -> str | None:
     """Names a feature on which an interpreter would fail obscurely, or err."""
     return "only Pallas has an interpreter"
+
+
+def describing() -> contextlib.suppress:
+  """Returns a context for code that only finds words for a kernel.
+
+  Such code reads internals that vary from kernel to kernel. If it fails, the
+  description is left out, and the kernel is sized all the same.
+  """
+  return contextlib.suppress(Exception)
 
 
 def mosaic_dump_variable() -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import json
+import re
 import sys
 from typing import Any
 
@@ -11,8 +12,10 @@ from jax.extend import core
 from jaxlib.mlir import ir
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import processes
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import drivers
+from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels.kinds import base
@@ -47,7 +50,15 @@ class JaxTritonCall(base.Call):
 
   def lower(self, device: devices.Device) -> ir.Module:
     params = self.params | {"fn": _untouched(self.params["fn"])}
-    return base.Call.lower(dataclasses.replace(self, params=params), device)
+    call = dataclasses.replace(self, params=params)
+    # Triton's compiler prints its reason, and raises only that it has failed.
+    with processes.holding_back_stderr() as printed:
+      try:
+        return base.Call.lower(call, device)
+      except lowering.LoweringError as error:
+        reasons = re.findall(r"(?m)^.*?\berror: (.*)", printed())
+        error.args = ("\n".join([*dict.fromkeys(reasons), str(error)]),)
+        raise
 
   def lowering_context(
       self, device: devices.Device

@@ -1,6 +1,8 @@
 """A Pallas kernel, for whichever back end."""
 
+import dataclasses
 import functools
+import sys
 from typing import Any
 
 import jax
@@ -8,6 +10,7 @@ from jax.extend import core
 from jaxlib.mlir import ir
 
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
 from jax_smem_util._src.kernels import bodies
@@ -38,12 +41,16 @@ class PallasCall(base.Call):
 
   @functools.cached_property
   def buffers(self) -> tuple[results.Buffer, ...]:
-    return tuple(buffers.of_kernel(self._jaxpr))
+    with base.describing():
+      return tuple(buffers.of_kernel(self._jaxpr))
+    return ()
 
   def details(self) -> list[str]:
     mappings = getattr(self.params.get("grid_mapping"), "block_mappings", ())
-    blocks = [f"[{','.join(map(str, mapping.block_aval.shape))}]"
-              for mapping in mappings]
+    # `block_aval` would fail on a block that has transforms.
+    shapes = [[size.block_size for size in mapping.block_shape
+               if hasattr(size, "block_size")] for mapping in mappings]
+    blocks = [f"[{','.join(map(str, shape))}]" for shape in shapes]
     return [f"blocks {' '.join(blocks)}"] if blocks else []
 
   def unlowered(self) -> launches.Launch:
@@ -65,6 +72,15 @@ class PallasCall(base.Call):
   @property
   def asks_to_be_interpreted(self) -> bool:
     return bool(self.params["interpret"])
+
+  def for_the_other_back_end(self) -> base.Call | None:
+    if any(self._back_end_options) or self.params.get("backend"):
+      return None
+    triton = sys.modules.get(internals.TRITON_CORE)
+    if not (triton and self.asks_to_be_interpreted):
+      return None
+    params = self.params | {"compiler_params": triton.CompilerParams()}
+    return dataclasses.replace(self, params=params)
 
   @property
   def must_be_interpreted(self) -> bool:
@@ -113,4 +129,6 @@ class PallasCall(base.Call):
 
   @functools.cached_property
   def _body(self) -> bodies.Body:
-    return bodies.find(self._jaxpr, self.tracebacks)
+    with base.describing():
+      return bodies.find(self._jaxpr, self.tracebacks)
+    return bodies.Body("", [])
