@@ -33,6 +33,8 @@ class GateTest(parameterized.TestCase):
   @parameterized.parameters(
       ([SMALL], [LARGE, Entry(fails="an overflow")],
        "k: 4 B -> 12 B (+8 B), OVER by 2"),
+      ([Entry("k", bytes=4, spills=True), Entry("later", bytes=1)], [LARGE],
+       "k: 4 B -> 12 B (+8 B), OVER by 2"),
       ([LARGE, Entry(fails="an overflow")], [SMALL],
        "k: 12 B -> 4 B (-8 B), 60% free, now fits"),
       ([Entry("k (a.py)", "f16[8]", 10)], [], "k: 10 B -> not launched"),

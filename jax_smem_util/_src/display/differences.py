@@ -45,11 +45,16 @@ def as_items(
 
 
 def _worth_telling(difference: changes.Difference) -> list[changes.Change]:
-  """A launch that is refused already says why its test fails."""
+  """Leaves out what merely follows from a launch that is refused."""
   found = difference.changes
-  launches = [it for it in difference.removed + difference.added if it.refused]
-  return [change for change in found if not (
-      launches and _entry(change).fails in _FAILURES_AT_A_KERNEL)]
+  if any(entry.refused for entry in difference.added):
+    # The test ends there, and so never comes to its later kernels.
+    found = [change for change in found
+             if change.after or not _entry(change).kernel]
+  if any(entry.refused for entry in difference.removed + difference.added):
+    found = [change for change in found
+             if _entry(change).fails not in _FAILURES_AT_A_KERNEL]
+  return found
 
 
 def _entry(change: changes.Change) -> entries.Entry:
@@ -127,7 +132,8 @@ def _remarks(change: changes.Change, limit: int) -> list[str]:
     remarks = [f"{math.floor(100 * (1 - need / limit))}% free{cap}"]
   if before.refused and not after.refused:
     remarks.append("now fits")
-  if before.spills != after.spills:
+  # A refused launch is not assembled, so its spills are unknown.
+  if before.spills != after.spills and not after.refused:
     remarks.append("now spills" if after.spills else "no longer spills")
   if before.lost != after.lost:
     remarks.append(f"loses {text.count(after.lost, 'configuration')}")
