@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import os
-import pathlib
 import re
 import shutil
 import sys
@@ -46,8 +45,7 @@ class DocsTest(support.TestCase):
     return self.python(
         "-c", "import os, sys; os.execlp('bash', 'bash', '-c', sys.argv[1])",
         code, status=status, PYTEST_PLUGINS="jax_smem_util.pytest_plugin",
-        PATH=f"{self.folder}/bin:{os.environ['PATH']}",
-        JAX_CHECKOUT=str(pathlib.Path(jax.__file__).parent.parent)).stdout
+        PATH=f"{self.folder}/bin:{os.environ['PATH']}").stdout
 
   def why_not_here(self, command):
     """Names what this environment lacks for a command on Pallas-Triton."""
@@ -77,6 +75,8 @@ class DocsTest(support.TestCase):
             if file.is_file() and file.parent.name != "__pycache__"))
       elif code == "pip install . pytest\n":
         continue  # .ci/first_check runs it.
+      elif code.startswith("git am"):
+        continue  # It needs JAX's tree. patches_test.py applies the helpers.
       elif re.match("bazel|pip|python bench", code):
         # These are too large for a test, so CI must run them, word for word.
         self.assertIn(code.strip(), (support.ROOT / ".ci/run").read_text())

@@ -13,7 +13,6 @@ MAY_IMPORT = {
     "core": "",
     "common": "core",
     "results": "common core",
-    "upstream": "common",
     "jax_bridge": "common core",
     "toolchain": "common core jax_bridge",
     "kernels": "common core results jax_bridge toolchain",
@@ -22,8 +21,7 @@ MAY_IMPORT = {
     "gate": "common results",
     "fitting": "common core results jax_bridge toolchain kernels",
     "display": "common core results gate fitting",
-    "cli": "common core results simulation runners gate fitting upstream"
-           " display"}
+    "cli": "common core results simulation runners gate fitting display"}
 
 
 def imports(folder):
@@ -46,8 +44,7 @@ class LayoutTest(parameterized.TestCase):
 
   def test_only_the_bridge_uses_jaxs_internals(self):
     for file in SOURCE.parent.rglob("*.py"):
-      is_for_jax = file.parent.name == "upstream"
-      if file.parent.name != "jax_bridge" and not is_for_jax:
+      if file.parent.name != "jax_bridge":
         self.assertNotRegex(file.read_text(), r"jax(lib)?\._src", file)
     self.assertIn("jax._src.pjit", list(imports("jax_bridge")))
 

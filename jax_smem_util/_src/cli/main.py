@@ -10,12 +10,11 @@ from jax_smem_util._src.cli import devices
 from jax_smem_util._src.cli import fit
 from jax_smem_util._src.cli import report
 from jax_smem_util._src.cli import run
-from jax_smem_util._src.cli import upstream_patch
 from jax_smem_util._src.common import errors
 
 _COMMANDS: dict[str, types.ModuleType] = {
     "check": check, "fit": fit, "devices": devices, "run": run,
-    "report": report, "upstream-patch": upstream_patch}
+    "report": report}
 
 
 def main(argv: list[str] | None = None) -> int:

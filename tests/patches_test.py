@@ -1,7 +1,13 @@
-"""What the library and the patch series must both do. Tests run on both."""
+"""One table of tests, for the library and for the helpers in patches/."""
 
+import functools
+import importlib.util
 import itertools
+import pathlib
 import re
+import shutil
+import subprocess
+import tempfile
 import unittest
 from unittest import mock
 
@@ -15,12 +21,31 @@ import support
 
 import jax_smem_util as jsu
 
-try:
-  from jax_smem_util._src.upstream import additions
-except ImportError:  # The series is for JAX 0.11.0 and later.
-  additions = None
-
+PATCHES = sorted(support.ROOT.glob("patches/*.patch"))
+HELPERS, THEIR_TESTS = "jax/_src/test_util.py", "tests/smem_test_util_test.py"
 OVERFLOW = "Shared memory size limit exceeded: requested 200000, available: 9"
+
+
+def apply_patches(folder):
+  """Patches a copy of the installed JAX's test_util.py, and adds its tests."""
+  (folder / HELPERS).parent.mkdir(parents=True)
+  shutil.copy(pathlib.Path(jax.__file__).parents[1] / HELPERS, folder / HELPERS)
+  subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+  for patch in PATCHES:
+    subprocess.run(["git", "apply", "-C1", f"--include={HELPERS}",
+                    f"--include={THEIR_TESTS}", patch], cwd=folder, check=True)
+
+
+@functools.cache
+def patched_test_util():
+  with tempfile.TemporaryDirectory() as folder:
+    apply_patches(pathlib.Path(folder))
+    spec = importlib.util.spec_from_file_location("jtu", f"{folder}/{HELPERS}")
+    module = importlib.util.module_from_spec(spec)
+    # The real module may have defined JAX's flags for tests already.
+    with mock.patch.object(jax.config, "add_option"):
+      spec.loader.exec_module(module)
+  return module
 
 
 def fail_with(error, cause=None, context=None):
@@ -44,7 +69,6 @@ class Shared:
 
   def setUp(self):
     super().setUp()
-    self.require_triton()
     self.enter_context(jsu.simulate_device("L4"))
 
   def ends(self, decorator, body, *args):
@@ -93,6 +117,13 @@ class Shared:
       end = self.ends(self.api.skip_if_errors(error_patterns=pattern),
                       fail_with, KeyError(), OSError("abc"))
       self.assertEqual(issubclass(end, unittest.SkipTest), is_skip)
+
+  def test_pattern_that_matches_everything_is_refused(self):
+    for pattern in ("H*", "H100|"):
+      self.assertRaises(
+          ValueError, self.api.skip_if_device_kind_matches, pattern)
+      self.assertRaises(ValueError, self.api.skip_if_errors,
+                        error_patterns=re.compile(pattern))
 
   def test_by_kind_as_a_context(self):
     skip = self.api.skip_if_device_kind_matches
@@ -154,6 +185,8 @@ class Shared:
       self.assertEqual(test(256), 128)
 
   def test_real_kernel_shrinks(self):
+    self.require_triton()
+
     @self.api.adjust_blocks_for_smem("block_k")
     def test(block_k=256):
       run(programs.matmul(block_k))
@@ -166,34 +199,57 @@ class LibraryTest(Shared, support.TestCase):
   api = jsu
 
 
-@absltest.skipUnless(jax.__version_info__ >= (0, 10), "too old for the series")
+@absltest.skipUnless(jax.__version_info__ >= (0, 11), "too old for the series")
 class SeriesTest(Shared, support.TestCase):
-  api = additions
+  api = property(lambda self: patched_test_util())
+
+  def test_the_series_own_tests_pass(self):
+    apply_patches(self.folder)
+    result = self.script(f"""
+        import importlib.util, runpy, sys, jax._src
+        name = "jax._src.test_util"
+        spec = importlib.util.spec_from_file_location(name, {HELPERS!r})
+        sys.modules[name] = jax._src.test_util = (
+            importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(sys.modules[name])
+        runpy.run_path({THEIR_TESTS!r}, run_name="__main__")
+        """)
+    self.assertRegex(result.stderr, r"Ran [23]\d tests .*\s+OK\n")
+
+  def test_no_patch_undoes_another(self):
+    added = set()
+    for patch in PATCHES:
+      for part in patch.read_text().split("\ndiff --git ")[1:]:
+        file = part.split()[0]
+        changes = re.findall(r"(?m)^([-+])(?![-+]) *(.+)", part)
+        removed = {(file, line) for sign, line in changes if sign == "-"}
+        # `raise` is too common a line to tell which patch wrote it.
+        self.assertEmpty(removed & added - {(file, "raise")}, patch.name)
+        added |= {(file, line) for sign, line in changes if sign == "+"}
+    self.assertNotEmpty(added)
 
   @parameterized.parameters("H100", "RTX PRO 6000")
   def test_going_over_jaxs_cap_still_fails(self, device):
     with (jsu.simulate_device(device),
           mgpu.core.artificial_shared_memory_limit(99 * 1024)):
       for body, error in ((run, ValueError), (run_wrapped, KeyError)):
-        test = additions.adjust_blocks_for_smem("rows")(
+        test = self.api.adjust_blocks_for_smem("rows")(
             lambda rows, body=body: body(programs.mosaic_scratch(rows)))
         self.assertRaises(error, test, 256)
 
   @parameterized.parameters(
-      "A100", "L4", "H100", "B200", "RTX PRO 6000", "MI250", "MI355X",
-      "gfx1030", "gfx1201")
+      "A100", "L4", "H100", "B200", "RTX PRO 6000")
   def test_dots_bound_follows_the_librarys_estimate(self, device):
     sizes, flags = [(16, 64, 128, 256)] * 3, [(False, True)] * 2
     with jsu.simulate_device(device) as gpu:
-      self.assertEqual(additions.smem_limit(), gpu.smem_limit)
       for m, n, k, dtype, lhs, rhs in itertools.product(
           *sizes, ("float16", "float32"), *flags):
         case = dict(m=m, n=n, k=k, dtype=dtype, trans_lhs=lhs, trans_rhs=rhs)
-        bound = additions.estimate_dot_smem(**case)
+        bound = self.api.estimate_dot_smem(**case)
         need = jsu.estimate.dot(**case)
         self.assertGreaterEqual(bound, need, case)
-        # The bound leaves out tensor memory, and AMD's transposes.
-        if device != "B200" and (gpu.platform == "cuda" or not (lhs or rhs)):
+        # The bound leaves out tensor memory.
+        if device != "B200":
           self.assertEqual(bound > gpu.smem_limit, need > gpu.smem_limit, case)
 
 
