@@ -52,9 +52,9 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
     if outcome.after:
       item.user_properties.append((_SHRINK, outcome.reason))
 
-  outcomes.listeners.append(listen)
+  stop_listening = outcomes.add_listener(listen)
   yield
-  outcomes.listeners.remove(listen)
+  stop_listening()
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: Any) -> None:

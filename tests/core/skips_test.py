@@ -194,7 +194,7 @@ class SkipTest(OnAnL4):
 
   def test_listeners_hear_the_device_and_the_need(self):
     heard = []
-    with mock.patch.object(outcomes, "listeners", [heard.append]):
+    with mock.patch.object(outcomes, "_listeners", [heard.append]):
       self.outcome(jsu.skip_if_smem_exceeded(), TRITON)
       self.outcome(jsu.skip_if_smem_exceeded(estimate=lambda: 200000))
       for floor in (64, 16):

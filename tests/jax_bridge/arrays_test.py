@@ -7,8 +7,8 @@ from jax._src.interpreters import pxla
 import jax.numpy as jnp
 import numpy as np
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import arrays
-from jax_smem_util._src.jax_bridge import patching
 
 
 def placeholder(like):

@@ -24,7 +24,8 @@ class DriversTest(parameterized.TestCase):
   def test_plugins_failure_is_news_only_beside_its_gpu(self, text, needs, has):
     with mock.patch.multiple(drivers, has_nvidia_gpu=lambda: has == "nvidia",
                              has_amd_gpu=lambda: has == "amd"):
-      self.assertEqual(drivers.is_news(logging.makeLogRecord({"msg": text})),
+      self.assertEqual(drivers.is_worth_logging(
+          logging.makeLogRecord({"msg": text})),
                        needs in (has, None))
 
   @parameterized.parameters(("L4", "NVIDIA", "cuda"), ("MI250", "Adv", "rocm"))

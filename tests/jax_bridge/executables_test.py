@@ -11,8 +11,8 @@ from jax._src import config
 import numpy as np
 import support
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import executables
-from jax_smem_util._src.jax_bridge import patching
 
 
 class ExecutablesTest(support.TestCase):

@@ -8,9 +8,9 @@ from absl.testing import parameterized
 import jax
 import numpy as np
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import patching
 
 
 def dispatches(fn, calls=1, **options):

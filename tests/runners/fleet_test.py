@@ -62,7 +62,7 @@ class FleetTest(support.TestCase):
     if trouble is not None:
       mailbox.leave(self.folder, results.Suite("L4", {}, trouble))
     with mock.patch.object(fleet, "_start_pytest") as start:
-      start().popen.returncode = status
+      start().process.returncode = status
       process = fleet._Process(shown.settings(), [], self.folder)
     self.assertRegex(process.suite().trouble, said)
 
@@ -92,6 +92,7 @@ class FleetTest(support.TestCase):
 
     def start(settings, *args):
       process = mock.Mock(settings=settings)
+      process.child.is_running = False
       process.child.stop = lambda: ended.add(settings)
       process.suite.return_value = settings.device_count
       started.append(process)

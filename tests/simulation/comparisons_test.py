@@ -38,7 +38,7 @@ class ComparisonsTest(parameterized.TestCase):
     zeros, usage = jnp.zeros(2), usages.Usage()
     arrays.mark(zeros)
     with (comparisons.patches, runs.current().tracking(usage),
-          mock.patch.dict(frames.test_sources, {__file__: b""})):
+          mock.patch.dict(frames._test_sources, {__file__: b""})):
       try:
         compare(zeros)
         end = "passed over" if usage.passed_over else "real"

@@ -21,8 +21,8 @@ import os, signal, sys, threading, jax.numpy as jnp
 from jax_smem_util._src.toolchain import xla
 sys.stdout.flush()
 worker, waiting = xla.get(jsu.get_device("L4")).start(), threading.Event()
-poll = worker.socket.poll
-worker.socket.poll = lambda seconds: waiting.set() or poll(seconds)
+poll = worker.connection.poll
+worker.connection.poll = lambda seconds: waiting.set() or poll(seconds)
 slow, x = programs.mapped(
     lambda x: jnp.dot(x, x, precision="highest"), (512, 512))
 threading.Thread(target=lambda: jsu.measure(slow, *x, device="L4")).start()
@@ -61,7 +61,7 @@ assert state() == before
     worker = xla.get(jsu.get_device("L4")).start()
     worker.process.send_signal(signal.SIGSTOP)
     kill = lambda _: worker.process.kill() or True
-    with mock.patch.object(worker.socket, "poll", kill):
+    with mock.patch.object(worker.connection, "poll", kill):
       with self.assertRaisesRegex(jsu.KernelError, "crashed with status -9"):
         measure(programs.matmul(32))
     self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
@@ -75,7 +75,7 @@ assert state() == before
     measure(programs.matmul(16))
     worker = xla.get(jsu.get_device("L4")).start()
     interrupt = mock.Mock(side_effect=KeyboardInterrupt)
-    with mock.patch.object(worker.socket, "recv", interrupt):
+    with mock.patch.object(worker.connection, "recv", interrupt):
       self.assertRaises(KeyboardInterrupt, measure, programs.matmul(128))
     self.assertEqual(measure(programs.matmul(64)).bytes, 65536)
 

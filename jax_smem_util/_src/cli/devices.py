@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> int:
   table = [["arch", "bytes a block", "products (cores)"]]
   for arch, spec in gpus.SPECS.items():
     names = [_describe(product) for product in gpus.PRODUCTS
-             if product.arch == arch]
+             if product.arch == arch] or ["(no product that we know of)"]
     # A NUL stands for each space that a line must not break at.
     words = ", ".join(name.replace(" ", "\0") for name in names)
     for i, line in enumerate(textwrap.wrap(words, 56)):

@@ -18,8 +18,8 @@ from jax_smem_util._src.simulation import runs
 
 def apply() -> None:
   """Called on import. Unless a variable is set, nothing is started."""
-  devices.simulator = activation.simulating
-  outcomes.listeners.append(runs.note_outcome)
+  devices.use_simulator(activation.simulating)
+  outcomes.add_listener(runs.note_outcome)
   run = runs.current()
   try:
     settings = run.settings = settings_lib.read({})

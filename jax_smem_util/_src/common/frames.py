@@ -11,10 +11,13 @@ Code has one of three owners:
 
 from collections.abc import Iterator
 import inspect
+import pathlib
 import re
 import sys
 import traceback
 import types
+
+from jax_smem_util._src.common import patching
 
 _OURS = __name__.partition(".")[0]
 # `_sitebuiltins` has `exit`, with which a script may fail.
@@ -35,8 +38,49 @@ _RUNNER_FUNCTIONS = re.compile(
     r"|_call(TestMethod|SetUp|TearDown|Cleanup)|_handle(Class|Module)\w+"
     r"|_tearDownPreviousClass")
 
-# The text of each file of test code, as it was when it was imported.
-test_sources: dict[str, bytes] = {}
+# All of JAX, but for the parts that ask about the device as a user's code does.
+_JAXS_MACHINERY = re.compile(
+    r"jax(lib)?\.(?!.*(test_util|gpu_info|cudnn|pallas|mosaic))")
+# The functions of JAX, as "module:name", that only pass on a caller's question.
+_JAXS_MESSENGERS = re.compile(
+    r"jax\.(_src\.)?(tree|tree_util|traceback_util):"
+    r"|jax\..*:(default_backend|platform_dependent)$")
+# Our compilers' workers and xdist's have a run of their own. The `platform`
+# module only asks `file` about the interpreter.
+_HARMLESS_PARENTS = (_OURS, "execnet", "platform")
+
+# JAX's tracebacks hold code and no frames, so these go by the file's path.
+_OUR_FOLDER = re.escape(f"{pathlib.Path(__file__).parents[1]}/")
+_PALLAS_FILES = re.compile(r"/jax/(_src/pallas|experimental/mosaic/gpu)/")
+_LAUNCHING_FILES = re.compile(
+    rf"/jax/_src/|/mosaic/gpu/\w+\.py|{_OUR_FOLDER}|/contextlib\.py"
+    r"|/cutlass/(jax|cutlass_dsl)/")
+
+_test_sources: dict[str, bytes] = {}
+
+
+def add_test_code(file: str, source: bytes) -> None:
+  """Notes that `file` is test code, and its text as it is being imported."""
+  _test_sources[file] = source
+
+
+def source_of_test_code(file: str) -> bytes | None:
+  """Returns the text that was imported, or None if `file` is no test code."""
+  return _test_sources.get(file)
+
+
+def is_pallas_file(file: str) -> bool:
+  return _PALLAS_FILES.search(file) is not None
+
+
+def is_launching_file(file: str) -> bool:
+  """Whether its code only carries a call from the user's code to a kernel."""
+  return _LAUNCHING_FILES.search(file) is not None
+
+
+def is_jaxs_machinery(module: str) -> bool:
+  """Whether a module must see the real device, and not a simulated one."""
+  return _JAXS_MACHINERY.match(module) is not None
 
 
 def module_of(frame: types.FrameType) -> str:
@@ -65,7 +109,7 @@ def is_plumbing(frame: types.FrameType) -> bool:
 
 
 def is_test_code(frame: types.FrameType) -> bool:
-  return frame.f_code.co_filename in test_sources
+  return frame.f_code.co_filename in _test_sources
 
 
 def is_users(frame: types.FrameType) -> bool:
@@ -78,6 +122,29 @@ def stack() -> Iterator[types.FrameType]:
   frame = inspect.currentframe()
   while frame := frame and frame.f_back:
     yield frame
+
+
+def callers(skipping: str) -> Iterator[types.FrameType]:
+  """Yields the stack, without the module `skipping` and its patches' frames."""
+  for frame in stack():
+    if module_of(frame) not in (__name__, patching.__name__, skipping):
+      yield frame
+
+
+def asking_module(skipping: str) -> str:
+  """Returns the module that has asked JAX a question about its device."""
+  for frame in callers(skipping):
+    module = module_of(frame)
+    if not _JAXS_MESSENGERS.match(f"{module}:{frame.f_code.co_name}"):
+      return module
+  return ""
+
+
+def is_starting_a_harmless_child(skipping: str) -> bool:
+  """Whether the process that is being started can hide no kernel."""
+  packages = (module_of(frame).partition(".")[0] for frame in callers(skipping))
+  parent = next((name for name in packages if name != "subprocess"), "")
+  return parent in _HARMLESS_PARENTS
 
 
 def users_stack() -> list[types.FrameType]:

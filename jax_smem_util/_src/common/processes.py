@@ -1,30 +1,63 @@
-"""Processes that end with this one, however it ends."""
+"""Starts child processes, which end when this process does."""
 
 from collections.abc import Callable, Iterator, Sequence
 import contextlib
+import multiprocessing
 import os
 import subprocess
+import sys
 import tempfile
 import threading
 from typing import Any
 
 
 class Child:
-  """A process, and all that it starts."""
+  """A process, and all that it starts.
 
-  def __init__(self, command: Sequence[str], **options: Any):
-    self.popen = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, process_group=0, **options)
-    # Its input ends when we close it, and also if we are killed.
+  Attributes:
+    process: The process itself.
+    connection: Our end of a connection to it. The child finds the descriptor of
+      the other end as its last argument, if it is started with `talks`.
+  """
+
+  def __init__(
+      self, command: Sequence[Any], *, talks: bool = False, **options: Any
+  ):
+    """Starts `command`. The `options` are those of `subprocess.Popen`."""
+    self.connection, theirs = multiprocessing.Pipe()
+    with theirs:
+      descriptors = [theirs.fileno()] if talks else []
+      self.process = subprocess.Popen(
+          [*command, *map(str, descriptors)], pass_fds=descriptors,
+          stdin=subprocess.DEVNULL, process_group=0, **options)
+    # If we are killed, this shell's input ends, and it kills the child.
     self._watcher = subprocess.Popen(
-        ["/bin/sh", "-c", 'read _; kill -9 "-$0"', str(self.popen.pid)],
+        ["/bin/sh", "-c", 'read _; kill -9 "-$0"', str(self.process.pid)],
         stdin=subprocess.PIPE, stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL, process_group=0)
 
+  @property
+  def is_running(self) -> bool:
+    return self.process.poll() is None
+
   def stop(self) -> None:
+    """Kills the process and all that it has started. It may be called twice."""
     if self._watcher.returncode is None:
-      self._watcher.communicate()
-    self.popen.wait()
+      # A line, since a fork of ours may be holding the watcher's input open.
+      self._watcher.communicate(b"\n")
+    self.process.wait()
+    self.connection.close()
+
+  def disown(self) -> None:
+    """In a fork, leaves the child to the process that started it."""
+    self.process.returncode = self._watcher.returncode = 0
+    assert self._watcher.stdin
+    self._watcher.stdin.close()
+
+
+def python_path() -> dict[str, str]:
+  """Returns the variable under which a child imports what this process does."""
+  return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 _stderr_lock = threading.RLock()

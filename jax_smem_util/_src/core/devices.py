@@ -190,8 +190,17 @@ def assume(device: Device, all_threads: bool = False) -> Iterator[None]:
       del holder.device
 
 
-# What `simulate_device` enters. The package puts in one that JAX obeys too.
-simulator: Callable[[Device], Any] = assume
+_simulator: Callable[[Device], Any] = assume
+
+
+def use_simulator(simulator: Callable[[Device], Any]) -> None:
+  """Has `simulate_device` enter `simulator(device)` from now on.
+
+  By itself, the core can only change what `get_device` answers. The checker
+  gives it a context in which JAX answers as the device too.
+  """
+  global _simulator
+  _simulator = simulator
 
 
 class Simulation(threading.local):
@@ -211,7 +220,7 @@ class Simulation(threading.local):
 
   def __enter__(self) -> Device:
     device = get_device(self._device)
-    context = simulator(device)
+    context = _simulator(device)
     context.__enter__()
     self._entered.append(context)
     return device

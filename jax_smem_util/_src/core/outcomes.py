@@ -72,7 +72,13 @@ class Outcome:
   one_example: bool = False  # Of a hypothesis test, which goes on.
 
 
-listeners: list[Callable[[Outcome], None]] = []
+_listeners: list[Callable[[Outcome], None]] = []
+
+
+def add_listener(listener: Callable[[Outcome], None]) -> Callable[[], None]:
+  """Has `listener` hear of each skip and shrink. Returns what removes it."""
+  _listeners.append(listener)
+  return lambda: _listeners.remove(listener)
 
 
 class Skipped(unittest.SkipTest):
@@ -93,7 +99,7 @@ def announce(outcome: Outcome) -> None:
   level = logging.WARNING if outcome.after else logging.INFO
   name = getattr(outcome.test, "__qualname__", "test")
   logger.log(level, "%s: %s", name, outcome.reason)
-  for listener in listeners:
+  for listener in _listeners:
     listener(outcome)
 
 

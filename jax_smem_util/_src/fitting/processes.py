@@ -5,9 +5,9 @@ code is imported anew for each GPU. It may set JAX's variables first, and JAX
 answers as that GPU as soon as it is imported.
 """
 
+from collections.abc import Iterator
 import contextlib
 import dataclasses
-import multiprocessing
 from multiprocessing import connection
 import os
 import sys
@@ -16,13 +16,13 @@ import traceback
 from typing import Any
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.common import processes
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.fitting import subjects
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.kernels import measurement
 from jax_smem_util._src.results import caveats
 from jax_smem_util._src.toolchain import xla
@@ -42,16 +42,17 @@ class Sizer:
     self._start = time.monotonic()
     self._answers: dict[object, Any] = {}
     self._process: _Process | None = None
+    self._on_exit = contextlib.ExitStack()
     self._known = None
     if self.is_known or estimate_only:  # None of the user's code is run.
       self._known = subjects.Subject(name, words, estimate_only)
 
   def __enter__(self) -> "Sizer":
-    _be_quiet(True)
+    self._on_exit.enter_context(_without_logs())
     return self
 
   def __exit__(self, *exc_info: object) -> None:
-    _be_quiet(False)
+    self._on_exit.close()
     self._stop()
 
   def _stop(self) -> None:
@@ -99,9 +100,12 @@ class Sizer:
     return self._process
 
 
-def _be_quiet(is_quiet: bool) -> None:
-  """What these would log is in the rows."""
-  outcomes.logger.disabled = caveats.logger.disabled = is_quiet
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+  """Silences the warnings of a search, which `fit` shows in its rows."""
+  with (patching.setting(outcomes.logger, "disabled", True),
+        patching.setting(caveats.logger, "disabled", True)):
+    yield
 
 
 def _answer(
@@ -118,32 +122,30 @@ def _answer(
     return error
 
 
-class _Process:
+class _Process(processes.Child):
+  """A child that imports the user's code as one GPU, and answers for it."""
 
   def __init__(self, gpu: devices.Device, name: str, words: list[str]):
     self._gpu, self._has_imported = gpu, False
-    self._socket, theirs = multiprocessing.Pipe()
-    with theirs:
-      # Its output goes with our errors, which keeps --json clean.
-      self._child = processes.Child(
-          [sys.executable, "-uP", "-m", __name__, str(theirs.fileno())],
-          pass_fds=[theirs.fileno()], stdout=sys.__stderr__,
-          env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
-    self._socket.send((gpu, name, words))
+    # Its output goes with our errors, which keeps --json clean.
+    super().__init__(
+        [sys.executable, "-uP", "-m", __name__], talks=True,
+        stdout=sys.__stderr__, env=os.environ | processes.python_path())
+    self.connection.send((gpu, name, words))
 
   def serves(self, gpu: devices.Device) -> bool:
-    return gpu == self._gpu and self._child.popen.poll() is None
+    return gpu == self._gpu and self.is_running
 
   def ask(self, question: str, changes: dict[str, int]) -> Any:
     limit = xla.timeout(_FOR_A_CANDIDATE) if changes else xla.timeout()
     try:
       if not self._has_imported:  # That is not timed.
-        self._socket.send(("numbers", {}))
-        self._socket.recv()
+        self.connection.send(("numbers", {}))
+        self.connection.recv()
         self._has_imported = True
-      self._socket.send((question, changes))
-      if self._socket.poll(limit):
-        return self._socket.recv()
+      self.connection.send((question, changes))
+      if self.connection.poll(limit):
+        return self.connection.recv()
       self.stop()
       return refusals.KernelError(
           f"it was stopped after {limit:g} s. To wait for longer, set"
@@ -152,19 +154,15 @@ class _Process:
       self.stop()
       return refusals.NoVerdictError(
           f"{self._gpu.kind} has no figure: the process that traces the"
-          f" function ended with status {self._child.popen.returncode}")
-
-  def stop(self) -> None:
-    self._child.stop()
-    self._socket.close()
+          f" function ended with status {self.process.returncode}")
 
 
 def _serve(socket: connection.Connection) -> None:
   gpu, name, words = socket.recv()
-  _be_quiet(True)
   subject, has_guessed, poses = None, False, []
   with contextlib.ExitStack() as stack:
     stack.enter_context(contextlib.suppress(EOFError))
+    stack.enter_context(_without_logs())
     stack.enter_context(devices.assume(gpu))
     patching.when_imported("jax", lambda _: poses.append(
         stack.enter_context(measurement.posing(gpu))))

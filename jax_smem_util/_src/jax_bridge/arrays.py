@@ -18,7 +18,7 @@ from jax._src import dispatch
 from jax._src.interpreters import pxla
 import numpy as np
 
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import patching
 
 _TP_AS_BUFFER = 20 * ctypes.sizeof(ctypes.c_void_p)  # In Python 3.11's types.
 _marked: weakref.WeakValueDictionary[int, object] = (

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 import contextlib
 import dataclasses
 import functools
-import re
 import sys
 from typing import Any
 
@@ -22,11 +21,12 @@ import jax.extend.backend
 from jaxlib import xla_client
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import internals
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.jax_bridge import users_caches
 from jax_smem_util._src.jax_bridge import users_names
@@ -36,13 +36,6 @@ _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
 # be built whatever its size, and is lowered as far as on the largest GPU.
 _MOSAIC_LIMITS = {poses.Purpose.TRACE: sys.maxsize,
                   poses.Purpose.LOWER: gpus.SPECS["sm_90"].smem}
-# All of JAX, but for the parts that ask about the device as a user's code does.
-_MACHINERY = re.compile(
-    r"jax(lib)?\.(?!.*(test_util|gpu_info|cudnn|pallas|mosaic))")
-# Parts of JAX that only pass on their caller's question.
-_MESSENGERS = re.compile(
-    r"jax\.(_src\.)?(tree|tree_util|traceback_util):"
-    r"|jax\..*:(default_backend|platform_dependent)$")
 
 
 @contextlib.contextmanager
@@ -93,19 +86,10 @@ def abstract_mesh(gpu: poses.Pose) -> jax.sharding.AbstractMesh:
       (), (), abstract_device=_AbstractGpu(**fields))
 
 
-def _asker() -> str:
-  """Returns the module that wants to know."""
-  for frame in patching.callers(skipping=__name__):
-    module = patching.module_of(frame)
-    if not _MESSENGERS.match(f"{module}:{frame.f_code.co_name}"):
-      return module
-  return ""
-
-
 def _shown() -> poses.Pose | None:
   """Returns the pose, if whoever is asking is to see it."""
   gpu = poses.current()
-  if not gpu or _MACHINERY.match(_asker()):
+  if not gpu or frames.is_jaxs_machinery(frames.asking_module(__name__)):
     return None
   if gpu.purpose is not poses.Purpose.LOWER:  # No code of the user's asks then.
     users_caches.note_question()
@@ -149,7 +133,7 @@ def _attribute(
 
 
 def _limit(gpu: poses.Pose, device: jax.Device) -> int | None:
-  if _asker() == internals.MOSAIC_CORE:
+  if frames.asking_module(__name__) == internals.MOSAIC_CORE:
     return _MOSAIC_LIMITS.get(gpu.purpose, gpu.device.smem_limit)
   return gpu.device.smem_limit
 
@@ -265,7 +249,7 @@ def _make_patches() -> Iterator[patching.Patch]:
   for module in (_export, jax.export):
     yield patching.wrap(module, "default_export_platform", _export_platform)
   yield patching.wrap(conditionals.platform_index_p, "bind", _platform_index)
-  filters = [*xla_bridge.logger.filters, drivers.is_news]
+  filters = [*xla_bridge.logger.filters, drivers.is_worth_logging]
   yield patching.Patch(xla_bridge.logger, "filters", filters)
   yield from drivers.patches()
   for module_name in internals.PLGPU:

@@ -13,8 +13,9 @@ from jax._src import hardware_utils
 from jax._src import lib
 from jax._src import xla_bridge
 
+from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.core import gpus
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
 # With no CUDA plugin, JAX poses with the libraries of CUDA 13.0.
@@ -52,8 +53,8 @@ def _answer(
 
 def _is_starting() -> bool:
   return xla_bridge._default_backend is None and any(
-      patching.module_of(frame).startswith("jax_plugins.")
-      for frame in patching.callers(skipping=__name__))
+      frames.module_of(frame).startswith("jax_plugins.")
+      for frame in frames.callers(skipping=__name__))
 
 
 def _patches_of(
@@ -121,7 +122,7 @@ def cuda_folder() -> str | None:
   return lib.cuda_path
 
 
-def is_news(record: logging.LogRecord) -> bool:
+def is_worth_logging(record: logging.LogRecord) -> bool:
   """A log filter that drops a plugin's failure, unless its GPU is present.
 
   Such a plugin is installed only for its compiler.

@@ -17,8 +17,8 @@ import jax
 from jax._src import compiler
 from jax._src import config
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import disguise
-from jax_smem_util._src.jax_bridge import patching
 
 
 @functools.cache

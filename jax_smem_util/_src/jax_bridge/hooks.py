@@ -14,10 +14,11 @@ from jax.extend import core
 from jax.extend.core import primitives
 from jax.interpreters import mlir as public_mlir
 
+from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import executables
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import patching
 
 Answer = tuple[Any, ...]  # Outputs, and what JAX keeps for its fast path.
 _PLACING = ("shard_map", "sharding_constraint", "device_put")
@@ -136,7 +137,7 @@ def on_equation(
   ) -> Any:
     __tracebackhide__ = True
     # A rule may call this function again, to choose among its own variants.
-    caller = next(patching.callers(skipping=__name__))
+    caller = next(frames.callers(skipping=__name__))
     if caller.f_code is mlir._uncached_lowering.__code__:
       if rule := substitute(Equation(ctx, params, rules, default)):
         rules, default = {}, rule

@@ -15,6 +15,8 @@ from jax.extend import core as extend_core
 from jax.extend import source_info_util as public_source_info
 from jax.interpreters import partial_eval
 
+from jax_smem_util._src.common import frames
+
 Traceback = Any  # jaxlib's, which has no public name.
 
 
@@ -84,7 +86,7 @@ def users_line(tracebacks: Sequence[Traceback]) -> str:
   """Returns the user's nearest "path:line", in `tracebacks` or our own."""
   for traceback in (*tracebacks, traceback_here()):
     for frame in source_info_util.user_frames(traceback):
-      if not re.search("/jax_smem_util/_src/|/cutlass/jax/", frame.file_name):
+      if not frames.is_launching_file(frame.file_name):
         return f"{frame.file_name}:{frame.start_line}"
   return ""
 

@@ -9,8 +9,8 @@ from jax._src import lib
 from jaxlib.mlir import ir
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import internals
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
 

@@ -3,21 +3,21 @@
 It does so as a pose starts and as it ends. This file imports no JAX.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import contextlib
 import functools
 import gc
 import inspect
-import re
 import sys
 import types
-from typing import Any
+from typing import Any, TypeVar
 import weakref
 
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import frames
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CACHE: Any = type(functools.cache(abs))
-_NOT_THE_USERS = re.compile(r"(jax\._src|jaxlib|numpy|jax_smem_util)\b")
 # A cache may have been filled before any pose, when we could hear no question.
 _QUESTIONS = frozenset(
     "devices local_devices default_backend get_backend get_device device_kind"
@@ -25,13 +25,20 @@ _QUESTIONS = frozenset(
 _have_asked: set[types.CodeType] = set()
 _caches: weakref.WeakSet[Any] = weakref.WeakSet()
 _other_references = 0
+_keep_answers: set[types.CodeType] = set()
+
+
+def keeps_answers_to_itself(function: Function) -> Function:
+  """Marks a function, such as `measure`, whose callers never see its pose."""
+  _keep_answers.add(function.__code__)
+  return function
 
 
 def note_question() -> None:
   """Hears that the running functions got an answer from a posing JAX."""
-  for frame in patching.callers(skipping=__name__):
-    if patching.module_of(frame) == "jax_smem_util._src.kernels.measurement":
-      break  # Whoever called `measure` got no such answer.
+  for frame in frames.callers(skipping=__name__):
+    if frame.f_code in _keep_answers:
+      break
     _have_asked.add(frame.f_code)
 
 
@@ -45,7 +52,7 @@ def kept_apart() -> Iterator[None]:
 
 
 def _clear() -> None:
-  running = {frame.f_code for frame in patching.callers(skipping=__name__)}
+  running = {frame.f_code for frame in frames.callers(skipping=__name__)}
   for cache in _all_caches():
     function = cache.cache_info().currsize and _users_function(cache)
     if function and function.__code__ not in running and _may_ask(function):
@@ -66,8 +73,7 @@ def _users_function(value: object) -> types.FunctionType | None:
     return None
   function = inspect.unwrap(value)  # type: ignore[arg-type]
   module = str(getattr(function, "__module__", ""))
-  is_standard = module.partition(".")[0] in sys.stdlib_module_names
-  if is_standard or _NOT_THE_USERS.match(module):
+  if frames.is_library(module):
     return None
   return function if inspect.isfunction(function) else None
 

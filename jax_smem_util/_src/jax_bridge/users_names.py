@@ -11,9 +11,9 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.core import wrapping
 from jax_smem_util._src.jax_bridge import internals
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 
 _EMITTERS = ("emit_pipeline", "emit_pipeline_warp_specialized")

@@ -8,8 +8,8 @@ import types
 
 from jax.extend import core
 
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.jax_bridge import jaxprs
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.results import results
 
@@ -29,7 +29,7 @@ def find(jaxpr: core.Jaxpr, tracebacks: Sequence[jaxprs.Traceback]) -> Body:
   one more wrapper, which calls back into the code that asked for the launch.
   """
   scopes = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "run_scoped"]
-  if scopes and rejections.PLUMBING.search(jaxpr.debug_info.func_src_info):
+  if scopes and frames.is_launching_file(jaxpr.debug_info.func_src_info):
     jaxpr = scopes[0].params["jaxpr"]
   name, _, source = jaxpr.debug_info.func_src_info.partition(" at ")
   shared = _shared_start(_stacks(jaxpr.eqns, source))
@@ -87,7 +87,7 @@ def _callers(tracebacks: Sequence[jaxprs.Traceback]) -> list[types.CodeType]:
   callers = [each for traceback in tracebacks
              for each in jaxprs.functions_in(traceback)]
   # Outside a jit, a traceback of JAX's may end before the kernel's caller.
-  return callers + [each.f_code for each in patching.callers(skipping=__name__)]
+  return callers + [each.f_code for each in frames.callers(skipping=__name__)]
 
 
 def _source_of(function: types.CodeType) -> str:

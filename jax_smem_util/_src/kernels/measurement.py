@@ -101,6 +101,7 @@ def posing(device: devices.Device) -> Iterator["poses.Pose"]:
     yield gpu
 
 
+@users_caches.keeps_answers_to_itself
 def measure(
     fn: Callable[..., Any],
     /,

@@ -9,14 +9,12 @@ import re
 import traceback
 import types
 
+from jax_smem_util._src.common import frames
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.results import results
 
-_PALLAS = re.compile(r"/jax/(_src/pallas|experimental/mosaic/gpu)/")
 _NAMES_A_GPU = re.compile(r"Ampere|Hopper|Blackwell|AMD|ROCm|\bsm_?\d\d")
-PLUMBING = re.compile(
-    r"/jax/_src/|/mosaic/gpu/\w+\.py|/jax_smem_util/_src/|/contextlib\.py")
 
 
 def find(
@@ -24,9 +22,10 @@ def find(
 ) -> results.Finding | None:
   """Returns the refusal that `error` is, if it is one."""
   stack = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-  if not stack or not _is_pallas(stack[-1]):
+  if not stack or not frames.is_pallas_file(stack[-1].co_filename):
     return None
-  start = next(i for i, function in enumerate(stack) if _is_pallas(function))
+  start = next(i for i, function in enumerate(stack)
+               if frames.is_pallas_file(function.co_filename))
   callers = users_functions(stack[:start])[::-1]
   inside = users_functions(stack[start:])
   is_lacking = isinstance(error, NotImplementedError) and inside
@@ -53,9 +52,6 @@ def without_wrappers(functions: list[types.CodeType]) -> list[types.CodeType]:
   return functions
 
 
-def _is_pallas(function: types.CodeType) -> bool:
-  return _PALLAS.search(function.co_filename) is not None
-
-
 def users_functions(stack: list[types.CodeType]) -> list[types.CodeType]:
-  return [each for each in stack if not PLUMBING.search(each.co_filename)]
+  return [function for function in stack
+          if not frames.is_launching_file(function.co_filename)]

@@ -119,8 +119,8 @@ def _read(
   # The key does not cover what else of a toolkit may be missing.
   reasons = [launch.unassembled or launch.complaint for launch in choices]
   if not any(map(assembler.is_about_the_toolchain, reasons)):
-    cache.store(key, json.dumps(choices, default=dataclasses.asdict).encode())
-    cache.compiled.add(hash(key))
+    cache.store_kernel(
+        key, json.dumps(choices, default=dataclasses.asdict).encode())
   return choices
 
 

@@ -98,7 +98,7 @@ class _Process:
   def suite(self) -> results.Suite:
     """Returns its results, once it has ended."""
     suite = mailbox.collect(self._folder, results.Suite)
-    status = self.child.popen.returncode
+    status = self.child.process.returncode
     if suite and not suite.trouble and status in mailbox.PYTESTS_ENDS:
       return suite
     how = f"pytest did not finish the suite, and exited with {status}"
@@ -143,7 +143,7 @@ def run(
           print(f"tip: cores are idle. With pytest-xdist, `-- -n {cores_each}`"
                 " makes this faster.", file=sys.stderr)
           tip_at = math.inf
-        if process.child.popen.poll() is not None:
+        if not process.child.is_running:
           process.child.stop()
           running.remove(process)
           suites[process.settings] = process.suite()

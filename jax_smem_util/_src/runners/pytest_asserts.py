@@ -9,7 +9,7 @@ from typing import Any
 from _pytest.assertion import rewrite
 import pytest
 
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.simulation import rewriting
 

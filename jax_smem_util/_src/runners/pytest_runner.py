@@ -48,7 +48,7 @@ class Runner:
   @pytest.hookimpl(wrapper=True)
   def pytest_make_collect_report(self, collector: pytest.Collector) -> Hook:
     if isinstance(collector, pytest.Module) and "Doctest" not in str(collector):
-      rewriting.collected.add(str(collector.path))
+      rewriting.note_collected(str(collector.path))
     outside = self._run.outside
     earlier = dict(outside.refusals)
     report = yield
@@ -255,7 +255,7 @@ class Runner:
     if self._mailbox and "PYTEST_XDIST_WORKER" not in os.environ:
       mailbox.leave(self._mailbox, mailbox.Progress(
           next(iter(self._running)), len(self._ended), self._total,
-          len(cache.compiled)))
+          cache.kernels_compiled()))
 
   def pytest_internalerror(self, excinfo: Any) -> None:
     self._has_lost_a_report = isinstance(excinfo.value, sandbox.ReadOnlyError)

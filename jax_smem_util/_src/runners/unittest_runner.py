@@ -7,7 +7,7 @@ import types
 from typing import Any
 import unittest
 
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs

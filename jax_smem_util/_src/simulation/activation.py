@@ -8,10 +8,10 @@ import sys
 import types
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import internals
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import users_caches
 from jax_smem_util._src.results import record
 from jax_smem_util._src.simulation import runs

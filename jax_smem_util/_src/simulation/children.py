@@ -9,21 +9,16 @@ import shutil
 import subprocess
 from typing import Any
 
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
 
 _MAY_RUN_PYTHON = re.compile(r"(i?python|pytest)[\d.]*|.*\.(py|sh)")
-# Our compilers' workers and xdist's have a run of their own. The `platform`
-# module only asks `file` about the interpreter.
-_HIDES_NO_KERNEL = ("jax_smem_util", "execnet", "platform")
 
 
 def _note(what: str) -> None:
-  packages = (patching.module_of(frame).partition(".")[0]
-              for frame in patching.callers(skipping=__name__))
-  starter = next((name for name in packages if name != "subprocess"), "")
-  if starter not in _HIDES_NO_KERNEL:
+  if not frames.is_starting_a_harmless_child(skipping=__name__):
     runs.current().usage.note_gap(results.GapKind.CHILD_PROCESS, what)
 
 
@@ -66,8 +61,8 @@ def _start(real: Any, process: multiprocessing.process.BaseProcess) -> None:
 
 
 def _fork(real: Any) -> int:
-  caller = next(patching.callers(skipping=__name__))
-  if not patching.module_of(caller).startswith("multiprocessing."):
+  caller = next(frames.callers(skipping=__name__))
+  if not frames.module_of(caller).startswith("multiprocessing."):
     _note("os.fork")
   return real()
 

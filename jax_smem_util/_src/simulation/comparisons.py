@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import internals
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.simulation import runs
 
 Function = Callable[..., Any]

@@ -15,6 +15,7 @@ import weakref
 import jax
 from jax.extend import core
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.jax_bridge import disguise
@@ -23,7 +24,6 @@ from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import jaxprs
 from jax_smem_util._src.jax_bridge import mosaic
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.backends import mosaic_gpu

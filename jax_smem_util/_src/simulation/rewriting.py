@@ -21,7 +21,7 @@ import types
 from typing import Any
 
 from jax_smem_util._src.common import frames
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.results import paths
 from jax_smem_util._src.simulation import syntax
 from jax_smem_util._src.simulation import watching
@@ -31,12 +31,16 @@ _WATCHING = "@jax_smem_util"  # No name of the user's can be spelled like this.
 _EXPECTS_AN_ERROR = re.compile(r"(?i)raises|warns|assert")
 _COMPILES_BYTECODE = re.compile(r"numba|nb\.|njit")  # It would reject ours.
 
-# The files that the runner has collected or was given.
-collected: set[str] = set()
+_collected: set[str] = set()
+
+
+def note_collected(file: str) -> None:
+  """Has a file that the runner collects count as test code, by any name."""
+  _collected.add(file)
 
 
 def is_test_file(file: str, module: str) -> bool:
-  if file in collected:
+  if file in _collected:
     return True
   if "test" not in file.lower() or frames.is_library(module):
     return False
@@ -57,7 +61,8 @@ def compile_test_code(
     variant: All that `rewrite_asserts` depends on, for the cache's key.
   """
   with open(file, "rb") as stream:
-    source = frames.test_sources[file] = stream.read()
+    source = stream.read()
+  frames.add_test_code(file, source)
 
   def rewrite() -> types.CodeType:
     tree = ast.parse(source, file)

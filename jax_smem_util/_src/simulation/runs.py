@@ -6,13 +6,13 @@ import dataclasses
 import threading
 from typing import NoReturn
 
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.common import settings as settings_lib
 from jax_smem_util._src.core import blocks
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import overflows
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import loose

@@ -15,12 +15,12 @@ import jax.numpy as jnp
 
 from jax_smem_util._src.common import errors
 from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import disguise
 from jax_smem_util._src.jax_bridge import hooks
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base

@@ -46,7 +46,7 @@ def holds(node: Any, point: Point) -> bool:
 @functools.cache
 def _index(file: str) -> dict[Any, Any]:
   """Has statements by their sites, and lists of functions by first lines."""
-  tree = ast.parse(frames.test_sources[file])
+  tree = ast.parse(frames.source_of_test_code(file) or "")
   index: dict[Any, Any] = {"<module>": tree}
   for node in ast.walk(tree):
     if isinstance(node, ast.stmt):
@@ -167,7 +167,7 @@ def confines_values(statement: ast.stmt, frame: types.FrameType) -> bool:
   function = _value_of(call.func, frame)
   code = code_of(call, frame)
   is_under_test = code and not (
-      code.co_filename in frames.test_sources or _is_harmless(function))
+      frames.source_of_test_code(code.co_filename) or _is_harmless(function))
   return not (is_under_test or _keeps_its_argument(call))
 
 

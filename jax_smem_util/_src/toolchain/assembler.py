@@ -13,10 +13,12 @@ import subprocess
 import sys
 import tempfile
 
+from jax_smem_util._src.common import processes
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.toolchain import cache
+from jax_smem_util._src.toolchain import triton_amd
 
 # Complaints about what is installed, and not about a kernel.
 _ABOUT_THE_TOOLCHAIN = re.compile(
@@ -52,8 +54,8 @@ class Assembler:
     if not (answer := cache.load(key)):
       answer = subprocess.run(
           [sys.executable, "-P", "-c", internals.PRINT_PTX_VERSION],
-          capture_output=True, env=os.environ | self.variables() | {
-              "PYTHONPATH": os.pathsep.join(sys.path)}).stdout.strip()
+          env=os.environ | self.variables() | processes.python_path(),
+          capture_output=True).stdout.strip()
       if not answer.isdigit():
         return self._own_ptx_version()
       cache.store(key, answer)
@@ -88,8 +90,7 @@ class Assembler:
 
 def assemble_for_amd(request: str, timeout: float) -> tuple[str, str]:
   """The same by Triton's own assembler. `triton_amd.py` reads the request."""
-  script = pathlib.Path(__file__).with_name("triton_amd.py")
-  result = _run([sys.executable, "-P", script], request, timeout)
+  result = _run([sys.executable, "-P", triton_amd.__file__], request, timeout)
   # LLVM prints some errors, and then goes on as if all were well.
   errors = re.findall(r"error: (.*(?:\n[ \t].*)?)", result.stderr)
   if result.returncode and not errors:
@@ -104,12 +105,11 @@ def _run(
   """Runs an assembler on a file that holds `source`."""
   with tempfile.TemporaryDirectory() as folder:
     pathlib.Path(folder, "kernel").write_text(source, encoding="utf-8")
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
     try:
       result = subprocess.run(
           [*command, "kernel"], cwd=folder, capture_output=True, text=True,
           errors="replace", timeout=timeout,
-          env=os.environ | {"PYTHONPATH": path})
+          env=os.environ | processes.python_path())
     except subprocess.TimeoutExpired:
       raise refusals.NoVerdictError(
           f"the assembler was stopped after {timeout:g} s") from None

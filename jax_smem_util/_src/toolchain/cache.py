@@ -11,7 +11,18 @@ import tempfile
 
 CACHE_VARIABLE = "JAX_SMEM_CACHE_DIR"
 MOST_BYTES = 2**30
-compiled: set[int] = set()  # A hash for each kernel that was not found here.
+_compiled: set[int] = set()
+
+
+def store_kernel(key: str, data: bytes) -> None:
+  """Stores what a compiler has said of a kernel, and counts that kernel."""
+  store(key, data)
+  _compiled.add(hash(key))
+
+
+def kernels_compiled() -> int:
+  """Returns how many kernels this process did not find in the cache."""
+  return len(_compiled)
 
 
 def writable_folder(name: str) -> pathlib.Path:

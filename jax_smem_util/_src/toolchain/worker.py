@@ -3,27 +3,16 @@
 It is a process of its own so that a compiler's crash, logs and libraries never
 reach the user's. It imports jaxlib alone, which starts faster than jax.
 
-Usage: python -P worker.py PLATFORM PLUGIN SOCKET_FD PARENT_PID
+Usage: python -P worker.py PLATFORM PLUGIN SOCKET_FD
 """
 
 import functools
 from multiprocessing import connection
-import os
 import sys
-import threading
-import time
 from typing import Any
 
 
-def _die_with(parent: int) -> None:
-  while os.getppid() == parent:
-    time.sleep(0.2)
-  os._exit(1)
-
-
-def serve(platform: str, plugin: str, socket: str, parent: str) -> None:
-  threading.Thread(target=_die_with, args=[int(parent)], daemon=True).start()
-
+def serve(platform: str, plugin: str, socket: str) -> None:
   from jaxlib import xla_client
   from jaxlib.mlir import ir
   from jaxlib.mlir._mlir_libs import _jax_mlir_ext

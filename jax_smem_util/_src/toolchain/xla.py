@@ -5,12 +5,9 @@ import contextlib
 import dataclasses
 import logging
 import math
-import multiprocessing
 import os
-import pathlib
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -19,6 +16,7 @@ import time
 import jaxlib.version
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import processes
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.core import refusals
@@ -26,6 +24,7 @@ from jax_smem_util._src.toolchain import assembler
 from jax_smem_util._src.toolchain import logs
 from jax_smem_util._src.toolchain import plugins
 from jax_smem_util._src.toolchain import rocm
+from jax_smem_util._src.toolchain import worker as worker_script
 
 TIMEOUT_VARIABLE = "JAX_SMEM_COMPILE_TIMEOUT"
 _SLOW = 10  # Seconds after which the user is told what is being compiled.
@@ -107,15 +106,14 @@ def _settings(plugin: plugins.XlaPlugin) -> dict[str, str]:
   return dict(variables()) | (ptxas.variables() if ptxas else {})
 
 
-class _Worker:
+class _Worker(processes.Child):
   """A running worker.py."""
 
   def __init__(self, plugin: plugins.XlaPlugin):
     self.settings, self.is_ready = _settings(plugin), False
     environment = {name: value for name, value in os.environ.items()
                    if not name.startswith(_WITHHELD)}
-    environment |= self.settings | {
-        "PYTHONPATH": os.pathsep.join(sys.path),
+    environment |= self.settings | processes.python_path() | {
         "CUDA_VISIBLE_DEVICES": "",  # A live GPU is none of its business.
         "HIP_VISIBLE_DEVICES": "",
         "TF_CPP_MIN_LOG_LEVEL": "0",
@@ -124,25 +122,21 @@ class _Worker:
     }
     if plugin.platform == "rocm":
       environment["LD_LIBRARY_PATH"] = rocm.library_path(plugin.path)
-    script = pathlib.Path(__file__).with_name("worker.py")
     self._log = tempfile.TemporaryFile("w+b", buffering=0)
-    self.socket, theirs = multiprocessing.Pipe()
-    with theirs:
-      self.process = subprocess.Popen(
-          [sys.executable, "-P", script, plugin.platform, plugin.path,
-           str(theirs.fileno()), str(os.getpid())],
-          env=environment, pass_fds=[theirs.fileno()],
-          stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+    super().__init__(
+        [sys.executable, "-P", worker_script.__file__, plugin.platform,
+         plugin.path],
+        talks=True, env=environment, stdout=self._log, stderr=self._log)
 
   def ask(self, config: str, module: str, label: str) -> str:
     limit = timeout()
     if not self.is_ready:
-      self.is_ready = self.socket.recv() == "ready"
+      self.is_ready = self.connection.recv() == "ready"
     self._log.seek(0)  # The worker writes where we leave it.
     self._log.truncate()
-    self.socket.send({"target_config": config, "module": module})
+    self.connection.send({"target_config": config, "module": module})
     start, wait = time.monotonic(), min(_SLOW, limit)
-    while not self.socket.poll(wait):
+    while not self.connection.poll(wait):
       spent = time.monotonic() - start
       if spent >= limit:
         raise refusals.NoVerdictError(
@@ -150,15 +144,15 @@ class _Worker:
             f" {TIMEOUT_VARIABLE} to more seconds, or try smaller blocks.")
       logger.warning("Still compiling %s, after %d s.", label, spent)
       wait = min(6 * _SLOW, limit - spent)
-    return self.socket.recv()
+    return self.connection.recv()
 
   def log(self) -> str:
     self._log.seek(0)
     return self._log.read().replace(b"\0", b"").decode(errors="replace")
 
   def stop(self) -> None:
-    with self.socket, self._log, self.process:
-      self.process.kill()
+    super().stop()
+    self._log.close()
 
 
 class Compiler:
@@ -174,7 +168,7 @@ class Compiler:
   def start(self) -> _Worker:
     """Returns the worker, which is started anew if it has ended or is stale."""
     worker = self._worker
-    if worker and worker.process.poll() is None:
+    if worker and worker.is_running:
       if worker.settings == _settings(self._plugin):
         return worker
     self._stop()
@@ -223,7 +217,7 @@ class Compiler:
     """Leaves the worker to the process that this one was forked from."""
     self._lock = threading.RLock()
     if self._worker:
-      self._worker.process.returncode = 0  # So that it is not killed.
+      self._worker.disown()
     self._stop()
 
 

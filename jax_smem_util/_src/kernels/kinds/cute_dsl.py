@@ -17,11 +17,11 @@ from jax.extend import core
 
 from jax_smem_util._src.common import errors
 from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.core import gpus
 from jax_smem_util._src.core import overflows
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.kernels import launches
 from jax_smem_util._src.kernels.backends import cute_dsl
 from jax_smem_util._src.kernels.kinds import base
@@ -146,8 +146,7 @@ class _Recorder:
     cluster = kwargs.get("fallback_cluster") or kwargs.get("cluster") or ()
     sizes = cluster if isinstance(cluster, list | tuple) else [cluster]
     caller = next(frame for frame in frames.stack()
-                  if not frames.module_of(frame).startswith("cutlass.")
-                  and frames.is_users(frame))
+                  if not frames.is_launching_file(frame.f_code.co_filename))
     self.launches[symbol] = launches.Launch(
         re.sub(r".*<locals>\.", "", getattr(function, "__qualname__", symbol)),
         None, target=cute_dsl.TARGET,

@@ -12,11 +12,11 @@ from jax.extend import core
 from jaxlib.mlir import ir
 
 from jax_smem_util._src.common import errors
+from jax_smem_util._src.common import patching
 from jax_smem_util._src.common import processes
 from jax_smem_util._src.core import devices
 from jax_smem_util._src.jax_bridge import drivers
 from jax_smem_util._src.jax_bridge import lowering
-from jax_smem_util._src.jax_bridge import patching
 from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels.kinds import base
 

@@ -7,7 +7,8 @@ from unittest import mock
 from absl.testing import absltest
 import support
 
-from jax_smem_util._src.jax_bridge import patching
+from jax_smem_util._src.common import frames
+from jax_smem_util._src.common import patching
 
 
 class PatchingTest(support.TestCase):
@@ -40,8 +41,8 @@ class PatchingTest(support.TestCase):
     self.assertEqual(heard, [first, first])
 
   def test_callers_leave_out_the_patches(self):
-    self.assertIs(next(patching.callers(skipping="")), sys._getframe())
-    self.assertIs(next(patching.callers(skipping=__name__)), sys._getframe(1))
+    self.assertIs(next(frames.callers(skipping="")), sys._getframe())
+    self.assertIs(next(frames.callers(skipping=__name__)), sys._getframe(1))
 
 
 if __name__ == "__main__":

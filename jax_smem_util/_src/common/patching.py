@@ -1,10 +1,9 @@
-"""Changes to other packages, for as long as needed. It imports no JAX."""
+"""Replaces attributes of other packages, and puts them back afterwards."""
 
 from collections.abc import Callable, Iterable, Iterator
 import contextlib
 import functools
 import importlib.util
-import inspect
 import os
 import sys
 import threading
@@ -52,19 +51,6 @@ def variable(name: str, value: str) -> Iterator[None]:
       del os.environ[name]
     else:
       os.environ[name] = before
-
-
-def callers(skipping: str) -> Iterator[types.FrameType]:
-  """Yields the frames that led here, but for patches of module `skipping`."""
-  frame = inspect.currentframe()
-  while frame:
-    if module_of(frame) not in (__name__, skipping):
-      yield frame
-    frame = frame.f_back
-
-
-def module_of(frame: types.FrameType) -> str:
-  return frame.f_globals.get("__name__", "")
 
 
 class Patches:
