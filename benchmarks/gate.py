@@ -35,10 +35,10 @@ def cost(count: int) -> tuple[float, float]:
     subprocess.run([*command, "--update"], check=True, **options)
     start = time.perf_counter()
     check = subprocess.Popen([*command, "--locked"], **options)
-    _, status, usage = os.wait4(check.pid, 0)
+    _, status, tracker = os.wait4(check.pid, 0)
     if status:
       sys.exit("The check failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+    return time.perf_counter() - start, tracker.ru_maxrss / 2**20
 
 
 def main() -> None:

@@ -114,9 +114,11 @@ def estimate_ratio() -> float:
       "paged_attention": (16, 4, 16, 64)}.items():
     program = known_kernels.PROGRAMS[kernel]
     case = dict(zip(program.__code__.co_varnames, (*sizes, "float16")))
-    compiling = seconds(lambda: compile_in_process(*program(**case)))  # noqa: B023
+    compiling = seconds(
+        lambda: compile_in_process(*program(**case)))  # noqa: B023
     estimate = getattr(jsu.estimate, kernel)
-    ratios.append(each(lambda: estimate(device="L4", **case)) / compiling)  # noqa: B023
+    ratios.append(
+        each(lambda: estimate(device="L4", **case)) / compiling)  # noqa: B023
   return max(ratios)
 
 

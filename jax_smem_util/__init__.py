@@ -1,4 +1,9 @@
-"""Pallas tests that pass, shrink or skip on GPUs with less shared memory."""
+"""Pallas tests that pass, shrink or skip on GPUs with less shared memory.
+
+Start with the decorators `adjust_blocks_for_smem`, `skip_if_errors` and
+`skip_if_device_kind_matches`. `measure` gives a kernel's need on any GPU, and
+the command `jax-smem check` checks a whole suite.
+"""
 
 from jax_smem_util import estimate
 from jax_smem_util._src.cli import variables as _variables

@@ -94,6 +94,9 @@ class DocsTest(support.TestCase):
     example = doctest.DocTestParser().get_doctest(
         function.__doc__, names, function.__name__, None, None)
     self.assertNotEmpty(example.examples)
+    self.assertRegex(function.__doc__, r"(?s)Args:.*Returns:.*Raises:")
+    for name in inspect.signature(function).parameters:
+      self.assertRegex(function.__doc__, rf"\n +\**{name}: ")
     output = []
     doctest.DocTestRunner().run(example, out=output.append)
     self.assertEmpty(output, "".join(output))

@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "toolchain": "common core jax_bridge",
     "kernels": "common core results jax_bridge toolchain",
     "simulation": "common core results jax_bridge toolchain kernels",
-    "runners": "common core results jax_bridge toolchain simulation",
+    "runners": "common core results toolchain simulation",
     "gate": "common results",
     "fitting": "common core results jax_bridge toolchain kernels",
     "display": "common core results gate fitting",

@@ -20,7 +20,7 @@ sys.exit(console_script())
 LAUNCH = """
 import shown
 from jax_smem_util._src.simulation import runs
-runs.current().usage.note_finding(shown.launch(2**20))
+runs.current().tracker.note_finding(shown.launch(2**20))
 """
 
 

@@ -25,9 +25,9 @@ class TextTest(parameterized.TestCase):
        "id='<id>' <id> 1000000000000"),
       (text.align, ([["a", "1", "x"], ["bb", "22", ""]], [1]),
        "a    1  x\nbb  22"),
-      (text.within, ("abcde", 10), "a\nb\nc\nd\ne"),
-      (text.within, ("abc", 0), "a\nb\nc"),
-      (text.within, ("abcdef", 8),
+      (text.cut_to_fit, ("abcde", 10), "a\nb\nc\nd\ne"),
+      (text.cut_to_fit, ("abc", 0), "a\nb\nc"),
+      (text.cut_to_fit, ("abcdef", 8),
        "a\nb\nc\nd\n\n2 more rows are shown without `--markdown`."),
       (text.markdown_table, ([["a", "b"], ["|", "c"]],),
        ["| a | b |", "| --- | --- |", r"| \| | c |"]))

@@ -56,7 +56,7 @@ class JaxprsTest(parameterized.TestCase):
       jaxpr = jax.make_jaxpr(programs.pipelined)(jax.numpy.ones((64, 128)))
     names = {users_names.in_its_pipeline(var)
              for eqn in jaxprs.equations({"jaxpr": jaxpr})
-             for inner in jaxprs.within(eqn.params) for var in inner.invars}
+             for inner in jaxprs.in_params(eqn.params) for var in inner.invars}
     self.assertContainsSubset({"x_smem", "out_smem"}, names)
     self.assertFalse(hasattr(plgpu.emit_pipeline, "__wrapped__"))
 

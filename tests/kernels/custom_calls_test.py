@@ -10,7 +10,7 @@ from jax_smem_util._src.kernels import custom_calls
 
 def parse(text):
   with mlir.make_ir_context():
-    [call] = custom_calls.within(ir.Module.parse(text))
+    [call] = custom_calls.in_module(ir.Module.parse(text))
   return call
 
 

@@ -28,7 +28,8 @@ def compiled(targets, is_kernel=True, is_dropped=False, built_for=()):
   call.compile.return_value = None
   lowered = [mock.Mock(target=each, is_dropped=is_dropped) for each in targets]
   known = mock.Mock(read=lambda *_: [launches.Launch("k", 7, grid=(0, 1, 1))])
-  with (mock.patch.object(sizing.custom_calls, "within", return_value=lowered),
+  with (mock.patch.object(sizing.custom_calls, "in_module",
+                          return_value=lowered),
         mock.patch.object(sizing, "_key", lambda *_: str(is_dropped)),
         mock.patch.dict(sizing.backends.BACKENDS, known=known)):
     found = sizing._compile(call, jsu.get_device("L4"))

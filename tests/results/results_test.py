@@ -33,8 +33,9 @@ class ResultsTest(parameterized.TestCase):
   def test_users_of_each_finding(self):
     run = suite({"a": shows(FITS, OVER, OVER), "b": shows(FITS, "KeyError")})
     self.assertEqual(
-        list(run.users.items()), [(OVER, ["a"]), (FITS, ["a", "b"])])
-    self.assertEqual(list(map(run.is_handled, run.users)), [True, False])
+        list(run.tests_by_finding.items()), [(OVER, ["a"]), (FITS, ["a", "b"])])
+    self.assertEqual(
+        list(map(run.is_handled, run.tests_by_finding)), [True, False])
 
 
 if __name__ == "__main__":

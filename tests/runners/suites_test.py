@@ -15,18 +15,19 @@ import unittest, pytest, shown
 from jax_smem_util._src.simulation import runs
 
 def launch(size=1):
-  runs.current().usage.note_finding(shown.launch(size))
-  runs.current().usage.values.note_launch()
-  runs.current().usage.met_placeholder = True
+  runs.current().tracker.note_finding(shown.launch(size))
+  runs.current().tracker.values.note_launch()
+  runs.current().tracker.met_placeholder = True
 
 def zero():
   launch()
-  return runs.current().usage.values.note_read(runs.current().is_importing) or 0
+  run = runs.current()
+  return run.tracker.values.note_read(run.is_importing) or 0
 
 def overflow():
   error, finding = ValueError("uses too much shared data"), shown.launch(2**20)
-  runs.current().usage.note_finding(finding)
-  runs.current().usage.refusals[error] = finding
+  runs.current().tracker.note_finding(finding)
+  runs.current().tracker.refusals[error] = finding
   raise error
 """
 # A test's name has its runner's word for it, its kernels and its gaps.
@@ -107,8 +108,8 @@ class Stopped(unittest.TestCase):
   def setUpClass(cls): 1 / zero()
   def test(self): pass
 
-def setUpModule(): runs.current().usage.note_finding(shown.launch(7))
-def tearDownModule(): runs.current().usage.note_finding(shown.launch(8))
+def setUpModule(): runs.current().tracker.note_finding(shown.launch(7))
+def tearDownModule(): runs.current().tracker.note_finding(shown.launch(8))
 
 import pickle
 unittest.main(exit=False, verbosity=2)
@@ -166,7 +167,7 @@ def test(name): launch()
   def test_hypothesis_draws_the_same_examples(self):
     self.require_module("hypothesis", "test")
     first, second, other = (
-        self.run_pytest(DRAWN, *flags)[1].users
+        self.run_pytest(DRAWN, *flags)[1].tests_by_finding
         for flags in ((), ("--hypothesis-seed=0",), ("--hypothesis-seed=1",)))
     self.assertEqual(first, second)
     self.assertNotEqual(first, other)

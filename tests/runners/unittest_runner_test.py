@@ -9,7 +9,7 @@ from absl.testing import parameterized
 
 from jax_smem_util._src.runners import unittest_runner
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 
 class Owner:
@@ -20,14 +20,14 @@ class UnittestRunnerTest(parameterized.TestCase):
 
   def setUp(self):
     super().setUp()
-    self.shared = collections.defaultdict(usages.Usage)
+    self.shared = collections.defaultdict(trackers.Tracker)
     self.enter_context(
         mock.patch.object(unittest_runner, "_shared", self.shared))
     self.enter_context(mock.patch.object(runs, "_runs", [runs.Run()]))
     self.heard = []
 
   def step(self, *args):
-    self.heard.append(bool(runs.current().usage.met_placeholder))
+    self.heard.append(bool(runs.current().tracker.met_placeholder))
 
   @parameterized.parameters(
       (Owner, False, False, False), (Owner, False, True, True),
@@ -39,7 +39,7 @@ class UnittestRunnerTest(parameterized.TestCase):
     self.assertEqual(self.heard, [has])
 
   def test_inside_a_test_it_is_that_tests(self):
-    with runs.current().tracking(usages.Usage(met_placeholder=True)):
+    with runs.current().tracking(trackers.Tracker(met_placeholder=True)):
       unittest_runner._run_shared(Owner, self.step, None)
     self.assertEqual(self.heard, [True])
 

@@ -21,7 +21,7 @@ from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import sizing
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 
 def launch(*chosen):
@@ -34,7 +34,7 @@ class CheckingTest(support.TestCase):
     super().setUp()
     self.enter_context(jsu.simulate_device(support.SMALL))
     self.result = self.enter_context(
-        runs.current().tracking(usages.Usage())).result
+        runs.current().tracking(trackers.Tracker())).result
 
   def test_overflow_never_hides_another_refusal(self):
     wide = programs.staged(2, num_threads=9, thread_name="group")
@@ -124,7 +124,7 @@ class CheckingTest(support.TestCase):
           mock.patch.object(checking, "on_cpu", return_value=on_cpu),
           contextlib.suppress(jax.errors.JaxRuntimeError)):
       checking.check([call], poses.current())
-    self.assertLen(runs.current().usage.refusals, raised)
+    self.assertLen(runs.current().tracker.refusals, raised)
     self.assertEqual([gap.kind.name for gap in self.result.gaps], gaps)
 
   @parameterized.parameters((None, 2), (shown.L4, 0))

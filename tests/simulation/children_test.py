@@ -10,7 +10,7 @@ import support
 
 from jax_smem_util._src.simulation import children
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 
 def spawn(words):
@@ -30,10 +30,11 @@ class ChildrenTest(support.TestCase):
     for start, how in ((subprocess.run, command.split()),
                        (spawn, command.split()),
                        (lambda words: os.system(words), command)):
-      with children.patches, runs.current().tracking(usages.Usage()) as usage:
+      with children.patches, runs.current().tracking(
+          trackers.Tracker()) as tracker:
         start(how)
       self.assertEqual(
-          [gap.detail for gap in usage.result.gaps], [name] if name else [])
+          [gap.detail for gap in tracker.result.gaps], [name] if name else [])
 
 
 if __name__ == "__main__":

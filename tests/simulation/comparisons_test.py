@@ -11,7 +11,7 @@ from jax_smem_util._src.common import frames
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.simulation import comparisons
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 ONES = np.ones(2, np.float32)
 
@@ -35,15 +35,15 @@ class ComparisonsTest(parameterized.TestCase):
       (lambda z: np.testing.assert_equal([z, []], [ONES, []]), "passed over"),
       (lambda z: np.testing.assert_equal([[], z], [[], ONES]), "passed over"))
   def test_comparison(self, compare, expected):
-    zeros, usage = jnp.zeros(2), usages.Usage()
+    zeros, tracker = jnp.zeros(2), trackers.Tracker()
     arrays.mark(zeros)
-    with (comparisons.patches, runs.current().tracking(usage),
+    with (comparisons.patches, runs.current().tracking(tracker),
           mock.patch.dict(frames._test_sources, {__file__: b""})):
       try:
         compare(zeros)
-        end = "passed over" if usage.passed_over else "real"
+        end = "passed over" if tracker.passed_over else "real"
       except AssertionError:
-        end = "sure" if usage.sure_failures else "fails"
+        end = "sure" if tracker.sure_failures else "fails"
     self.assertEqual(end, expected)
 
 

@@ -21,7 +21,7 @@ from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import interception
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 GPU = jsu.get_device(support.SMALL)
 WAYS = {
@@ -39,37 +39,37 @@ class InterceptionTest(support.TestCase):
     run = runs.Run(settings.Settings(GPU, check_only=check_only), True)
     self.enter_context(mock.patch.object(runs, "_runs", [run]))
     self.enter_context(jsu.simulate_device(GPU))
-    return self.enter_context(run.tracking(usages.Usage()))
+    return self.enter_context(run.tracking(trackers.Tracker()))
 
   @parameterized.product(way=list(WAYS), check_only=[True, False])
   def test_kernel_that_is_not_run(self, way, check_only):
-    usage = self.start(check_only)
+    tracker = self.start(check_only)
     out = WAYS[way](*programs.mosaic_copy(8))
     self.assertTrue(arrays.is_placeholder(out))
     self.assertTrue(arrays.is_placeholder(WAYS[way](jnp.sin, [out])))
     self.assertEqual(WAYS[way](jnp.sin, [np.float32(0)]), 0)
-    self.assertEqual([each.bytes for each in usage.result.findings], [4104])
-    self.assertEqual((usage.has_used_zeros, usage.result.gaps), (False, []))
+    self.assertEqual([each.bytes for each in tracker.result.findings], [4104])
+    self.assertEqual((tracker.has_used_zeros, tracker.result.gaps), (False, []))
 
   def test_lowering_alone_is_checked_and_cannot_pass(self):
-    usage = self.start()
+    tracker = self.start()
     plain = jax.jit(lambda x: -x).lower(1.0)
     self.assertNotIn("mosaic", plain.as_text() + str(plain.compiler_ir()))
-    self.assertFalse(usage.met_placeholder)
+    self.assertFalse(tracker.met_placeholder)
     fn, args = programs.staged(2)
     lowered = jax.jit(fn).lower(*args)
     self.assertIn("mosaic_gpu_v2", lowered.as_text())
     self.assertIn("mosaic_gpu_v2", str(lowered.compiler_ir()))
-    self.assertTrue(usage.met_placeholder and usage.result.findings)
+    self.assertTrue(tracker.met_placeholder and tracker.result.findings)
 
   def test_each_call_counts_for_its_own_test(self):
     self.start()
     fn, args = programs.staged(2)
     fn = jax.jit(fn)
     for _ in range(3):
-      with runs.current().tracking(usages.Usage()) as usage:
+      with runs.current().tracking(trackers.Tracker()) as tracker:
         fn(*args)
-      self.assertLen(usage.result.findings, 1)
+      self.assertLen(tracker.result.findings, 1)
 
   @parameterized.parameters(
       (None, False), (("cpu",), False), (("cuda", "tpu"), False),
@@ -83,39 +83,39 @@ class InterceptionTest(support.TestCase):
       ("No FFI handler registered for mine on Host", "the FFI target mine"),
       ("custom_partitioner: Skipped: no cuDNN", "^no cuDNN$"), ("a bug", None))
   def test_only_the_want_of_a_gpu_is_a_gap(self, message, reason):
-    usage = self.start()
+    tracker = self.start()
     step = mock.Mock(side_effect=jax.errors.JaxRuntimeError(message))
     expected = unittest.SkipTest if reason else jax.errors.JaxRuntimeError
     with self.assertRaises(Exception) as caught:
       interception._go_on(poses.current(), step)
     self.assertIsInstance(caught.exception, expected)
     self.assertRegex(str(caught.exception), reason or message)
-    self.assertLen(usage.result.gaps, bool(reason))
+    self.assertLen(tracker.result.gaps, bool(reason))
 
   def test_dump_and_profiler_need_a_gpu(self):
-    usage = self.start(check_only=False)
+    tracker = self.start(check_only=False)
     with contextlib.suppress(unittest.SkipTest):
       interception._start_profiler(self.fail)
     with (mock.patch.dict("os.environ", MOSAIC_GPU_DUMP_PTX="1"),
           contextlib.suppress(unittest.SkipTest)):
       WAYS["jit"](*programs.staged(2))
-    self.assertEqual([gap.kind for gap in usage.result.gaps],
+    self.assertEqual([gap.kind for gap in tracker.result.gaps],
                      [results.GapKind.NEEDS_A_GPU] * 2)
 
   def test_overflow_as_a_kernel_is_built(self):
-    usage = self.start()
+    tracker = self.start()
     fn, args = programs.mosaic_low_level(256)
     self.assertRaises(ValueError, fn, *args)
-    [finding] = usage.refusals.values()
+    [finding] = tracker.refusals.values()
     self.assertEqual((finding.kernel, finding.bytes, finding.is_overflow),
                      ("low_level_kernel", 131072, True))
     self.assertIn("programs.py:", finding.source)
 
   def test_read_is_heard(self):
-    usage = self.start()
+    tracker = self.start()
     float(WAYS["jit"](*programs.staged(2))[0, 0])
     self.assertEqual(
-        usage.result.gaps[0].kind, results.GapKind.READ_UNDER_TEST)
+        tracker.result.gaps[0].kind, results.GapKind.READ_UNDER_TEST)
 
   @parameterized.parameters(("H100", True), (support.SMALL, False))
   def test_mesh_may_name_another_device(self, name, expected):
@@ -138,11 +138,11 @@ class InterceptionTest(support.TestCase):
     self.assertEqual(found, [["xla's" if asks == 1 else "asked"]] * 2)
 
   def test_lowering_for_another_platform_is_not_checked(self):
-    usage = self.start()
+    tracker = self.start()
     jax.jit(jnp.sin).trace(1.0).lower(lowering_platforms=("tpu",))
     with mock.patch.object(checking, "check", side_effect=self.fail):
       jax.jit(jnp.cos).trace(1.0).lower(lowering_platforms=("rocm",))
-    self.assertFalse(usage.met_placeholder)
+    self.assertFalse(tracker.met_placeholder)
 
   def test_code_for_an_abstract_gpu_is_compiled_for_the_simulated_one(self):
     self.require_triton()
@@ -158,7 +158,7 @@ class InterceptionTest(support.TestCase):
           programs.Array(x.shape, x.dtype))
     compiled = lowered.compile(device_assignment=tuple(jax.devices()[:1]))
     self.assertTrue(arrays.is_placeholder(compiled(x)))
-    [found] = runs.current().usage.result.findings
+    [found] = runs.current().tracker.result.findings
     self.assertEqual(found.device, GPU.kind)
 
 

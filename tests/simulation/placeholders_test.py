@@ -11,7 +11,7 @@ import numpy as np
 from jax_smem_util._src.jax_bridge import arrays
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 
 def kernel(**facts):
@@ -38,11 +38,12 @@ class PlaceholdersTest(parameterized.TestCase):
       (lambda x: (x, jax.lax.create_token()), [kernel()], (False, True, True)),
       (lambda x: jax.pure_callback(abs, x, x), [kernel()], (True, False, True)))
   def test_computation(self, fn, kernels, expected):
-    with runs.current().tracking(usages.Usage()) as usage:
+    with runs.current().tracking(trackers.Tracker()) as tracker:
       is_left_out = placeholders.stand_in_for(
           jax.make_jaxpr(fn)(1.0), [1.0], kernels)
     self.assertEqual(
-        (is_left_out, usage.has_used_zeros, bool(usage.result.gaps)), expected)
+        (is_left_out, tracker.has_used_zeros, bool(tracker.result.gaps)),
+        expected)
 
   def test_run_that_is_no_check_computes_what_it_can(self):
     jaxpr = jax.make_jaxpr(lambda: jnp.ones(2**21))()
@@ -56,7 +57,7 @@ class PlaceholdersTest(parameterized.TestCase):
           jaxpr, placeholders.plain_shardings(jaxpr, given))
       self.assertTrue(arrays.is_placeholder(zero))
       self.assertEqual(hasattr(zero.sharding, "mesh"), bool(given))
-    with runs.current().tracking(usages.Usage()):
+    with runs.current().tracking(trackers.Tracker()):
       self.assertTrue(placeholders.stand_in_for(jaxpr, [1.0, zero], []))
 
 

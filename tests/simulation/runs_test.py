@@ -12,7 +12,7 @@ from jax_smem_util._src.common import settings
 from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 L4 = jsu.get_device("L4")
 Fallback = results.Fallback
@@ -27,9 +27,9 @@ class RunsTest(parameterized.TestCase):
       ({"before": {"a": 2}, "after": {"a": 1}},
        (Fallback.SHRUNK, "a=2 to a=1")))
   def test_outcome(self, fields, expected):
-    with runs.current().tracking(usages.Usage()) as usage:
+    with runs.current().tracking(trackers.Tracker()) as tracker:
       runs.note_outcome(outcomes.Outcome(L4, "why", **fields))
-    it = usage.result
+    it = tracker.result
     self.assertEqual((it.fallback, it.shrink), expected)
 
   @parameterized.parameters(
@@ -43,21 +43,21 @@ class RunsTest(parameterized.TestCase):
     run, heard = runs.Run(), []
 
     def other():
-      heard.append(run.usage)
+      heard.append(run.tracker)
       run.tracking(latest).__enter__()
 
-    latest = usages.Usage()
-    with run.tracking(usages.Usage()) as mine:
+    latest = trackers.Tracker()
+    with run.tracking(trackers.Tracker()) as mine:
       thread = threading.Thread(target=other)
       thread.start()
       thread.join()
       self.assertIs(heard[0], mine)
-      self.assertIs(run.usage, mine)
+      self.assertIs(run.tracker, mine)
     self.assertFalse(run.is_in_test)
 
   @parameterized.parameters(
       (runs.Run(), True), (runs.Run(tests={"t": shows()}), False),
-      *((runs.Run(outside=usages.Usage(result)), False) for result in (
+      *((runs.Run(outside=trackers.Tracker(result)), False) for result in (
           shows(1), shows(results.GapKind.CHOICE), shows(no_verdict="why"))))
   def test_idle(self, run, is_idle):
     self.assertEqual(run.is_idle, is_idle)
@@ -70,7 +70,7 @@ class RunsTest(parameterized.TestCase):
     skip.__context__ = cause
     with mock.patch.object(runs, "_runs", [runs.Run(settings.Settings(L4))]):
       runs.note_skip(skip)
-      self.assertLen(runs.current().usage.result.recorded, lines)
+      self.assertLen(runs.current().tracker.result.recorded, lines)
 
   @parameterized.parameters(
       ({}, 0, 0, ""), ({"device": L4}, 1, 0, "NVIDIA L4"),
@@ -81,7 +81,8 @@ class RunsTest(parameterized.TestCase):
           mock.patch.object(runs.record, "append") as append):
       runs.note_outcome(outcomes.Outcome(L4, "why"))
     self.assertEqual(
-        (len(run.usage.result.recorded), append.call_count, run.suite().device),
+        (len(run.tracker.result.recorded), append.call_count,
+         run.suite().device),
         (kept, written, device))
 
 

@@ -92,7 +92,7 @@ LAUNCH = """
 import shown
 from jax_smem_util._src.simulation import runs
 def test(tmp_path):
-  runs.current().usage.note_finding(shown.launch(1))
+  runs.current().tracker.note_finding(shown.launch(1))
   assert not list(tmp_path.parent.glob("taken"))
   (tmp_path.parent / "taken").touch()
 """
@@ -164,7 +164,7 @@ class SandboxTest(support.TestCase):
 
   @parameterized.parameters(([], 2, "mine"), (["--writable=kept.txt"], 0, ""))
   def test_script(self, flags, status, text):
-    self.write("a.py", f"{LAUNCH}runs.current().usage.note_finding("
+    self.write("a.py", f"{LAUNCH}runs.current().tracker.note_finding("
                        "shown.launch(1))\nopen('kept.txt', 'w').close()")
     said = self.python("-m", "jax_smem_util", "run", "--device=L4", *flags,
                        "a.py", status=status).stderr

@@ -20,7 +20,7 @@ from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import substitutes
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 
 def raised(error):
@@ -139,7 +139,7 @@ class SubstitutesTest(parameterized.TestCase):
         mock.Mock(primitive=core.Primitive(name), platforms=[platform]), {}, {},
         None)
     with (jsu.simulate_device("L4"), substitutes.at(substitutes.Stage[stage]),
-          runs.current().tracking(usages.Usage()),
+          runs.current().tracking(trackers.Tracker()),
           mock.patch.object(lowering, "has_rule")):
       try:
         found = substitutes.rule_for(equation)
@@ -151,9 +151,9 @@ class SubstitutesTest(parameterized.TestCase):
   @parameterized.parameters(("UNSEEN", True), ("CHECKED", False))
   def test_zeros_that_no_placeholder_marks_are_a_read(self, stage, is_read):
     with (substitutes.at(substitutes.Stage[stage]),
-          runs.current().tracking(usages.Usage()) as usage):
+          runs.current().tracking(trackers.Tracker()) as tracker):
       substitutes._zeros(mock.Mock(avals_out=[]))
-    self.assertEqual(usage.values.are_loose, is_read)
+    self.assertEqual(tracker.values.are_loose, is_read)
 
   def test_interpreters_other_error_is_the_kernels_own(self):
     call = mock.Mock(what_the_interpreter_lacks=lambda: None)

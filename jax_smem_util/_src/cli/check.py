@@ -81,9 +81,10 @@ def run(args: argparse.Namespace) -> int:
   is_compared = args.baseline and not args.update
   most = _SHOWN_IN_AN_UPDATE if args.update else _SHOWN
   listed = pages.merged(
-      {each.suite.device: gate.of_gpu(each) for each in verdicts}, most)
+      {judged.suite.device: gate.of_gpu(judged) for judged in verdicts}, most)
   breakdowns = pages.merged(
-      {each.suite.device: gate.breakdowns(each) for each in verdicts}, most)
+      {judged.suite.device: gate.breakdowns(judged) for judged in verdicts},
+      most)
   coverage = sections.coverage(suite for suite in suites if not suite.trouble)
   page = pages.Page(
       headline, _advice(args, verdicts, old),
@@ -102,7 +103,7 @@ def _runs_elsewhere(
   A baseline shows that only for a GPU that has never launched any. For one that
   has, the tests with kernels must have been left out, as by a mistyped `-k`.
   """
-  if any(other.users for other in suites):
+  if any(other.tests_by_finding for other in suites):
     return True
   launching = {device for device, state in old.items() if state.has_launches}
   has_tests = bool(suite.tests.keys() - {results.OUTSIDE})
@@ -145,12 +146,12 @@ def _read_baseline(args: argparse.Namespace) -> baselines.States:
 def _update(file: pathlib.Path, verdicts: list[verdict.Verdict]) -> None:
   with paths.locked(file):  # Another GPU's job may have written to it since.
     states = baselines.read(file, is_for_update=True) if file.exists() else {}
-    for each in verdicts:
-      assert each.settings.gpu and each.comparison
-      states[each.suite.device] = entries.State(
-          each.settings.gpu.known_limit(), each.settings.device_count,
-          each.suite.compilers, each.comparison.updated,
-          each.comparison.old.from_format if each.left_out else None)
+    for judged in verdicts:
+      assert judged.settings.gpu and judged.comparison
+      states[judged.suite.device] = entries.State(
+          judged.settings.gpu.known_limit(), judged.settings.device_count,
+          judged.suite.compilers, judged.comparison.updated,
+          judged.comparison.old.from_format if judged.left_out else None)
     baselines.write(file, states)
 
 
@@ -208,34 +209,37 @@ def _advice(
     old: baselines.States,
 ) -> list[pages.Advice]:
   advice = []
-  if left_out := sorted(old.keys() - {each.suite.device for each in verdicts}):
+  if left_out := sorted(
+      old.keys() - {judged.suite.device for judged in verdicts}):
     advice.append(pages.Advice(
         f"In the baseline, but left out of this run: {', '.join(left_out)}."))
   if args.update or verdict.status(verdicts) != 1:
     return advice
-  for each in verdicts:
+  for judged in verdicts:
     has_new_error = any(entry.fails not in ("", entries.AN_OVERFLOW)
-                        for one in each.differences for entry in one.added)
-    if has_new_error or any(not it.finding for it in each.failures.values()):
+                        for one in judged.differences for entry in one.added)
+    if has_new_error or any(not failure.finding
+                            for failure in judged.failures.values()):
       command = [sys.orig_argv[0], "-m", "pytest",
-                 *each.settings.as_pytest_flags(), *args.arguments]
+                 *judged.settings.as_pytest_flags(), *args.arguments]
       advice.append(pages.Advice(
           "To see the failures in full, run:", shlex.join(command)))
       break
-  overflowing = [each.settings.device_name for each in verdicts
-                 if each.status == 1 and each.new_overflows]
+  overflowing = [judged.settings.device_name for judged in verdicts
+                 if judged.status == 1 and judged.new_overflows]
   if overflowing:
     gpus = [word for name in overflowing for word in ("--device", name)]
     advice.append(pages.Advice(
         "To find blocks that fit, give this the function that has the kernel:",
         f"{shlex.join(_program())} fit MODULE:FUNCTION ARGUMENTS"
         f" {shlex.join(gpus)}"))
-  has_gap = any(each.gaps or each.comparison and each.comparison.with_new_gaps
-                for each in verdicts)
+  has_gap = any(
+      judged.gaps or (judged.comparison and judged.comparison.with_new_gaps)
+      for judged in verdicts)
   if has_gap and not args.strict:
     advice.append(pages.Advice(sections.WAYS_PAST_A_GAP))
-  if any(each.differences or each.failures or each.gaps and not args.strict
-         for each in verdicts):
+  if any(judged.differences or judged.failures
+         or (judged.gaps and not args.strict) for judged in verdicts):
     advice.append(pages.Advice(
         "To accept the present state, run:", _update_command(args)))
   return advice

@@ -5,12 +5,12 @@ import contextlib
 
 
 class InputError(ValueError):
-  """The user's to mend, so a command shows it with no traceback."""
+  """A mistake in the user's input. A command shows it with no traceback."""
 
 
 @contextlib.contextmanager
 def reading_input() -> Iterator[None]:
-  """For the core, which checks its arguments with Python's own errors."""
+  """Turns the core's ValueErrors and TypeErrors into InputErrors."""
   try:
     yield
   except (ValueError, TypeError) as error:
@@ -18,7 +18,11 @@ def reading_input() -> Iterator[None]:
 
 
 class MissingCompilerError(RuntimeError):
-  """The compiler for a device is not installed, or cannot be used."""
+  """A kernel cannot be sized, as its compiler is missing or cannot be used.
+
+  The message says what to install. It is also raised for a release of JAX that
+  lacks something which this library relies on.
+  """
 
 
 class MissingPluginError(MissingCompilerError):
@@ -30,6 +34,7 @@ class UnsizableError(Exception):
 
 
 def unsupported_jax(cause: object) -> MissingCompilerError:
+  """Returns the error for a JAX whose internals are not as we expect."""
   import jax
 
   return MissingCompilerError(

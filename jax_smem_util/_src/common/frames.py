@@ -22,8 +22,8 @@ from jax_smem_util._src.common import patching
 _OURS = __name__.partition(".")[0]
 # `_sitebuiltins` has `exit`, with which a script may fail.
 _ASSERTION_LIBRARIES = re.compile(
-    r"(_?pytest\w*|unittest|absl|chex|hypothesis|(numpy|torch|pandas)\._?testing"
-    r"|jax\.(_src\.)?(public_)?test_util|_sitebuiltins)\b")
+    r"(_?pytest\w*|unittest|absl|chex|hypothesis|_sitebuiltins"
+    r"|(numpy|torch|pandas)\._?testing|jax\.(_src\.)?(public_)?test_util)\b")
 # JAX's experimental folder is left out, as it has kernels of its own.
 _OTHER_LIBRARIES = re.compile(
     r"(jax(?!\.experimental)|jaxlib|jax_smem_util|pluggy|xdist|numpy|scipy"

@@ -18,7 +18,7 @@ _AS_GIVEN = (*_NEED_A_GPU, "allow_gaps", "locked", "update")
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-  """Read once, and passed down. Each flag has the field of its name."""
+  """What the user has asked of a run. Each flag has a field of its name."""
 
   device: devices.Device | None = None  # The one to simulate.
   device_name: str = ""  # What the user calls it.
@@ -51,7 +51,7 @@ class Settings:
 
 
 def positive_count(word: str) -> int:
-  """A type for argparse."""
+  """Reads a flag's value as a positive integer, for argparse."""
   if not word.isdecimal() or int(word) < 1:
     raise argparse.ArgumentTypeError(f"{word!r} is not a count, such as 2")
   return int(word)

@@ -14,15 +14,18 @@ _WIDEST = 120  # A longer cell pushes only its own row out of line.
 
 
 def count(number: int, noun: str) -> str:
+  """Returns a number with its noun, as in "1 test" or "2 tests"."""
   return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Sequence[str], most: int = 1) -> str:
+  """Names the first few, and counts the others, as in "a and 2 more"."""
   shown = ", ".join(names[:most])
   return f"{shown} and {len(names) - most} more" if names[most:] else shown
 
 
 def listed(names: Sequence[str]) -> str:
+  """Joins names as in "a, b and c"."""
   return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
@@ -61,7 +64,7 @@ def without_colors(text: str) -> str:
 
 
 def without_gpu(text: str, gpu: str) -> str:
-  """For a sentence that goes under its GPU's name."""
+  """Drops a GPU's name from a sentence that is shown under that name."""
   text = text.replace(f"{gpu} cannot run", "cannot run")
   return text.removeprefix(f"On {gpu}, ")
 
@@ -93,7 +96,7 @@ def markdown_table(table: Sequence[Sequence[str]]) -> list[str]:
   return [head, "|" + " --- |" * len(table[0]), *rows]
 
 
-def within(lines: Sequence[str], room: int) -> str:
+def cut_to_fit(lines: Sequence[str], room: int) -> str:
   """Joins the lines of Markdown that fit, and at least a table's first row."""
   ends = itertools.accumulate(len(line) + 1 for line in lines)
   kept = max(3, sum(end <= room for end in ends))
@@ -104,6 +107,7 @@ def within(lines: Sequence[str], room: int) -> str:
 
 
 def align(table: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+  """Lays a table out in columns. Those in `right` are aligned to the right."""
   widths = [min(max(map(len, column)), _WIDEST) for column in zip(*table)]
   return "\n".join(
       "  ".join(cell.rjust(width) if i in right else cell.ljust(width)

@@ -56,7 +56,7 @@ class Parameters:
 
 
 class Callback:
-  """A function whose signature picks its arguments."""
+  """A user's function, which is given only the arguments that it names."""
 
   def __init__(self, role: str, function: Any):
     if not callable(function):
@@ -136,11 +136,15 @@ class Estimator:
 
 
 def leaf(path: str) -> str:
-  """Returns its last name, with any indices after that."""
+  """Returns the last name of a dotted path, with any indices that follow it.
+
+  That is "block_q" for "sizes.block_q", and "blocks.0" for "config.blocks.0".
+  """
   return re.sub(r".*\.(?=\D)", "", path)
 
 
 def get(container: Any, path: str) -> Any:
+  """Returns the value that a dotted path reaches inside `container`."""
   for name in path.split("."):
     fields = _fields(container, path)
     if name not in fields:
@@ -185,7 +189,7 @@ def flatten(
 
 
 def fields_of(container: Any) -> dict[str, Any] | None:
-  """Returns what a dotted name can reach in it, or None if it holds nothing."""
+  """Returns a container's items by name, or None if it is no container."""
   if dataclasses.is_dataclass(container):
     return {field.name: getattr(container, field.name)
             for field in dataclasses.fields(container)}

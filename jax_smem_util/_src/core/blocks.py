@@ -28,7 +28,12 @@ _HOW_TO_RULE_OUT = ("If the test cannot take such blocks, rule them out with"
 
 
 class NoFitError(ValueError):
-  """No candidate fits. `need` has the smallest need, and the limit."""
+  """`fit_blocks` has found no blocks that fit.
+
+  Attributes:
+    need: The smallest need that was found, in its `requested`, with the limit
+      in its `available`. It is None if no candidate could be sized.
+  """
 
   def __init__(self, message: str, need: outcomes.Need | None = None):
     super().__init__(message)
@@ -90,7 +95,7 @@ class _Rules:
     self.valid = None if valid is None else arguments.Callback("valid", valid)
 
   def read(self, values: Mapping[str, Any]) -> Blocks:
-    """Finds the blocks in `values`. A follower may be None: unused."""
+    """Returns the blocks in `values`, but for any follower that is None."""
     sizes = {name: arguments.get(values, name) for name in self.names}
     return {name: arguments.check_size(name, size)
             for name, size in sizes.items()
@@ -103,6 +108,7 @@ class _Rules:
       self.valid.check(names)
 
   def _ladder(self, name: str, size: int) -> list[int]:
+    """Lists the sizes that a block may take, from `size` downwards."""
     if name in self.choices:
       return [size, *(other for other in self.choices[name] if other < size)]
     can_halve = size % 2 == 0 and size // 2 >= self.floors[name]
@@ -135,6 +141,8 @@ class _Rules:
 
 @dataclasses.dataclass(frozen=True)
 class _Overflow:
+  """A candidate that did not fit."""
+
   need: outcomes.Need
   blocks: Blocks
   gpu: devices.Device
@@ -151,31 +159,40 @@ class _Search:
       self, rules: _Rules, values: Mapping[str, Any], *gpus: devices.Device,
       is_run: bool = False,
   ):
-    """`is_run` says that a test will run with the blocks, and so judge them."""
+    """Prepares a search for blocks that fit all of `gpus`.
+
+    Args:
+      rules: Which candidates there are.
+      values: The test's arguments, with the blocks to start from.
+      *gpus: The GPUs to fit.
+      is_run: Whether a test will run with each candidate, and so judge it.
+    """
     self._rules, self._values, self._gpus = rules, values, gpus
     self._is_run, self._rejections = is_run, () if is_run else _REJECTIONS
     self.start = self.latest = rules.read(values)
-    self._rejection: Exception | None = None  # The first.
+    self._rejection: Exception | None = None  # The estimate's first error.
     self.first_need: outcomes.Need | None = None
-    self.refusal: BaseException | None = None  # The first.
+    self.refusal: BaseException | None = None  # The GPU's first refusal.
     self._spills: list[int | None] = []  # Of the latest candidate, by GPU.
-    self._refused = ""  # The same, in words.
+    self._refused = ""  # Which blocks were refused first, and why.
     self._least: _Overflow | None = None
-    self._vain_runs = 0
+    self._runs_without_gain = 0
     self._is_hopeless = False
 
   def fail(
       self, need: outcomes.Need, blocks: Blocks, gpu: devices.Device
   ) -> None:
+    """Notes that `blocks` overflow on `gpu`."""
     self.first_need = self.first_need or need
     overflow = _Overflow(need, blocks, gpu)
     least = self._least.size if self._least else math.inf
     if overflow.size < least:
-      self._vain_runs = 0
+      self._runs_without_gain = 0
     if overflow.size <= least:
       self._least = overflow
 
   def pass_over(self, refusal: BaseException, blocks: Blocks) -> None:
+    """Notes that `blocks` were refused, for a cause other than their size."""
     words = f"passed over {format_blocks(blocks)}: {refusal}"
     outcomes.logger.warning("%s", words)
     if self.refusal is None:
@@ -188,7 +205,7 @@ class _Search:
 
   def _may_fit(self, blocks: Blocks, gpu: devices.Device) -> bool:
     try:
-      return self._is_within(blocks, gpu)
+      return self._fits(blocks, gpu)
     except (refusals.NoVerdictError, arguments.BadEstimateError, NoFitError):
       raise
     except refusals.KernelError as refusal:
@@ -196,10 +213,10 @@ class _Search:
     except self._rejections as rejection:
       self._rejection = self._rejection or rejection
       self.pass_over(rejection, blocks)
-    self._vain_runs += 1
+    self._runs_without_gain += 1
     return False
 
-  def _is_within(self, blocks: Blocks, gpu: devices.Device) -> bool:
+  def _fits(self, blocks: Blocks, gpu: devices.Device) -> bool:
     rules = self._rules
     values = arguments.flatten(self._values, blocks) | {"device": gpu}
     # The blocks as given are the test's own business, valid or not.
@@ -218,16 +235,19 @@ class _Search:
 
   @property
   def spilled_bytes(self) -> int:
-    """The most that the latest candidate is known to spill."""
+    """The most that the latest candidate is known to spill on any GPU."""
     return max(filter(None, self._spills), default=0)
 
   def first_with_no_heavy_spill(self) -> tuple[Blocks, int]:
-    """Returns those, or else the blocks that spill least, and their spill."""
+    """Returns the first blocks that fit with no heavy spill, and their spill.
+
+    If all spill heavily, it returns those that spill least.
+    """
     best = None
     try:
       for blocks in self:
         if best is None or self.spilled_bytes < best[1]:
-          best, self._vain_runs = (blocks, self.spilled_bytes), 0
+          best, self._runs_without_gain = (blocks, self.spilled_bytes), 0
         if not outcomes.is_heavy(best[1]):
           break
     except Exception as error:
@@ -238,19 +258,19 @@ class _Search:
     return best
 
   def __iter__(self) -> Iterator[Blocks]:
-    """Yields those that may fit, best first, then raises NoFitError."""
+    """Yields each candidate that may fit, best first. Then it raises."""
     stop = ""
     # Need is not monotonic in block size, so every candidate gets its turn.
     for blocks in self._rules.candidates(self.start):
       if self._is_hopeless:
         break
-      if self._vain_runs >= _PATIENCE:
+      if self._runs_without_gain >= _PATIENCE:
         stop = (f"; stopped after {_PATIENCE} runs in which smaller blocks did"
                 " not lower it")
         break
       self.latest, self._spills = blocks, []
       if all(self._may_fit(blocks, gpu) for gpu in self._gpus):
-        self._vain_runs += 1
+        self._runs_without_gain += 1
         yield blocks
     if self._rejection:
       raise self._rejection
@@ -263,7 +283,11 @@ class _Search:
 
 
 def usual_floors(blocks: Mapping[str, Any]) -> dict[str, int]:
-  """A block that is given under the usual floor is for no Triton dot."""
+  """Returns each block's default floor.
+
+  That is 16, the least that a Triton dot takes. A block that starts under 16
+  cannot be for such a dot, so it may go down to 1.
+  """
   return {name: 1 if size in range(_DEFAULT_FLOOR) else _DEFAULT_FLOOR
           for name, size in blocks.items()}
 
@@ -280,21 +304,43 @@ def fit_blocks(
     avoid_spills: bool = True,
     **fixed: Any,
 ) -> dict[str, int]:
-  """Returns the largest blocks that fit `device`, or raises NoFitError.
+  """Returns the largest blocks that fit in a GPU's shared memory.
 
-  `device` may be a list, and then the blocks fit each one. `fixed` holds more
-  arguments for `estimate` and `valid`. See `adjust_blocks_for_smem` for others.
-  Blocks for which `estimate` raises a ValueError, an AssertionError or a
-  NotImplementedError are passed over. If none then fit, that error is raised.
-  With no `floor`, blocks go under 16 if they were given so, or if nothing else
-  fits and `estimate` measures them.
-
-  The largest blocks often spill registers, and are then slow. `avoid_spills`
-  passes over those that spill heavily, or takes the least spill if all do.
-  Spills are known where `estimate` returns a `Measurement` of machine code.
+  The search halves the blocks, and tries the largest product first. It passes
+  over a candidate that the GPU refuses, or for which `estimate` raises a
+  ValueError, an AssertionError or a NotImplementedError.
 
   >>> fit_blocks({"n": 256}, lambda n: 1024 * n, device=["H100", "MI250"])
   {'n': 64}
+
+  Args:
+    blocks: Maps each block's name to the size to start from.
+    estimate: A function that returns bytes or a `Measurement`, or several of
+      which the largest counts. It is given those of the blocks, of `fixed` and
+      of `device` that its signature names.
+    device: A GPU, as for `get_device`, or a list of GPUs to fit them all.
+    floor: The smallest size, for all blocks or by name. The default is 16. It
+      is 1 for a block that starts under 16, and if `estimate` measures the
+      blocks and nothing larger fits.
+    scale: Maps the name of a follower to that of its leader. A follower takes
+      as many steps down as its leader.
+    valid: A function that is called like `estimate`. If it returns false, that
+      candidate is not tried.
+    choices: Maps a block's name to the sizes that it may shrink to, in place of
+      halving. The floor does not apply to them.
+    avoid_spills: Whether to pass over blocks that spill registers heavily,
+      which makes them slow. If all do, those that spill least are taken. Spills
+      are known only if `estimate` returns a `Measurement` of machine code.
+    **fixed: More arguments for `estimate` and `valid`.
+
+  Returns:
+    A dict with the same keys as `blocks`.
+
+  Raises:
+    NoFitError: If no candidate fits. If `estimate` has raised for a candidate,
+      that error is raised instead.
+    TypeError: If an argument has the wrong type.
+    ValueError: If a name, a size or the device is not valid.
   """
   if not isinstance(blocks, Mapping):
     raise TypeError(f"blocks must map names to sizes, got {blocks!r}.")
@@ -350,24 +396,40 @@ def adjust_blocks_for_smem(
 ) -> Callable[[T], T]:
   """Runs a test with the largest blocks that fit, or skips it if none do.
 
-  Blocks that fit stay as they are, and so does everything off GPUs. A real
-  overflow reruns the body with the next candidate, and so does the GPU's
-  refusal of a shrunk one. No other failure does.
+  Blocks that fit stay as they are, and nothing changes on a CPU or a TPU. After
+  an overflow, the test's body runs again with the next smaller blocks. It also
+  does if the GPU refuses blocks that were shrunk. Any other failure fails.
 
   >>> @adjust_blocks_for_smem(("block", "stages"), choices={"stages": (2, 1)})
   ... def test_matmul(self, block=128, stages=3): ...
 
   Args:
-    blocks: The test's arguments that may be halved. A dotted name reaches into
-      a dict, a dataclass, a tuple or a list, as "blocks.0" does.
-    estimate: A function, or several of which the largest counts, that returns
-      bytes. It gets the blocks, test arguments and `device` that it names.
+    blocks: The names of the test's arguments that may be halved. A dotted name,
+      such as "sizes.block_q" or "blocks.0", reaches into a dict, a dataclass, a
+      tuple or a list.
+    estimate: A function that returns bytes or a `Measurement`, or several of
+      which the largest counts. It is given those of the blocks, of the test's
+      arguments and of `device` that its signature names. Blocks that it rules
+      out are never run.
     floor: The smallest size, for all blocks or by name.
-    scale: Maps a follower to its leader; it is halved as often as the leader.
-    valid: Called like `estimate`; false rules a candidate out.
-    choices: The sizes that a name may shrink to, in place of halving.
-    device_patterns: The devices to shrink on. On any other, an overflow fails
-      the test. None is any device.
+    scale: Maps the name of a follower to that of its leader. A follower takes
+      as many steps down as its leader.
+    valid: A function that is called like `estimate`. If it returns false, that
+      candidate is not tried.
+    choices: Maps a block's name to the sizes that it may shrink to, in place of
+      halving. The floor does not apply to them.
+    device_patterns: Strings or regular expressions that match the kinds or the
+      architectures of the devices to shrink on. On any other device, an
+      overflow fails the test. None matches any device.
+
+  Returns:
+    A decorator for a test function or method.
+
+  Raises:
+    TypeError: If an argument has the wrong type, or if the decorator is put on
+      a class or on a generator.
+    ValueError: If a name is not one of the test's arguments, or if a size or a
+      pattern is not valid.
   """
   patterns = skips.check_device_patterns(device_patterns)
   names = [blocks] if isinstance(blocks, str) else blocks
@@ -414,6 +476,7 @@ def _attempts(
     args: wrapping.Args,
     kwargs: wrapping.Kwargs,
 ) -> Iterator[wrapping.Attempt]:
+  """Yields a context and arguments for each run of a test, until one fits."""
   device = devices.get_device()
   values = parameters.read(args, kwargs)
   search = _Search(rules, values, device, is_run=True)

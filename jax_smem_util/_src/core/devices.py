@@ -15,22 +15,28 @@ from jax_smem_util._src.core import wrapping
 
 T = TypeVar("T")
 DEVICE_VARIABLE = "JAX_SMEM_DEVICE"
-OF_A_CLASS = "_simulated_device"  # For its set-ups, which are not simulated.
+# Where a simulated class keeps its device, for set-ups that run outside it.
+CLASS_DEVICE_ATTRIBUTE = "_simulated_device"
 
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-  """A real or simulated device.
+  """A real or simulated device. `get_device` makes one from a name.
 
   Attributes:
     kind: The product's name, like `jax.Device.device_kind`.
     platform: "cuda", "rocm", "cpu" or "tpu".
-    arch: Like "sm_89" or "gfx90a".
-    smem_limit: Bytes of shared memory a block. None off GPUs, and on a GPU
-      that neither reports its limit nor is in the table.
-    core_count: Its SMs or compute units, if known.
+    arch: Its architecture, such as "sm_89" or "gfx90a", or None if it is no
+      GPU.
+    smem_limit: The bytes of shared memory that one block of threads may use. It
+      is None for a CPU or a TPU, and for a GPU that neither reports its limit
+      nor is in our table.
+    core_count: How many SMs or compute units it has, if that is known.
     driver_kind: What JAX answers for a simulated device, if that is not `kind`.
     core_count_is_guess: Whether `core_count` is borrowed from another product.
+
+  Raises:
+    ValueError: If `smem_limit` is not positive, or is given for no GPU.
   """
 
   kind: str
@@ -52,6 +58,7 @@ class Device:
 
   @property
   def is_gpu(self) -> bool:
+    """Whether it is a GPU of NVIDIA's or of AMD's."""
     return self.platform in ("cuda", "rocm")
 
   def known_limit(self) -> int:
@@ -68,12 +75,22 @@ DeviceLike = Any
 
 
 def get_device(device: DeviceLike = None) -> Device:
-  """Describes a device: by default the simulated one, or else JAX's own.
-
-  `device` is a name, an architecture, a `jax.Device` or a `Device`.
+  """Describes a device, with its limit on shared memory.
 
   >>> get_device("L4").smem_limit
   101376
+
+  Args:
+    device: A product's name such as "L4", an architecture such as "sm_89", a
+      `jax.Device` or a `Device`. None is the simulated device, or else JAX's
+      default device.
+
+  Returns:
+    A `Device`.
+
+  Raises:
+    TypeError: If `device` is none of those.
+    ValueError: If a name is unknown, or is that of a GPU too old for Pallas.
   """
   if device is None:
     device = _simulated.device or named_by_variable() or _default_jax_device()
@@ -168,7 +185,7 @@ def named_by_variable() -> Device | None:
 
 
 class _Simulated(threading.local):
-  """The one holder of the simulated device: a thread's, or else the class's."""
+  """Holds the simulated device. A thread's own value hides the class's."""
 
   device: Device | None = None
 
@@ -212,7 +229,7 @@ class Simulation(threading.local):
 
   def __call__(self, target: T) -> T:
     if isinstance(target, type):
-      setattr(target, OF_A_CLASS, self._device)
+      setattr(target, CLASS_DEVICE_ATTRIBUTE, self._device)
     return wrapping.wrap_tests(target, self._wrap)
 
   def _wrap(self, test: wrapping.Test) -> wrapping.Test:
@@ -231,10 +248,24 @@ class Simulation(threading.local):
 
 @wrapping.needs_parentheses
 def simulate_device(device: DeviceLike) -> Simulation:
-  """A context manager and decorator: this thread runs as `device` would.
+  """Has this thread run as another device would.
+
+  JAX then answers as that device. Each kernel is compiled for it, and raises
+  the error that the device would raise.
 
   >>> with simulate_device("MI250"):
   ...   get_device().arch
   'gfx90a'
+
+  Args:
+    device: A product's name, an architecture, a `jax.Device` or a `Device`.
+
+  Returns:
+    A context manager, which gives the `Device`. It is also a decorator for a
+    test, a fixture or a class of tests.
+
+  Raises:
+    TypeError: If `device` is none of those.
+    ValueError: If a name is unknown, or is that of a GPU too old for Pallas.
   """
   return Simulation(None if device is None else get_device(device))

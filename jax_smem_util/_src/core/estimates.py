@@ -28,10 +28,28 @@ def dot(
     *, m: int, n: int, k: int, dtype: Any, trans_lhs: bool = False,
     trans_rhs: bool = False, device: devices.DeviceLike = None,
 ) -> int:
-  """A kernel that loads two tiles, multiplies them and stores the result.
+  """Estimates the need of a Triton kernel that multiplies two tiles once.
 
   >>> estimate.dot(m=128, n=128, k=128, dtype="float16", device="L4")
   65536
+
+  Args:
+    m: The rows of the result.
+    n: The columns of the result.
+    k: The length of the contracted axis.
+    trans_lhs: Whether the kernel transposes its left operand.
+    trans_rhs: Whether the kernel transposes its right operand.
+    dtype: The inputs' type, such as "float16", "bf16" or `jnp.int8`.
+    device: A GPU's name, an architecture, a `jax.Device` or a `Device`. None is
+      the simulated device, or else JAX's default device.
+
+  Returns:
+    The estimated bytes of shared memory.
+
+  Raises:
+    TypeError: If a size is not an integer.
+    ValueError: If a size is not positive, the type is unknown, or the device is
+      no GPU.
   """
   m, n, k = _padded(m=m, n=n, k=k)
   op = layouts.Dot.on(_arch(device), as_dtype(dtype), m, n, k, warps=4)
@@ -49,11 +67,30 @@ def matmul(
     *, block_m: int, block_n: int, block_k: int, dtype: Any, num_warps: int = 4,
     num_stages: int | None = None, device: devices.DeviceLike = None,
 ) -> int:
-  """A loop over k with one dot in it.
+  """Estimates the need of a Triton kernel that has one dot in a loop over k.
 
   >>> estimate.matmul(block_m=64, block_n=64, block_k=64, dtype="f16",
   ...                 device="L4")
   32768
+
+  Args:
+    block_m: The rows of a block of the result.
+    block_n: The columns of a block of the result.
+    block_k: How much of the contracted axis one step takes.
+    num_warps: The kernel's warps.
+    num_stages: Its pipeline's stages. None is 3 on NVIDIA's GPUs and 1 on
+      AMD's.
+    dtype: The inputs' type, such as "float16", "bf16" or `jnp.int8`.
+    device: A GPU's name, an architecture, a `jax.Device` or a `Device`. None is
+      the simulated device, or else JAX's default device.
+
+  Returns:
+    The estimated bytes of shared memory.
+
+  Raises:
+    TypeError: If a size is not an integer.
+    ValueError: If a size is not positive, the type is unknown, or the device is
+      no GPU.
   """
   m, n, k, warps = _padded(
       block_m=block_m, block_n=block_n, block_k=block_k, num_warps=num_warps)
@@ -86,11 +123,32 @@ def attention_forward(
     causal: bool = False, segment_ids: bool = False,
     num_stages: int | None = None, device: devices.DeviceLike = None,
 ) -> int:
-  """The forward kernel of `jax.experimental.pallas.ops.gpu.attention.mha`.
+  """Estimates the need of the forward kernel of Pallas-Triton's attention.
+
+  That is `jax.experimental.pallas.ops.gpu.attention.mha`.
 
   >>> estimate.attention_forward(block_q=128, block_k=128, head_dim=128,
   ...                            dtype="f16", device="L4")
   98304
+
+  Args:
+    block_q: The queries in a block.
+    block_k: The keys in a block.
+    head_dim: The size of a head.
+    causal: Whether the attention is causal. That changes nothing.
+    segment_ids: Whether it has segment ids, or the ids themselves.
+    num_stages: Its pipeline's stages. None is 2.
+    dtype: The inputs' type, such as "float16", "bf16" or `jnp.int8`.
+    device: A GPU's name, an architecture, a `jax.Device` or a `Device`. None is
+      the simulated device, or else JAX's default device.
+
+  Returns:
+    The estimated bytes of shared memory.
+
+  Raises:
+    TypeError: If a size is not an integer.
+    ValueError: If a size is not positive, the type is unknown, or the device is
+      no GPU.
   """
   del causal  # Its mask is computed in registers.
   q, k, d = _padded(block_q=block_q, block_k=block_k, head_dim=head_dim)
@@ -108,12 +166,35 @@ def attention_backward(
     head_dim: int, dtype: Any, causal: bool = False, segment_ids: bool = False,
     device: devices.DeviceLike = None,
 ) -> int:
-  """The backward kernel of `mha` alone: two loops, one after the other.
+  """Estimates the need of the backward kernel of Pallas-Triton's attention.
+
+  That is `jax.experimental.pallas.ops.gpu.attention.mha`. The kernel has one
+  loop for the gradients of keys and values, and then one for those of queries.
 
   >>> estimate.attention_backward(
   ...     block_q_dkv=64, block_kv_dkv=64, block_q_dq=64, block_kv_dq=64,
   ...     head_dim=64, dtype="f16", device="L4")
   41472
+
+  Args:
+    block_q_dkv: The queries in a block of the first loop.
+    block_kv_dkv: The keys in a block of the first loop.
+    block_q_dq: The queries in a block of the second loop.
+    block_kv_dq: The keys in a block of the second loop.
+    head_dim: The size of a head.
+    causal: Whether the attention is causal. That changes nothing.
+    segment_ids: Whether it has segment ids, or the ids themselves.
+    dtype: The inputs' type, such as "float16", "bf16" or `jnp.int8`.
+    device: A GPU's name, an architecture, a `jax.Device` or a `Device`. None is
+      the simulated device, or else JAX's default device.
+
+  Returns:
+    The estimated bytes of shared memory.
+
+  Raises:
+    TypeError: If a size is not an integer.
+    ValueError: If a size is not positive, the type is unknown, or the device is
+      no GPU.
   """
   del causal
   q_dkv, kv_dkv, q_dq, kv_dq, d = _padded(
@@ -131,11 +212,30 @@ def paged_attention(
     *, block_h: int, pages_per_compute_block: int, page_size: int,
     head_dim: int, dtype: Any, device: devices.DeviceLike = None,
 ) -> int:
-  """`jax.experimental.pallas.ops.gpu.paged_attention`, not quantized.
+  """Estimates the need of Pallas-Triton's paged attention, not quantized.
+
+  That is `jax.experimental.pallas.ops.gpu.paged_attention`.
 
   >>> estimate.paged_attention(block_h=16, pages_per_compute_block=4,
   ...     page_size=16, head_dim=64, dtype="f16", device="L4")
   20484
+
+  Args:
+    block_h: The heads in a block.
+    pages_per_compute_block: The pages that one step takes.
+    page_size: The tokens in a page.
+    head_dim: The size of a head.
+    dtype: The inputs' type, such as "float16", "bf16" or `jnp.int8`.
+    device: A GPU's name, an architecture, a `jax.Device` or a `Device`. None is
+      the simulated device, or else JAX's default device.
+
+  Returns:
+    The estimated bytes of shared memory.
+
+  Raises:
+    TypeError: If a size is not an integer.
+    ValueError: If a size is not positive, the type is unknown, or the device is
+      no GPU.
   """
   heads, pages, page_size, d = _padded(
       block_h=block_h, pages_per_compute_block=pages_per_compute_block,
@@ -149,7 +249,7 @@ def paged_attention(
 
 
 def _staged_operands(op: layouts.Dot, lhs: int, rhs: int) -> int:
-  """The peak while a dot's operands are staged, with no pipeline."""
+  """Returns the most bytes in use while a dot with no pipeline is staged."""
   if op.unit is _Unit.TCGEN05:
     if op.itemsize == 4:  # The left operand goes to tensor memory.
       return max(op.tensor_memory_scratch(op.lhs), rhs + _BARRIER)
@@ -160,7 +260,7 @@ def _staged_operands(op: layouts.Dot, lhs: int, rhs: int) -> int:
 
 
 def _epilogue(op: layouts.Dot) -> int:
-  """For a result that is stored either as 32 bits or as its inputs' type."""
+  """Returns the scratch for storing a result, as 32 bits or as its inputs."""
   return max(op.store_scratch(size) for size in (_SCALAR, op.itemsize)
              if size > 1)
 
@@ -222,7 +322,7 @@ def _nvidia_attention(op: layouts.Dot, stages: int) -> int:
 
 
 def _dkv_loop(op: layouts.Dot, id_size: int) -> int:
-  """Keys and values stay; queries and output gradients stream past."""
+  """Models the loop in which keys and values stay, and queries stream past."""
   queries, keys, weights = _tiles(op)
   if op.unit is _Unit.FMA:
     return max(keys, 2 * queries + weights)
@@ -246,7 +346,7 @@ def _dkv_loop(op: layouts.Dot, id_size: int) -> int:
 
 
 def _dq_loop(op: layouts.Dot, id_size: int) -> int:
-  """Queries and output gradients stay; keys and values stream past."""
+  """Models the loop in which queries stay, and keys and values stream past."""
   queries, keys, weights = _tiles(op)
   if op.unit is _Unit.FMA:
     return max(queries, keys, weights)
@@ -321,4 +421,5 @@ def _stages(num_stages: int | None, default: int) -> int:
 
 
 def _is_given(flag_or_array: Any) -> bool:
+  """Whether an argument is true, or is an array."""
   return getattr(flag_or_array, "ndim", 0) > 0 or bool(flag_or_array)

@@ -21,8 +21,8 @@ class Spec:
   cluster: int = 1  # Blocks.
   large_cluster: int = 1  # For a kernel that opts in to more.
   registers: int = 65536  # In a block.
-  known_cluster: int = 8  # As much of large_cluster as is not merely supposed.
-  known_grid_side: int = 65535  # The same of the grid's y and z axes.
+  known_cluster: int = 8  # The largest cluster that is known to launch.
+  known_grid_side: int = 65535  # The grid's y and z, as far as is known.
   arch: str = ""  # From here on, they are filled in for a device.
   has_multicast: bool = False
   is_multicast_known: bool = True  # It may depend on the system.
@@ -80,7 +80,10 @@ def is_radeon(arch: str | None) -> bool:
 
 
 def has_multicast(kind: str, arch: str | None) -> bool:
-  """That takes NVSwitch, which no plug-in card and no MIG slice has."""
+  """Whether a GPU has multicast.
+
+  That takes NVSwitch, which no plug-in card and no MIG slice has.
+  """
   is_on_its_own = re.search(r"(?i)PCI-?e|NVL$|H100L|MIG|-\d-\d+C", kind)
   return arch in ("sm_90", "sm_100", "sm_103", "sm_107") and not is_on_its_own
 

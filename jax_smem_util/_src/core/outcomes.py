@@ -20,19 +20,29 @@ logger = logging.getLogger(__name__)
 
 
 def is_heavy(spilled_bytes: int | None) -> bool:
+  """Whether a spill of registers is large enough to make a kernel slow."""
   return spilled_bytes is not None and spilled_bytes > HEAVY_SPILL
 
 
 @dataclasses.dataclass(frozen=True)
 class Need:
-  """Bytes needed and bytes to be had, and whether a compiler said so."""
+  """How much shared memory a test's kernel needs, and how much there is.
+
+  Attributes:
+    requested: The bytes needed, if they are known.
+    available: The limit that applied, if it is known.
+    exact: Whether a compiler gave `requested`, and not an estimate.
+    note: Words to add to a skip's reason.
+    spilled_bytes: What each thread spills, if that is known.
+    not_checked: Sentences that name the code which `requested` leaves out.
+  """
 
   requested: int | None
   available: int | None
   exact: bool
   note: str = ""
   spilled_bytes: int | None = None
-  not_checked: tuple[str, ...] = ()  # Code that `requested` leaves out.
+  not_checked: tuple[str, ...] = ()
 
   @classmethod
   def of(cls, error: BaseException, device: devices.Device) -> "Need | None":
@@ -48,6 +58,7 @@ class Need:
             and self.requested <= self.available)
 
   def explain(self, device: devices.Device, detail: str = "") -> str:
+    """Returns the need and the limit in words, as the reason for a skip."""
     amount = "more" if self.requested is None else f"{self.requested} B of"
     limit = "too little" if self.available is None else f"{self.available} B"
     owner = f"{device.kind} has {limit}"
@@ -60,7 +71,7 @@ class Need:
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-  """A skip, or with `before` and `after` a shrink."""
+  """A test's skip. If it has `before` and `after`, it is a shrink instead."""
 
   device: devices.Device
   reason: str
@@ -96,6 +107,7 @@ def is_dealt_with(error: BaseException) -> bool:
 
 
 def announce(outcome: Outcome) -> None:
+  """Logs a skip or a shrink, and tells the listeners."""
   level = logging.WARNING if outcome.after else logging.INFO
   name = getattr(outcome.test, "__qualname__", "test")
   logger.log(level, "%s: %s", name, outcome.reason)

@@ -13,12 +13,14 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class SmemOverflow:
-  """A compiler's report of an overflow.
+  """A compiler's report that a kernel needs too much shared memory.
+
+  `parse_smem_error` returns one.
 
   Attributes:
-    requested: Bytes needed, or None if the message does not say.
-    available: The limit in bytes, likewise.
-    mosaic_gpu: Whether Mosaic GPU reported it, rather than Triton or its tools.
+    requested: The bytes needed, or None if the message does not say.
+    available: The limit in bytes, or None if the message does not say.
+    mosaic_gpu: Whether Mosaic GPU reported it.
     cute_dsl: Whether CuTe DSL reported it.
   """
 
@@ -55,10 +57,23 @@ _WORDINGS = [
 
 
 def parse_smem_error(error: BaseException | str) -> SmemOverflow | None:
-  """Returns the overflow that `error` reports, or None if it is anything else.
+  """Reads an overflow of shared memory from an error or from its message.
+
+  It knows the messages of XLA, Mosaic GPU, CuTe DSL, Triton, jaxlib, ptxas and
+  AMD's code generator.
 
   >>> parse_smem_error("local memory (81920) exceeds limit (65536)").requested
   81920
+
+  Args:
+    error: An exception, whose causes are read too, or a string.
+
+  Returns:
+    A `SmemOverflow`. For anything else, such as exhausted device memory or a
+    failed assertion, it returns None.
+
+  Raises:
+    TypeError: If `error` is neither an exception nor a string.
   """
   if isinstance(error, BaseException):
     return match_error(error, parse_smem_error)
@@ -92,7 +107,7 @@ def match_error(
       if isinstance(link, unittest.SkipTest):
         return None
       if isinstance(link, ExceptionGroup):
-        members = [visit(each, [*groups, link]) for each in link.exceptions]
+        members = [visit(member, [*groups, link]) for member in link.exceptions]
         return None if None in members else members[0]
       found = found or match(str(link))
     return found

@@ -21,7 +21,7 @@ class KernelError(RuntimeError):
   """A GPU cannot run a kernel, for a cause other than shared memory.
 
   `measure` raises it, for example for too many threads or for an instruction
-  that the GPU lacks.
+  that the GPU lacks. It also does if a compiler crashes or runs out of time.
 
   Attributes:
     why: The cause alone. The message also names the GPU and the kernel.

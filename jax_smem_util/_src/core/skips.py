@@ -28,6 +28,7 @@ _LOOKS_LIKE_A_REGEX = r"^\^|\$$|\.[*+]|\\[bdsw.]|\S\|\S|\[\w-\w|\(\?"
 
 
 def _check_patterns(name: str, patterns: Any) -> tuple[Pattern, ...]:
+  """Returns one pattern or several as a tuple, or raises if one is unusable."""
   is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
   checked = tuple(patterns) if is_many else (patterns,)
   if not checked:
@@ -57,6 +58,7 @@ def _refuse_if_always_found(name: str, pattern: Pattern) -> None:
 
 
 def _check_literals(name: str, patterns: Any) -> tuple[Pattern, ...]:
+  """Checks patterns whose strings are literals, and warns of a likely slip."""
   checked = _check_patterns(name, patterns)
   for pattern in checked:
     if isinstance(pattern, re.Pattern):
@@ -74,12 +76,22 @@ def _check_reason(reason: Any) -> None:
 
 
 def pattern_search(patterns: Patterns, string: str) -> Pattern | None:
-  """Returns the first pattern found in `string`, or None.
-
-  A string is a literal substring. A compiled `re.Pattern` is searched for.
+  """Returns the first pattern that is found in `string`.
 
   >>> pattern_search(["H100", "L4"], "NVIDIA L4")
   'L4'
+
+  Args:
+    patterns: One or more patterns. A string is looked for as a literal, and a
+      compiled regular expression is searched for.
+    string: The text to search.
+
+  Returns:
+    The pattern as it was given, or None if none is found.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   return _search(_check_literals("patterns", patterns), string)
 
@@ -95,6 +107,7 @@ def _search(patterns: Iterable[Pattern], string: str) -> Pattern | None:
 def match_device(
     patterns: tuple[Pattern, ...] | None, device: devices.Device
 ) -> Pattern | None:
+  """Returns the first pattern that matches, or the kind if there are none."""
   if patterns is None:
     return device.kind
   # A real GPU has only its driver's name, so a simulated one has no other.
@@ -108,7 +121,7 @@ def match_device(
 
 
 def _is_found(pattern: Pattern, name: str) -> bool:
-  """A string counts as it is, and as a regular expression if it is one."""
+  """Looks for a pattern. A string counts as a literal and as an expression."""
   if isinstance(pattern, str) and pattern in name:
     return True
   try:
@@ -127,13 +140,26 @@ def check_device_patterns(patterns: Any) -> tuple[Pattern, ...] | None:
 
 
 def device_kind_matches(device_patterns: Patterns | None) -> bool:
-  """Whether a pattern is in the current device's kind or architecture.
+  """Returns whether the present device matches any of the patterns.
 
-  A string matches as a literal, or as a regular expression.
+  The present device is the simulated one, or else JAX's default device.
 
   >>> with simulate_device("L4"):
   ...   device_kind_matches("sm_89")
   True
+
+  Args:
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+
+  Returns:
+    True if a pattern matches.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   patterns = check_device_patterns(device_patterns)
   return match_device(patterns, devices.get_device()) is not None
@@ -158,13 +184,18 @@ class SkipOnDevice:
     return wrapping.wrap_tests(target, self._wrap)
 
   def _leave_out(self, cls: type, name: str) -> None:
-    """Each test is skipped on its own, so that a runner counts them all."""
+    """Keeps a class's set-up or teardown from running on a matching device.
+
+    The class is not skipped as a whole, so that a runner still counts each
+    test.
+    """
     fixture = inspect.getattr_static(cls, name)
     function = getattr(fixture, "__func__", fixture)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-      device = devices.get_device(getattr(cls, devices.OF_A_CLASS, None))
+      device = devices.get_device(
+          getattr(cls, devices.CLASS_DEVICE_ATTRIBUTE, None))
       if name in _SET_UPS:
         self._skip_if_matches(device, None)
       return None if self._matches(device) else function(*args, **kwargs)
@@ -201,10 +232,26 @@ class SkipOnDevice:
 def skip_if_device_kind_matches(
     device_patterns: Patterns | None, *, reason: str | None = None
 ) -> SkipOnDevice:
-  """Skips a test if `device_kind_matches`: before its body, or a `with` block.
+  """Skips a test on matching devices, before its body runs.
+
+  The device is not looked up until the test runs.
 
   >>> @skip_if_device_kind_matches("gfx", reason="Mosaic GPU is for NVIDIA")
   ... def test_mosaic(self): ...
+
+  Args:
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+    reason: Why the test is skipped. The default names the device.
+
+  Returns:
+    A decorator for a test or a class of tests. It is also a context manager.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   return SkipOnDevice(device_patterns, reason, unless=False)
 
@@ -213,10 +260,26 @@ def skip_if_device_kind_matches(
 def skip_unless_device_kind_matches(
     device_patterns: Patterns | None, *, reason: str | None = None
 ) -> SkipOnDevice:
-  """Skips a test on every device but those that match.
+  """Skips a test on every device but those that match, before its body runs.
+
+  The device is not looked up until the test runs.
 
   >>> @skip_unless_device_kind_matches("sm_90", reason="it uses wgmma")
   ... def test_wgmma(self): ...
+
+  Args:
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+    reason: Why the test is skipped. The default names the device.
+
+  Returns:
+    A decorator for a test or a class of tests. It is also a context manager.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   return SkipOnDevice(device_patterns, reason, unless=True)
 
@@ -288,15 +351,28 @@ def skip_if_errors(
 ) -> SkipOnError:
   """Skips a test that raises a matching error on a matching device.
 
+  Any other error fails the test, and so does a failed assertion.
+
   >>> @skip_if_errors(error_patterns="unsupported dtype", device_patterns="MI2")
   ... def test_float8(self): ...
 
   Args:
-    error_patterns: What to look for in the error and its causes.
-    device_patterns: What to look for in the device's kind or architecture.
-      None is any device.
-    reason: A string, or a function of the error pattern and the device pattern
-      that matched (the device's kind, if there are no device patterns).
+    error_patterns: One or more literal strings or compiled regular expressions,
+      to look for in the messages of the error and of its causes.
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+    reason: Why the test is skipped. It may be a function, which is given the
+      error's pattern and the device's pattern that matched. With no device
+      patterns, it is given the device's kind instead.
+
+  Returns:
+    A decorator for a test or a class of tests. It is also a context manager.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   patterns = _check_literals("error_patterns", error_patterns)
   if not callable(reason):
@@ -330,8 +406,23 @@ def skip_if_triton_exceeds_shared_memory(
 ) -> SkipOnError:
   """Skips a test whose Triton kernel overflows on a matching device.
 
+  An overflow that another compiler reports fails the test.
+
   >>> @skip_if_triton_exceeds_shared_memory("RTX PRO 6000")
   ... def test_matmul(self): ...
+
+  Args:
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+
+  Returns:
+    A decorator for a test or a class of tests. It is also a context manager.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   return _skip_on_overflow(
       device_patterns, lambda found: not (found.mosaic_gpu or found.cute_dsl))
@@ -343,8 +434,23 @@ def skip_if_mosaic_gpu_exceeds_shared_memory(
 ) -> SkipOnError:
   """Skips a test whose Mosaic GPU kernel overflows on a matching device.
 
+  An overflow that another compiler reports fails the test.
+
   >>> @skip_if_mosaic_gpu_exceeds_shared_memory("RTX PRO 6000")
   ... def test_matmul(self): ...
+
+  Args:
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+
+  Returns:
+    A decorator for a test or a class of tests. It is also a context manager.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   return _skip_on_overflow(device_patterns, lambda found: found.mosaic_gpu)
 
@@ -361,9 +467,20 @@ def skip_if_smem_exceeded(
   ... def test_dot(self, m, n, k, dtype): ...
 
   Args:
-    device_patterns: The devices to skip on. None is any device.
-    estimate: A function, or several, of `device` and the test's arguments that
-      returns bytes. If they exceed the limit, the body does not run at all.
+    device_patterns: One or more strings or compiled regular expressions, to
+      look for in the device's `device_kind` and in its architecture, such as
+      "sm_90" or "gfx90a". A string matches as a literal or as a regular
+      expression. None matches any device.
+    estimate: A function that returns bytes or a `Measurement`, or several of
+      which the largest counts. It is given `device` and those of the test's
+      arguments that it names. If they do not fit, the body does not run at all.
+
+  Returns:
+    A decorator for a test or a class of tests. It is also a context manager.
+
+  Raises:
+    TypeError: If an argument has the wrong type.
+    ValueError: If there is no pattern, or if one matches the empty string.
   """
   estimator = None if estimate is None else arguments.Estimator(estimate)
   return _skip_on_overflow(device_patterns, lambda _: True, estimator)

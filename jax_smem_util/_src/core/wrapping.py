@@ -20,7 +20,7 @@ _MARKS_OF_A_FIXTURE = ("_fixture_function_marker", "_pytestfixturefunction")
 
 
 def signature(function: Test) -> inspect.Signature:
-  """It allows annotations whose names are imported only for type checkers."""
+  """Returns a signature, even if an annotation is only for type checkers."""
   if sys.version_info >= (3, 14):
     import annotationlib
 
@@ -88,7 +88,14 @@ def _wrap_class(cls: type, wrap: Callable[[Any], Any]) -> type:
 def attempt(
     test: Test, plan: Callable[[Args, Kwargs], Iterable[Attempt]]
 ) -> Test:
-  """Runs a test as `plan` says, again each time a context swallows an error."""
+  """Returns `test`, wrapped so that it runs inside the contexts of a plan.
+
+  Args:
+    test: A function, a coroutine function or a generator function.
+    plan: Is given the arguments of each call, and yields attempts. The test
+      runs in the first, and goes on to the next if a context swallows its
+      error.
+  """
   @functools.wraps(test)
   def wrapper(*args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True

@@ -13,7 +13,13 @@ _SHOWN = 3
 def describe(
     rows: list[searches.Row], common: searches.Row | None, is_chosen: bool
 ) -> str:
-  """`is_chosen` says that the user named what to search."""
+  """Returns the text that `fit` prints.
+
+  Args:
+    rows: One for each GPU.
+    common: The row for all of the GPUs together, if there is one.
+    is_chosen: Whether the user named what to search, with --vary.
+  """
   notes = common.notes if common else []
   table = _table(rows, common, is_chosen)
   if searched := dict.fromkeys(name for row in rows for name in row.searched):

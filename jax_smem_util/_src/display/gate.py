@@ -7,6 +7,7 @@ from jax_smem_util._src.common import text
 from jax_smem_util._src.display import buffers
 from jax_smem_util._src.display import differences
 from jax_smem_util._src.display import sections
+from jax_smem_util._src.gate import changes
 from jax_smem_util._src.gate import verdict as verdict_lib
 from jax_smem_util._src.results import results
 
@@ -27,14 +28,22 @@ def of_gpu(verdict: verdict_lib.Verdict) -> list[sections.Section]:
   return found + sections.unchecked(verdict)
 
 
+def _without_new_launches_that_fit(
+    difference: changes.Difference
+) -> changes.Difference:
+  if difference.removed:
+    return difference
+  added = [entry for entry in difference.added if not entry.fits]
+  return dataclasses.replace(difference, added=added)
+
+
 def _differences(verdict: verdict_lib.Verdict) -> list[sections.Section]:
   if not verdict.comparison:
     return []
   old, settings = verdict.comparison.old, verdict.settings
   listed = verdict.differences
   if settings.update:  # The table has the new launches that fit.
-    listed = [it if it.removed else dataclasses.replace(it, added=[
-        entry for entry in it.added if not entry.fits]) for it in listed]
+    listed = list(map(_without_new_launches_that_fit, listed))
   title = "Updated" if settings.update else "Not as in the baseline"
   found = [
       sections.Section("Other bytes, with the same verdicts,",
@@ -58,7 +67,7 @@ def _differences(verdict: verdict_lib.Verdict) -> list[sections.Section]:
 def breakdowns(verdict: verdict_lib.Verdict) -> list[sections.Section]:
   """Says where the bytes go in the worst case of each new overflow."""
   worst: dict[str, results.Finding] = {}
-  for finding in sorted(verdict.new_overflows, key=lambda it: -it.fullness):
+  for finding in sorted(verdict.new_overflows, key=lambda new: -new.fullness):
     if finding.buffers:
       worst.setdefault(finding.label, finding)
   return [sections.Section(
@@ -71,14 +80,14 @@ def accepted(verdicts: Sequence[verdict_lib.Verdict]) -> list[str]:
   """Counts what the baseline speaks for. A test counts once for all GPUs."""
   failing, new, left_out = set(), set(), set()
   old_formats = set()
-  for each in verdicts:
-    if each.comparison and each.status < 2:
-      changed = {difference.test for difference in each.differences}
-      failing |= {test for test, lines in each.comparison.old.tests.items()
+  for verdict in verdicts:
+    if verdict.comparison and verdict.status < 2:
+      changed = {difference.test for difference in verdict.differences}
+      failing |= {test for test, lines in verdict.comparison.old.tests.items()
                   if test not in changed and any(line.fails for line in lines)}
-      new |= {difference.test for difference in each.comparison.new}
-      left_out.update(each.left_out)
-      old_formats.add(each.comparison.old.from_format)
+      new |= {difference.test for difference in verdict.comparison.new}
+      left_out.update(verdict.left_out)
+      old_formats.add(verdict.comparison.old.from_format)
   counts = {"accepted as failing": failing - left_out, "new": new,
             "not selected, and left alone": left_out}
   said = [f"{text.count(len(tests), 'test')} {what}"

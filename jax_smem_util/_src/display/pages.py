@@ -59,7 +59,7 @@ class Page:
   coverage: list[str]
 
   def as_text(self) -> str:
-    """The verdict and its causes come last, where a log is read."""
+    """Lays it out with the verdict last, since a log is read from its end."""
     def listed(sections: list[Section]) -> list[list[str]]:
       return [[f"{section.title}:", *(f"  {item}" for item in section.items)]
               for section in sections]
@@ -95,7 +95,8 @@ class Page:
     room = text.LONGEST_COMMENT - sum(map(len, parts + advised))
     parts += _listed(self._causes, room * 2 // 5) + advised
     if self.table[1:]:
-      parts.append(text.within(text.markdown_table(self.table), room * 2 // 5))
+      parts.append(
+          text.cut_to_fit(text.markdown_table(self.table), room * 2 // 5))
     return "\n\n".join(filter(None, parts + _listed(self._others, room // 5)))
 
   @property
@@ -108,7 +109,7 @@ class Page:
 
 
 def _wrapped(table: list[list[str]]) -> list[str]:
-  """Gives the GPUs' columns the width, and puts a kernel's file underneath."""
+  """Lays the table out in 100 columns, with each kernel's file under it."""
   names = [label.partition(" (")[0] for label, *_ in table]
   widths = [max(map(len, column)) for column in zip(*table)]
   widths[0] = max(len(name) for name in names if len(name) <= _WIDEST_NAME)
@@ -136,7 +137,7 @@ def _listed(sections: list[Section], room: int) -> list[str]:
     for item in map(str, section.items):
       indent = "  " if item.startswith("  ") and not section.is_whole else ""
       lines.append(f"{indent}- {text.markdown(text.shortened(item, 600))}")
-  return [text.within(lines[1:], room)] if lines else []
+  return [text.cut_to_fit(lines[1:], room)] if lines else []
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -174,7 +175,7 @@ def kernels_by_gpus(suites: list[results.Suite]) -> list[list[str]]:
 def _column(suite: results.Suite) -> dict[str, _Cell]:
   """Gives each kernel its worst case, and what any of its cases suffers."""
   cases, findings = collections.defaultdict(list), collections.defaultdict(list)
-  for finding in suite.users:
+  for finding in suite.tests_by_finding:
     if finding.device == suite.device:
       cases[finding.label].append(_cell(finding, suite.is_handled(finding)))
       findings[finding.label].append(finding)
@@ -198,7 +199,10 @@ def _column(suite: results.Suite) -> dict[str, _Cell]:
 
 
 def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
-  """What fits ranks from 0, what is handled from 2, and the rest from 4."""
+  """Words a finding, and ranks it.
+
+  A kernel that fits ranks from 0, a handled refusal from 2, any other from 4.
+  """
   need, limit = finding.bytes or 0, finding.limit
   cap = finding.under_a_cap
   if not finding.cause:
@@ -218,9 +222,10 @@ def _cell(finding: results.Finding, is_handled: bool) -> _Cell:
 
 def _remarks(findings: list[results.Finding]) -> list[str]:
   remarks = []
-  spills = [each.spilled_bytes or 0 for each in findings if each.spills_heavily]
+  spills = [finding.spilled_bytes or 0 for finding in findings
+            if finding.spills_heavily]
   if spills:
     remarks.append(f"spills {max(spills)} B")
-  if any(each.notes for each in findings):
+  if any(finding.notes for finding in findings):
     remarks.append("not sure")
   return remarks

@@ -32,10 +32,11 @@ def as_markdown(read: reading.Reader) -> str:
   room = text.LONGEST_COMMENT // (len(sections) + 1)
   for title, rows in sections:
     table = text.markdown_table([("outcome", "test", "detail"), *rows])
-    lines += [f"### {text.markdown(title)}", "", text.within(table, room), ""]
+    lines += [
+        f"### {text.markdown(title)}", "", text.cut_to_fit(table, room), ""]
   lines = lines or [_nothing(read), ""]
   problems = [f"- Not read: {text.markdown(why)}" for why in read.problems]
-  return "\n".join([*lines, text.within(problems, room)]).rstrip()
+  return "\n".join([*lines, text.cut_to_fit(problems, room)]).rstrip()
 
 
 def _nothing(read: reading.Reader) -> str:

@@ -50,12 +50,12 @@ def _troubles(suite: results.Suite) -> list[str]:
   return "\n".join([*causes, suite.trouble]).strip().splitlines()
 
 
-def failure(it: results.Failure) -> str:
-  finding = it.finding
+def failure(failed: results.Failure) -> str:
+  finding = failed.finding
   if finding is None:
-    return f"{it.type}: {it.detail}".removesuffix(": ")
+    return f"{failed.type}: {failed.detail}".removesuffix(": ")
   if finding.is_overflow:
-    caught = " (the test caught or expected that)" if it.is_caught else ""
+    caught = " (the test caught or expected that)" if failed.is_caught else ""
     return (f"{finding.label} needs {finding.bytes} of {finding.limit} B"
             f"{finding.under_a_cap}{caught};"
             f" {text.shortened(finding.description)}")

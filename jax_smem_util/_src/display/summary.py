@@ -50,24 +50,26 @@ def _conclusion(deciding: Sequence[verdict_lib.Verdict]) -> str:
   if cause is _Cause.NO_KERNEL_NEEDED:
     return f"NO KERNEL WAS CHECKED, so this run says nothing of {gpus}"
   if cause is _Cause.WOULD_NOT_LAUNCH:
-    refused = [finding.label for finding in suite.users if finding.cause]
+    refused = [finding.label for finding in suite.tests_by_finding
+               if finding.cause]
     return f"WOULD NOT LAUNCH on {gpus}: {text.some(refused)}"
   if cause is not _Cause.FITS:
     return f"FAILED on {gpus}"
   if suite.script:
-    return (f"FITS {gpus}: the {text.count(len(suite.users), 'kernel')} that"
-            f" {suite.script} reached")
+    kernels = text.count(len(suite.tests_by_finding), "kernel")
+    return f"FITS {gpus}: the {kernels} that {suite.script} reached"
   return f"PASSED on {gpus}"
 
 
 def idle_gpus(verdicts: Sequence[verdict_lib.Verdict]) -> str:
   """Returns a sentence to add for the GPUs that launch no kernel, if any."""
-  idle = [it for it in verdicts if it.cause is _Cause.NOTHING_RUNS]
+  idle = [verdict for verdict in verdicts
+          if verdict.cause is _Cause.NOTHING_RUNS]
   return f" Nothing runs on {_gpus(idle)}." if idle else ""
 
 
 def rests_on(verdicts: Sequence[verdict_lib.Verdict]) -> str:
-  """Counts what a pass has let through. A test counts once for all its GPUs."""
+  """Words what a pass has let through. A test counts once for all GPUs."""
   gaps, skipped = set(), set()
   overflowing: set[str] = set()
   failing: set[str] = set()
@@ -98,19 +100,19 @@ def of_run(verdict: verdict_lib.Verdict) -> list[str]:
       [line for result in suite.tests.values() for line in result.recorded])
   if verdict.settings.gpu:
     lines += _kernels(suite, verdict.settings.check_only)
-    for each in sections.unchecked(verdict):
-      most = len(each.items) if each.is_cause else _SHOWN
-      lines += _section(each.title, list(map(str, each.items)), most)
+    for listing in sections.unchecked(verdict):
+      most = len(listing.items) if listing.is_cause else _SHOWN
+      lines += _section(listing.title, list(map(str, listing.items)), most)
     if verdict.gaps and not verdict.settings.strict:
       lines.append(sections.WAYS_PAST_A_GAP)
   return list(map(text.plain, lines))
 
 
 def _kernels(suite: results.Suite, is_check_only: bool) -> list[str]:
-  users = suite.users
-  overflows = [each for each in users if each.is_overflow]
-  refused = [each for each in users if each.is_refused]
-  fitting = [each for each in users if not each.cause]
+  users = suite.tests_by_finding
+  overflows = [finding for finding in users if finding.is_overflow]
+  refused = [finding for finding in users if finding.is_refused]
+  fitting = [finding for finding in users if not finding.cause]
 
   def tally(findings: list[results.Finding], noun: str) -> str:
     handled = sum(map(suite.is_handled, findings))
@@ -121,11 +123,12 @@ def _kernels(suite: results.Suite, is_check_only: bool) -> list[str]:
 
   def section(title: str, findings: list[results.Finding]) -> list[str]:
     findings = sorted(findings, key=suite.is_handled)
-    rows = [_row(each, suite) for each in findings]
+    rows = [_row(finding, suite) for finding in findings]
     # One breakdown for each kernel is enough: that of its worst case.
-    worst = {each.label: each for each in reversed(findings)}
-    details = [buffers.of_overflow(each) if worst[each.label] is each else ()
-               for each in findings]
+    worst = {finding.label: finding for finding in reversed(findings)}
+    details = [buffers.of_overflow(finding)
+               if worst[finding.label] is finding else ()
+               for finding in findings]
     return _section(title, rows, 4 * _SHOWN, details)
 
   counts = [f"{text.count(len(users), 'kernel')} checked",
@@ -139,18 +142,20 @@ def _kernels(suite: results.Suite, is_check_only: bool) -> list[str]:
   lines += section("Overflows", overflows)
   lines += section("Refused", refused)
   lines += _section("Closest to the limit", [
-      _row(each, suite) for each in fitting[:_SHOWN]])
+      _row(finding, suite) for finding in fitting[:_SHOWN]])
   lines += _section("Heavy spills, which are likely to be slow", [
-      f"{each.spilled_bytes} B a thread: {each.label} in {text.some(tests)}"
-      for each, tests in users.items() if each.spills_heavily])
+      f"{finding.spilled_bytes} B a thread: {finding.label} in"
+      f" {text.some(tests)}"
+      for finding, tests in users.items() if finding.spills_heavily])
   lines += _section("Configurations that the autotuner loses", [
-      caveats.lost(each.label, each.device, each.lost, each.configurations)
-      for each in fitting if each.lost])
+      caveats.lost(finding.label, finding.device, finding.lost,
+                   finding.configurations)
+      for finding in fitting if finding.lost])
   return lines
 
 
 def _row(finding: results.Finding, suite: results.Suite) -> str:
-  where = f"in {text.some(suite.users[finding])}"
+  where = f"in {text.some(suite.tests_by_finding[finding])}"
   if finding.cause and suite.is_handled(finding):
     where += " [handled]"
   if finding.is_refused:

@@ -14,7 +14,7 @@ from jax_smem_util._src.fitting import reading
 
 
 def whole(fn: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-  """Returns `kwargs` with their dotted names put inside their arguments."""
+  """Builds the configs that dotted names in `kwargs` describe."""
   built = {}
   for name in dict.fromkeys(path.partition(".")[0] for path in kwargs):
     fields = {path.removeprefix(f"{name}."): value
@@ -47,8 +47,9 @@ def _start(fn: Callable[..., Any], name: str) -> Any:
 
 def _with_fields(name: str, start: Any, fields: dict[str, Any]) -> Any:
   if isinstance(start, type):
-    start = start(**{each: fields[each] for each in fields if "." not in each})
-    fields = {each: fields[each] for each in fields if "." in each}
+    start = start(
+        **{field: fields[field] for field in fields if "." not in field})
+    fields = {field: fields[field] for field in fields if "." in field}
   changes = {f"{name}.{field}": value for field, value in fields.items()}
   for path in changes:
     arguments.get({name: start}, path)  # It raises if there is no such field.
@@ -62,7 +63,7 @@ def numbers(values: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
       yield name, value
     elif not isinstance(value, reading.Array):
       fields = _settable(value) or {}
-      yield from numbers({f"{name}.{each}": fields[each] for each in fields})
+      yield from numbers({f"{name}.{field}": fields[field] for field in fields})
 
 
 def _settable(value: Any) -> dict[str, Any] | None:
@@ -93,11 +94,11 @@ def as_json(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     if _is_dtype(value):
       return np.dtype(value).name
     if type(value) in (tuple, list):
-      items = [convert(f"{path}.{i}", each) for i, each in enumerate(value)]
+      items = [convert(f"{path}.{i}", item) for i, item in enumerate(value)]
       return ... if ... in items else items
     if (fields := _settable(value)) is not None:
       held = {name: convert(f"{path}.{name}", fields[name]) for name in fields}
-      return {name: each for name, each in held.items() if each is not ...}
+      return {name: item for name, item in held.items() if item is not ...}
     unheld.append(path)
     return ...
 

@@ -93,7 +93,7 @@ class Sizer:
     return self._answers[key]
 
   def _process_for(self, gpu: devices.Device) -> "_Process":
-    """Only one is kept, as each takes much memory."""
+    """Returns the child for `gpu`. Only one is kept, as each is large."""
     if not (self._process and self._process.serves(gpu)):
       self._stop()
       self._process = _Process(gpu, self.name, self._words)

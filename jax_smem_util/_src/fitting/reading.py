@@ -54,7 +54,7 @@ class Slot:
 
   @classmethod
   def of(cls, owner: Callable[..., Any], name: str) -> "Slot":
-    """For a function's parameter or a class's, by the last part of `name`."""
+    """Returns the parameter of `owner` that the last part of `name` names."""
     try:
       parameter = wrapping.signature(owner).parameters[name.rpartition(".")[2]]
     except (KeyError, ValueError):  # A built-in class has no signature.
@@ -84,7 +84,7 @@ class Slot:
     kinds = [typing.get_origin(kind) or kind for kind in self.kinds]
     classes = [kind for kind in kinds
                if isinstance(kind, type) and kind is not types.NoneType]
-    return next((dict if each is Mapping else each for each in classes), None)
+    return next((dict if kind is Mapping else kind for kind in classes), None)
 
   @property
   def choices(self) -> dict[str, Any]:
@@ -127,8 +127,8 @@ def read_call(
   """Returns the arguments. A field of a config keeps its dotted name."""
   with errors.reading_input():  # It may be no function.
     parameters = wrapping.signature(fn).parameters
-  by_position = [name for name, each in parameters.items()
-                 if each.kind <= each.POSITIONAL_OR_KEYWORD]
+  by_position = [name for name, parameter in parameters.items()
+                 if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
   positional: list[str] = []
   keywords: dict[str, str] = {}
   given = []

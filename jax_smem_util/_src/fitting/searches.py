@@ -36,7 +36,10 @@ _WARPS = re.compile("(?i)warps")
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-  """The kernel with some arguments changed. `need` is None where it errs."""
+  """One candidate: the kernel with some of its arguments changed.
+
+  Its `need` is None if it has an `error`.
+  """
 
   changes: dict[str, int]
   need: int | None
@@ -96,9 +99,9 @@ class Search:
 
   def _varied(self, gpus: list[devices.Device]) -> dict[str, int]:
     """Returns where the search starts. A default may depend on the GPU."""
-    each_gpus = [self._subject.numbers(gpu) for gpu in gpus]
-    numbers = {name: min(each.get(name, value) for each in each_gpus)
-               for name, value in each_gpus[0].items()}
+    of_each_gpu = [self._subject.numbers(gpu) for gpu in gpus]
+    numbers = {name: min(given.get(name, value) for given in of_each_gpu)
+               for name, value in of_each_gpu[0].items()}
     for name in self._vary:
       if name not in numbers:
         raise errors.InputError(
@@ -148,7 +151,7 @@ class Search:
     gpus, rows = [gpu for gpu, _ in able], [row for _, row in able]
     common = Row(title, None, 0)
     common.fits = all(row.fits for row in rows)
-    common.not_checked = [each for row in rows for each in row.not_checked]
+    common.not_checked = [note for row in rows for note in row.not_checked]
     common.exact = all(row.exact or row.error for row in rows)
     if any(row.error and not row.largest_blocks for row in rows):
       common.error = "unknown, as a GPU above has no figure"
@@ -204,8 +207,8 @@ class Search:
       self._add_remarks(row, [gpu], found)
     if self._is_for_json and (found or row.fits):
       row.arguments, unheld = self._subject.arguments(gpu, found or {})
-      row.shortlist = [self._subject.arguments(gpu, each)[0]
-                       for each in self._shortlist(gpu, found or {})]
+      row.shortlist = [self._subject.arguments(gpu, candidate)[0]
+                       for candidate in self._shortlist(gpu, found or {})]
       if unheld:
         row.notes.append(f"JSON cannot hold {', '.join(unheld)}. Pass the same"
                          " values again, as the answer may depend on them.")
@@ -218,7 +221,7 @@ class Search:
   ) -> None:
     """Says so if the recommended values spill, or may."""
     steps = [self._try(gpu, recommended) for gpu in gpus]
-    row.are_spills_known = all(each.spilled_bytes is not None for each in steps)
+    row.are_spills_known = all(step.spilled_bytes is not None for step in steps)
     where = gpus[0].kind if len(gpus) == 1 else "all of these GPUs"
     if any(step.spills_heavily for step in steps):
       row.notes.append(f"All that was found to fit {where} spills heavily."
@@ -249,7 +252,7 @@ class Search:
 
   @property
   def _has_overflowed(self) -> bool:
-    """If not, shared memory is not what is wrong."""
+    """Whether any candidate was too large. If not, shrinking cannot help."""
     return any(step.need and not step.fits for step in self._tried)
 
   def _shortlist(
@@ -331,7 +334,7 @@ class Search:
   def _bisect(
       self, name: str, good: int, gpus: list[devices.Device], avoid_spills: bool
   ) -> int:
-    """Looks between a rung that will do and the one above it."""
+    """Returns the largest value between `good` and the next power of two."""
     def will_do(step: Step) -> bool:
       return step.fits and not (avoid_spills and step.spills_heavily)
 
@@ -377,7 +380,7 @@ def _one_for_each_reason(steps: list[Step]) -> list[Step]:
 
 
 def _flat(name: str) -> str:
-  """To `fit_blocks`, a dot would mean that it has the config itself."""
+  """Replaces a name's dots, which `fit_blocks` would follow into a config."""
   return name.replace(".", "/")
 
 

@@ -72,8 +72,9 @@ class Subject:
     params = dict(wrapping.signature(self._fn).parameters)
     del params["device"]
     unknown = [*map(str, self._args), *(self._kwargs.keys() - params.keys())]
-    missing = [name for name, each in params.items()
-               if each.default is each.empty and name not in self._kwargs]
+    missing = [name for name, parameter in params.items()
+               if parameter.default is parameter.empty
+               and name not in self._kwargs]
     if unknown or missing:
       problem = (f"does not take {', '.join(unknown)}" if unknown
                  else f"needs {', '.join(missing)}")

@@ -39,7 +39,7 @@ def write(file: pathlib.Path, states: States) -> None:
 
 
 def read(file: pathlib.Path, is_for_update: bool = False) -> States:
-  """For an update, it takes in both sides of a merge's conflict."""
+  """Reads a baseline. For an update, it takes both sides of a git conflict."""
   try:
     with file.open("rb") as stream:
       data = stream.read(MOST_BYTES + 1)
@@ -86,7 +86,7 @@ def _as_text(state: entries.State) -> str:
     lines.append(f"    {json.dumps(file)}: {{")
     for test, shown in sorted(tests.items()):
       start = "\n        " if len(shown) > 1 else ""
-      listed = ",".join(start + each for each in sorted(map(_as_json, shown)))
+      listed = ",".join(start + line for line in sorted(map(_as_json, shown)))
       lines.append(f"      {json.dumps(test)}: [{listed}],")
     lines.append('      "-": []},')
   return "\n".join([*lines, '    "-": {}}', "}"])
@@ -147,7 +147,7 @@ def _parse_tests(fields: dict[str, Any]) -> entries.Lines:
       if not isinstance(listed, list):
         raise ValueError(f"{name:.100} has no list of entries")
       if listed:
-        found[name] = [_parse_entry(name, each) for each in listed]
+        found[name] = [_parse_entry(name, fields) for fields in listed]
   return found
 
 

@@ -41,10 +41,15 @@ class Difference:
   def of(
       cls, test: str, before: list[entries.Entry], after: list[entries.Entry]
   ) -> "Difference":
-    """Names count here, so that each kernel's bytes are paired with its own."""
+    """Returns the entries that differ.
+
+    A new name alone is no difference. But if anything else differs, names are
+    compared too, so that each kernel's bytes are paired with its own.
+    """
     if collections.Counter(before) == collections.Counter(after):
       return cls(test, [], [])
-    _, removed, added = _match(before, after, lambda it: (it.kernel, it))
+    _, removed, added = _match(
+        before, after, lambda entry: (entry.kernel, entry))
     return cls(test, removed, added)
 
   @functools.cached_property
@@ -64,11 +69,12 @@ class Difference:
 
 # What two launches may have in common, from the most telling to the least.
 _LIKENESSES: tuple[Callable[[entries.Entry], object], ...] = (
-    lambda it: it.kernel and (it.kernel, dataclasses.replace(it, bytes=None)),
-    lambda it: it.kernel and (it.kernel, it.on),
-    lambda it: it,
-    lambda it: it.kernel and dataclasses.replace(it, bytes=None),
-    lambda it: it.kernel)
+    lambda entry: entry.kernel and (
+        entry.kernel, dataclasses.replace(entry, bytes=None)),
+    lambda entry: entry.kernel and (entry.kernel, entry.on),
+    lambda entry: entry,
+    lambda entry: entry.kernel and dataclasses.replace(entry, bytes=None),
+    lambda entry: entry.kernel)
 
 
 def _match(
@@ -134,8 +140,8 @@ def compare(
       (changed if test in before else new).append(difference)
   held = {test for test in names
           if names[test] in old.tests or old.from_format == 1}
-  gapped = {each.test for each in changed
-            if any(entry.gap for entry in each.added)}
+  gapped = {difference.test for difference in changed
+            if any(entry.gap for entry in difference.added)}
   return Comparison(old, changed, new, left_out, held,
                     {test for test in held if names[test] in gapped}, updated)
 

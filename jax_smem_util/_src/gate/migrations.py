@@ -75,7 +75,10 @@ def _type_of(failure: str) -> str:
 
 
 def migrate_format_2(tests: entries.Lines) -> entries.Lines:
-  """It held sentences, and took a lack of machine code for a gap."""
+  """Turns the sentences of format 2 into kinds of failure and of gap.
+
+  That format also took a lack of machine code for a gap, which is dropped.
+  """
   migrated: entries.Lines = {}
   for test, lines in tests.items():
     for entry in lines:
@@ -112,7 +115,7 @@ def comparable(
 def _with_verdicts(
     lines: list[entries.Entry], limit: int
 ) -> list[entries.Entry]:
-  """Format 1 did not mark an overflow, which only the limit shows."""
+  """Marks the overflows, which in format 1 only the limit shows."""
   return [dataclasses.replace(entry, refused=results.SHARED_MEMORY)
           if (entry.bytes or 0) > limit else entry for entry in lines]
 
@@ -120,11 +123,15 @@ def _with_verdicts(
 def _past_former_gaps(
     old: list[entries.Entry], new: list[entries.Entry]
 ) -> tuple[list[entries.Entry], list[entries.Entry]]:
-  """Such a gap accepts its successors, and the kernels that fit behind it."""
+  """Returns both sides of a test that had a gap by an earlier release's rules.
+
+  Such a gap accepts today's gaps on placeholders, and any new kernels that fit.
+  """
   old = [entry for entry in old if entry.gap not in _FORMER_GAPS]
   new = [entry for entry in new if entry.gap not in _THEIR_SUCCESSORS]
   if not entries.without(old, new):
-    return old, old + [it for it in entries.without(new, old) if not it.fits]
+    return old, old + [entry for entry in entries.without(new, old)
+                       if not entry.fits]
   return old, new
 
 
@@ -155,7 +162,10 @@ def _in_format_1(test: str, lines: list[entries.Entry]) -> list[entries.Entry]:
 def _in_format_2(
     old: list[entries.Entry], new: list[entries.Entry]
 ) -> tuple[list[entries.Entry], list[entries.Entry]]:
-  """It held fewer gaps, and of a test that fell back only a first overflow."""
+  """Returns both sides, without the entries that format 2 never held.
+
+  It had fewer kinds of gap, and only the first overflow of a shrunk test.
+  """
   had_a_first = any(entry.shrunk or entry.skipped for entry in old) and any(
       entry.refused == results.SHARED_MEMORY for entry in old)
 

@@ -1,4 +1,4 @@
-"""Names tests as a baseline does, and tells one left out from one gone."""
+"""Names tests as a baseline does, and tells which are left out or gone."""
 
 import collections
 from collections.abc import Collection
@@ -29,7 +29,10 @@ class Selection:
     self._elsewhere = self._find(self._stored - self._collected)
 
   def name(self, test_id: str, file: str) -> str:
-    """pytest's ids start with a path that depends on where it is started."""
+    """Returns a test's name in the baseline.
+
+    pytest's id will not do, as its path depends on where pytest was started.
+    """
     if not file:
       return test_id
     _, colons, name = test_id.partition("::")
@@ -46,7 +49,7 @@ class Selection:
                for end in range(2, len(parts) + 1))
 
   def _find(self, names: set[str]) -> set[str]:
-    """Returns those that a file has which this run did not collect."""
+    """Returns those of `names` whose files exist, but were not collected."""
     found: set[str] = set()
     for top in self._folders if names else ():
       if self._folders.intersection(top.parents):
@@ -60,14 +63,14 @@ class Selection:
 
 
 def _names_for(file: str) -> list[str]:
-  """Lists its path from its top package on, and from each folder above."""
+  """Lists the names that a file could have, from the shortest to its path."""
   parts = pathlib.Path(file).parts
   least = len(pathlib.Path(paths.within_package(file)).parts)
   return ["/".join(parts[-count:]) for count in range(least, len(parts) + 1)]
 
 
 def _name_files(files: Collection[str], stored: set[str]) -> dict[str, str]:
-  """Gives each its name in the baseline, or else the shortest that is free."""
+  """Gives each file its name in the baseline, or else the shortest free one."""
   depths = collections.defaultdict(list)
   for file in files:
     for name in _names_for(file):

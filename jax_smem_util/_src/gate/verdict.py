@@ -53,17 +53,19 @@ class Verdict:
   @functools.cached_property
   def cause(self) -> Cause:
     suite, settings = self.suite, self.settings
-    if suite.trouble or any(each.no_verdict for each in suite.tests.values()):
+    if suite.trouble or any(result.no_verdict
+                            for result in suite.tests.values()):
       return Cause.TROUBLE
     if self.comparison and (cause := _cannot_compare(self.comparison, suite)):
       return cause
-    if suite.script and any(finding.cause for finding in suite.users):
+    if suite.script and any(finding.cause
+                            for finding in suite.tests_by_finding):
       return Cause.WOULD_NOT_LAUNCH
     if not settings.update and (cause := self._fault()):
       return cause
     if suite.script and self.failures:
       return Cause.SCRIPT_FAILED
-    if suite.users:
+    if suite.tests_by_finding:
       return Cause.FITS
     if self.runs_elsewhere:
       return Cause.NOTHING_RUNS
@@ -80,31 +82,33 @@ class Verdict:
     if self.gaps:
       return Cause.GAP
     # A test that ends at a kernel never reaches its later ones.
-    is_cut = any(each.failure and each.failure.finding
-                 for each in self.suite.tests.values())
+    is_cut = any(result.failure and result.failure.finding
+                 for result in self.suite.tests.values())
     if self.settings.strict and (self.suite.unassembled or is_cut):
       return Cause.NOT_STRICT
     return None
 
   @functools.cached_property
   def differences(self) -> list[changes.Difference]:
-    """Those that fail the run, or that an update writes."""
+    """The differences that fail the run, or that an update writes."""
     if not self.comparison:
       return []
     if self.settings.locked or self.settings.update:
       return self.comparison.changed + self.comparison.new
-    return [it for it in self.comparison.changed if not it.is_only_bytes]
+    return [change for change in self.comparison.changed
+            if not change.is_only_bytes]
 
   @property
   def resized(self) -> list[changes.Difference]:
-    """Those of bytes alone, which are shown and do not fail the run."""
+    """The differences of bytes alone, which are shown and fail nothing."""
     if not self.comparison or self.settings.locked or self.settings.update:
       return []
-    return [it for it in self.comparison.changed if it.is_only_bytes]
+    return [change for change in self.comparison.changed
+            if change.is_only_bytes]
 
   @property
   def new_overflows(self) -> list[results.Finding]:
-    """Those that the baseline does not accept, if there is one."""
+    """The overflows that no baseline accepts."""
     found = [finding for result in self.not_in_baseline.values()
              for finding in result.findings]
     found += [entry.finding for difference in self.differences
@@ -118,7 +122,7 @@ class Verdict:
 
   @functools.cached_property
   def not_in_baseline(self) -> dict[str, results.Result]:
-    """The tests that no baseline speaks for."""
+    """The tests that have no lines in the baseline."""
     held = self.comparison.held if self.comparison else ()
     return {test: result for test, result in sorted(self.suite.tests.items())
             if test not in held}
@@ -130,7 +134,7 @@ class Verdict:
 
   @property
   def gaps(self) -> list[tuple[str, results.Gap]]:
-    """Those that are not accepted, each with its test."""
+    """The gaps that are not accepted, each with its test."""
     tests = {} if self.settings.allow_gaps else self.not_in_baseline
     if self.settings.strict:
       tests = dict(sorted(self.suite.tests.items()))

@@ -31,7 +31,7 @@ def _is_key(value: object) -> bool:
 
 
 def _storage(value: object) -> object:
-  """A key and a reference keep their bits in an array."""
+  """Returns the array in which a key or a reference keeps its bits."""
   if isinstance(value, jax.Ref):
     value = getattr(getattr(value, "_refs", None), "_buf", value)
   if isinstance(value, jax.Array):
@@ -108,12 +108,12 @@ _unwatched = functools.partial(patching.setting, _thread, "is_watched", False)
 
 
 def _put(real: Any, *values: Any, **params: Any) -> list[Any]:
-  """A copy of a placeholder is a placeholder."""
+  """Runs `device_put`, and marks each copy of a placeholder as one too."""
   if not any(map(is_placeholder, values)):
     return real(*values, **params)
   results = []
   for i, value in enumerate(values):
-    its_params = {name: each[i:i + 1] for name, each in params.items()}
+    its_params = {name: values[i:i + 1] for name, values in params.items()}
     results.append(_put_one(real, value, its_params))
   return results
 
@@ -160,7 +160,7 @@ def _join(
     self: jax.Array, real: Any, aval: Any, sharding: Any, parts: Sequence[Any],
     *args: Any, **kwargs: Any,
 ) -> None:
-  """An array that is made of a placeholder's shards is one too."""
+  """Marks an array that is built from a placeholder's shards."""
   real(self, aval, sharding, parts, *args, **kwargs)
   if any(map(is_placeholder, parts)):
     mark(self)
@@ -170,7 +170,7 @@ def _spread(
     real: Any, aval: Any, sharding: Any, parts: Sequence[Any], *args: Any,
     **kwargs: Any,
 ) -> jax.Array:
-  """The same, for shards that are not yet on their devices."""
+  """Marks an array that is put on its devices from a placeholder's shards."""
   result = real(aval, sharding, parts, *args, **kwargs)
   if any(map(is_placeholder, parts)):
     mark(result)

@@ -150,7 +150,7 @@ def _vendor(gpu: poses.Pose, device: jax.Device) -> str:
 
 
 def _memory_stats(real: Any, device: jax.Device) -> dict[str, int] | None:
-  """Device memory is not simulated, so this tells of the host's."""
+  """Answers with the host's memory, since a GPU's is not simulated."""
   stats = real(device)
   if stats is None and _shown() and _is_default(device):
     return drivers.host_memory_stats()
@@ -233,7 +233,7 @@ def _make_patches() -> Iterator[patching.Patch]:
         cls, "compute_capability", lambda gpu, _: gpu.compute_capability)
   yield _attribute(device, "shared_memory_per_block_optin", _limit)
   yield _attribute(device, "device_vendor", _vendor)
-  yield _attribute(device, "coords", lambda _, it: [0, 0, it.id])
+  yield _attribute(device, "coords", lambda _, real: [0, 0, real.id])
   yield _attribute(device, "slice_index", lambda gpu, _: 0)
   yield _attribute(client, "platform_version", _version)
   yield patching.wrap(device, "memory_stats", _memory_stats)

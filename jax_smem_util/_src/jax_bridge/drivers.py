@@ -123,9 +123,9 @@ def cuda_folder() -> str | None:
 
 
 def is_worth_logging(record: logging.LogRecord) -> bool:
-  """A log filter that drops a plugin's failure, unless its GPU is present.
+  """Filters out a plugin's failure to start, unless its GPU is present.
 
-  Such a plugin is installed only for its compiler.
+  With no GPU, a plugin is installed only for its compiler.
   """
   text = record.getMessage()
   if not text.startswith("Jax plugin configuration error"):

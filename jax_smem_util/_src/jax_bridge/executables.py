@@ -23,7 +23,7 @@ from jax_smem_util._src.jax_bridge import disguise
 
 @functools.cache
 def _cpu() -> str:
-  """CI restores caches on other machines, where this code may not run."""
+  """Describes this CPU, since a cache may be restored on another machine."""
   file = pathlib.Path("/proc/cpuinfo")
   first = file.read_text().partition("\n\n")[0] if file.exists() else ""
   return "".join(re.findall(r"(?m)^(?:model|flags|Features|CPU part).*", first))

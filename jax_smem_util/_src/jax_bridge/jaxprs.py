@@ -20,14 +20,14 @@ from jax_smem_util._src.common import frames
 Traceback = Any  # jaxlib's, which has no public name.
 
 
-def within(params: Mapping[str, Any]) -> list[extend_core.Jaxpr]:
+def in_params(params: Mapping[str, Any]) -> list[extend_core.Jaxpr]:
   """Returns the jaxprs among an equation's parameters."""
   return list(core.jaxprs_in_params(params))
 
 
 def equations(params: Mapping[str, Any]) -> Iterator[extend_core.JaxprEqn]:
   """Yields every equation of the jaxprs in `params`, at any depth."""
-  for jaxpr in within(params):
+  for jaxpr in in_params(params):
     for eqn in jaxpr.eqns:
       yield eqn
       yield from equations(eqn.params)
@@ -41,7 +41,10 @@ def of_traced(traced: jax.stages.Traced) -> extend_core.ClosedJaxpr:
 
 
 def expanded(jaxpr: extend_core.Jaxpr) -> extend_core.Jaxpr:
-  """The same for an inner jaxpr, such as a linear solve's, if JAX can."""
+  """Returns an inner jaxpr with its high-level primitives expanded.
+
+  A linear solve has such a jaxpr. If JAX cannot expand it, it stays as it is.
+  """
   if getattr(jaxpr, "is_high", False):
     with contextlib.suppress(Exception):  # They are then named as not checked.
       return private_partial_eval.lower_jaxpr2(jaxpr)
@@ -61,9 +64,9 @@ def is_ref(aval: jax.core.AbstractValue) -> bool:
 
 def untiled(aval: Any, transforms: Sequence[Any]) -> Any:
   """Returns a buffer's type as it was written. Some releases keep it tiled."""
-  if any("Untiling" in type(each).__name__ for each in transforms):
-    for each in transforms:
-      aval = each.transform_type(aval)
+  if any("Untiling" in type(transform).__name__ for transform in transforms):
+    for transform in transforms:
+      aval = transform.transform_type(aval)
   return aval
 
 

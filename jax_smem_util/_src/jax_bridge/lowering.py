@@ -74,7 +74,8 @@ def lower(
     assert gpu
     # With no lines in it, a kernel's code is the same from wherever it is
     # called, and so has one entry in the cache.
-    with (_in_mesh(mesh, gpu), jax.disable_jit(False), _without_vain_imports(),
+    with (_in_mesh(mesh, gpu), jax.disable_jit(False),
+          _without_futile_imports(),
           config.traceback_in_locations_limit(0)):
       traced = _trace(primitive, avals, params, mesh)
       try:
@@ -166,7 +167,7 @@ _dead_pools: list[object] = []  # Freeing one would wait for its threads.
 
 
 def _replace_thread_pool() -> None:
-  """A forked child has none of the threads that MLIR would wait for."""
+  """Gives a forked child a new pool, since the old one's threads are gone."""
   if pool := getattr(mlir, "global_thread_pool", None):  # Not in every release.
     _dead_pools.append(pool)
     mlir.global_thread_pool = type(pool)()
@@ -209,8 +210,8 @@ def _absent_dialects() -> list[str]:
 
 
 @contextlib.contextmanager
-def _without_vain_imports() -> Iterator[None]:
-  """MLIR searches the disk for Triton's dialect anew for each value."""
+def _without_futile_imports() -> Iterator[None]:
+  """Keeps MLIR from searching the disk for Triton's dialect at each value."""
   modules: dict[str, Any] = sys.modules
   absent = _absent_dialects()
   modules.update(dict.fromkeys(absent))  # None makes an import fail at once.

@@ -19,7 +19,7 @@ _KNOWN_TO_JAX = {
 
 class Purpose(enum.Enum):
   SIMULATE = enum.auto()  # The user's code is running, and is held to the GPU.
-  CHECK_ONLY = enum.auto()  # The same, but its kernels are not run.
+  CHECK_ONLY = enum.auto()  # It is running, but its kernels are not.
   TRACE = enum.auto()  # `measure` is looking for kernels.
   LOWER = enum.auto()  # A kernel is being lowered for the GPU.
 

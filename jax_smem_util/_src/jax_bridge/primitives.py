@@ -37,7 +37,7 @@ def is_plain(primitive: core.Primitive, params: Mapping[str, Any]) -> bool:
     return False
   # Beside a jaxpr, a function is a rule for a transformation, as in custom_vjp.
   has_a_function = any(map(_is_function, params.values()))
-  return not has_a_function or bool(jaxprs.within(params))
+  return not has_a_function or bool(jaxprs.in_params(params))
 
 
 def is_jaxs_target(target: str) -> bool:

@@ -44,6 +44,7 @@ def note_question() -> None:
 
 @contextlib.contextmanager
 def kept_apart() -> Iterator[None]:
+  """Empties the caches that know the GPU, on entry and again on exit."""
   _clear()
   try:
     yield
@@ -60,10 +61,15 @@ def _clear() -> None:
 
 
 def _all_caches() -> list[Any]:
-  """A search of the heap is slow. A new cache adds a reference to its class."""
+  """Lists every `functools.cache` in the process.
+
+  A search of the heap is slow. So it is repeated only if the count of
+  references to the caches' class shows that there is a new one.
+  """
   global _other_references
   if sys.getrefcount(_CACHE) - len(_caches) != _other_references:
-    _caches.update(it for it in gc.get_referrers(_CACHE) if type(it) is _CACHE)
+    _caches.update(other for other in gc.get_referrers(_CACHE)
+                   if type(other) is _CACHE)
     _other_references = sys.getrefcount(_CACHE) - len(_caches)
   return list(_caches)
 
@@ -81,12 +87,12 @@ def _users_function(value: object) -> types.FunctionType | None:
 def _may_ask(function: types.FunctionType) -> bool:
   """Whether it has asked, or names a question or a function that may ask."""
   reached = [function]
-  for each in reached:
-    names = each.__code__.co_names
-    if each.__code__ in _have_asked or _QUESTIONS.intersection(names):
+  for caller in reached:
+    names = caller.__code__.co_names
+    if caller.__code__ in _have_asked or _QUESTIONS.intersection(names):
       return True
-    scopes = [each.__globals__]
-    for value in map(each.__globals__.get, names):
+    scopes = [caller.__globals__]
+    for value in map(caller.__globals__.get, names):
       if type(value) is types.ModuleType:
         scopes.append(vars(value))
     for value in (scope.get(name) for scope in scopes for name in names):

@@ -35,7 +35,7 @@ def patches(plgpu: types.ModuleType) -> Iterator[patching.Patch]:
 
 
 def _kernel(real: Any, *args: Any, **kwargs: Any) -> Any:
-  """Under vmap, JAX calls this again with a wrapper of the user's function."""
+  """Wraps `plgpu.kernel`, so that a kernel keeps its name under vmap."""
   if args and getattr(args[0], "__name__", "") == "batched_body":
     if body := inspect.getclosurevars(args[0]).nonlocals.get("body"):
       _name_after(args[0], body)

@@ -60,8 +60,12 @@ def _is_an_askers(
     function: types.CodeType, outermost: types.CodeType,
     callers: list[types.CodeType],
 ) -> bool:
-  """Whether `function` is a caller's, which `outermost` only wraps."""
-  callers = [it for it in callers if it.co_filename == function.co_filename]
+  """Whether `function` belongs to the code that asked for the launch.
+
+  Then `outermost`, which the launcher gave to Pallas, is only its wrapper.
+  """
+  callers = [caller for caller in callers
+             if caller.co_filename == function.co_filename]
   if function.co_filename != outermost.co_filename:
     return bool(callers)
   wrappers_own = function.co_qualname.startswith(
@@ -73,7 +77,7 @@ def _is_an_askers(
       for caller in callers)
 
 
-def telling_name(
+def specific_name(
     given: str, body: Body, tracebacks: Sequence[jaxprs.Traceback]
 ) -> str:
   """Returns `given`, or if that is generic, the nearest name that is not."""
@@ -84,10 +88,10 @@ def telling_name(
 
 
 def _callers(tracebacks: Sequence[jaxprs.Traceback]) -> list[types.CodeType]:
-  callers = [each for traceback in tracebacks
-             for each in jaxprs.functions_in(traceback)]
+  callers = [function for traceback in tracebacks
+             for function in jaxprs.functions_in(traceback)]
   # Outside a jit, a traceback of JAX's may end before the kernel's caller.
-  return callers + [each.f_code for each in frames.callers(skipping=__name__)]
+  return callers + [frame.f_code for frame in frames.callers(skipping=__name__)]
 
 
 def _source_of(function: types.CodeType) -> str:

@@ -18,15 +18,18 @@ _PIPELINED = re.compile(r"(in|out)_smem_refs(?:'\])?\[(\d+)\]$")
 
 
 def of_kernel(jaxpr: core.Jaxpr) -> list[results.Buffer]:
-  """Returns those that are alive when the most bytes are."""
+  """Returns the buffers that are alive when the kernel is at its fullest."""
   return [*_arguments_of(jaxpr, {}), *_fullest_scope(jaxpr)]
 
 
 def _fullest_scope(jaxpr: core.Jaxpr) -> list[results.Buffer]:
-  """Nested scopes add up, and those that follow each other share bytes."""
+  """Returns the buffers of the fullest chain of nested scopes.
+
+  Nested scopes add up, while scopes that follow each other share their bytes.
+  """
   fullest: list[results.Buffer] = []
   for eqn in jaxpr.eqns:
-    for inner in jaxprs.within(eqn.params):
+    for inner in jaxprs.in_params(eqn.params):
       alive = _fullest_scope(inner)
       if eqn.primitive.name == "run_scoped":
         alive = [*_arguments_of(inner, eqn.params), *alive]

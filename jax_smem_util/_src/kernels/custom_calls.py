@@ -74,6 +74,6 @@ class CustomCall:
       }}"""
 
 
-def within(module: ir.Module) -> list[CustomCall]:
+def in_module(module: ir.Module) -> list[CustomCall]:
   return [CustomCall(op, module) for op in operations(module)
           if op.name == "stablehlo.custom_call"]

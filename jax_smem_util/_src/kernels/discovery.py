@@ -106,7 +106,7 @@ def with_shares(
 
 def _taken_on(platform: str, eqn: core.JaxprEqn) -> list[core.Jaxpr]:
   """Returns an equation's jaxprs: one branch, for `platform_dependent`."""
-  inner = jaxprs.within(eqn.params)
+  inner = jaxprs.in_params(eqn.params)
   if not eqn.params.get("branches_platforms"):
     return inner
   for branch, platforms in zip(inner, eqn.params["branches_platforms"]):

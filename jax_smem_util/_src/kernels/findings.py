@@ -1,4 +1,4 @@
-"""Puts what becomes of a kernel on a GPU into words that can be passed on."""
+"""Judges a kernel's launch for a GPU, and records the outcome as a Finding."""
 
 import dataclasses
 
@@ -25,7 +25,14 @@ def of_kernel(
     call: base.Call, choices: sizing.Choices, device: devices.Device, *,
     capped: bool = False,
 ) -> results.Finding:
-  """With `capped`, a lower limit that its back end was given counts too."""
+  """Returns what becomes of one kernel on `device`.
+
+  Args:
+    call: The call that launches it.
+    choices: Its launch, or all those that its autotuner chooses among.
+    device: The GPU.
+    capped: Whether JAX's artificial limit for tests counts too.
+  """
   spec = launches.spec_of(device)
   launch = launches.deciding(choices, spec)
   known = of_call(call, device)
@@ -49,15 +56,15 @@ def of_kernel(
     doubts.append(f"On {device.kind}, the need of {name} is not exact. Real"
                   " GPUs of this kind have overflowed where it seemed to fit.")
   settings = [f"{option}={value}" for option, value in launch.options.items()]
-  tuned = [each for each in choices if each.configuration]
+  tuned = [choice for choice in choices if choice.configuration]
   finding = dataclasses.replace(
       known,
       bytes=launch.bytes,
       limit=limit,
       details=", ".join(filter(None, [known.details, *settings])),
       configurations=len(tuned),
-      lost=tuple(each.configuration for each in tuned
-                 if launches.overflows(each, spec)),
+      lost=tuple(choice.configuration for choice in tuned
+                 if launches.overflows(choice, spec)),
       spilled_bytes=launch.spilled_bytes,
       notes=(*launch.notes, *doubts),
       is_exact=is_exact,

@@ -75,7 +75,7 @@ class Refusal:
 
   Attributes:
     cause: A word or two, such as "threads".
-    reason: The same in full.
+    reason: The cause as a clause, with the numbers.
     is_for_a_missing_feature: Whether the kernel would fail with any blocks.
   """
 
@@ -89,7 +89,7 @@ class Refusal:
 
 
 def spec_of(device: devices.Device) -> gpus.Spec:
-  """A device may have a limit of its own, or be newer than the table."""
+  """Returns a device's limits. One that is not in the table gets the newest."""
   newest = "sm_100" if device.platform == "cuda" else "gfx1250"
   spec = gpus.SPECS.get(str(device.arch), gpus.SPECS[newest])
   if gpus.KNOWN_LARGE_CLUSTERS.search(device.kind):
@@ -105,7 +105,7 @@ def registers_at_start(warpgroups: int) -> int:
   return min(256, 512 // warpgroups // 8 * 8)
 
 
-def telling_instructions(code: str) -> tuple[str, ...]:
+def instructions_of_some_gpus(code: str) -> tuple[str, ...]:
   """Picks out of `code` the instructions that only some GPUs have."""
   matches = [re.search(pattern, code) for pattern in _CAPABILITIES]
   return tuple(match[0] for match in matches if match)
@@ -193,7 +193,8 @@ def _wrong_architecture(launch: Launch, spec: gpus.Spec) -> str:
       return ""
   if not launch.built_for:
     return ""
-  targets = " and ".join(_VENDORS.get(each, each) for each in launch.built_for)
+  targets = " and ".join(_VENDORS.get(target, target)
+                         for target in launch.built_for)
   return f"{launch.built_by} is only for {targets}"
 
 
@@ -244,7 +245,10 @@ def _too_many_registers(launch: Launch, spec: gpus.Spec) -> str:
 
 
 def _shortfall(launch: Launch) -> str:
-  """Warpgroups share what their block started with, and wait for the rest."""
+  """Describes the registers that the warpgroups ask for and cannot get.
+
+  They share what their block started with, and would wait forever for more.
+  """
   if not launch.requests:
     return ""
   groups, total = len(launch.requests), sum(launch.requests)

@@ -23,12 +23,12 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-  """One kernel's need.
+  """The shared memory that one kernel needs. A `Measurement` lists these.
 
   Attributes:
-    name: Its name.
-    bytes: Its shared memory.
-    source: Its "path:line".
+    name: The kernel's name.
+    bytes: The shared memory that its launch asks for.
+    source: The "path:line" of its definition, or else of its call.
     configurations: How many its autotuner has, or 0 with no autotuner.
     lost_configurations: Those that the autotuner drops, as they overflow.
     spilled_bytes: The registers that each thread spills to slower memory. It is
@@ -50,7 +50,7 @@ class Kernel:
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
-  """What a function's kernels need on a device.
+  """What a function's kernels need on a device. `measure` returns one.
 
   Attributes:
     kernels: In program order.
@@ -109,7 +109,10 @@ def measure(
     device: devices.DeviceLike = None,
     **kwargs: Any,
 ) -> Measurement:
-  """Compiles each kernel in `fn(*args, **kwargs)`. Nothing runs.
+  """Finds the shared memory that each kernel of a function needs on a GPU.
+
+  It traces `fn(*args, **kwargs)` while JAX answers as that GPU, and compiles
+  each kernel for it. Nothing runs, so no GPU is needed.
 
   >>> x = jax.ShapeDtypeStruct((32, 128), "float32")
   >>> measure(double, x, device="H100").bytes  # A function with a kernel.
@@ -117,15 +120,21 @@ def measure(
 
   Args:
     fn: Any function that JAX can trace.
-    *args: Arrays and `jax.ShapeDtypeStruct`s, alone or in pytrees, are traced.
-      Anything else reaches `fn` unchanged.
-    device: The GPU to compile for; see `get_device`.
-    **kwargs: Like `args`.
+    *args: Its arguments. Arrays and `jax.ShapeDtypeStruct`s are traced, alone
+      or in pytrees. Anything else reaches `fn` unchanged.
+    device: A GPU's name, an architecture, a `jax.Device` or a `Device`. None is
+      the simulated device, or else JAX's default device.
+    **kwargs: Its keyword arguments, which are treated like `args`.
+
+  Returns:
+    A `Measurement`. An overflow is no error: the result's `fits` is then false.
 
   Raises:
+    KernelError: If the GPU cannot run a kernel, whatever its shared memory.
     MissingCompilerError: If a kernel needs a compiler that is not installed.
-      Mosaic GPU kernels need none.
-    KernelError: If the device cannot run a kernel, whatever its shared memory.
+      Mosaic GPU's kernels need none.
+    TypeError: If `fn` is not callable.
+    ValueError: If `device` is unknown, or is no GPU.
   """
   if not callable(fn):
     raise TypeError(f"measure needs a function to trace, got {fn!r}.")

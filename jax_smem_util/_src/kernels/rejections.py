@@ -36,7 +36,8 @@ def find(
 
   body = functions[0]
   names = body.co_qualname.split(".")[::-1] + [
-      each.co_name for each in callers if each.co_filename == body.co_filename]
+      caller.co_name for caller in callers
+      if caller.co_filename == body.co_filename]
   name = next(itertools.filterfalse(results.is_generic, names), body.co_name)
   source = f"{body.co_filename}:{body.co_firstlineno}"
   limit = device.known_limit()
@@ -46,12 +47,13 @@ def find(
 
 
 def without_wrappers(functions: list[types.CodeType]) -> list[types.CodeType]:
-  """A library may have a wrapper of its own, which passes its arguments on."""
+  """Drops the outer functions that only pass their `**kwargs` on."""
   while functions[1:] and functions[0].co_flags & inspect.CO_VARKEYWORDS:
     functions = functions[1:]
   return functions
 
 
 def users_functions(stack: list[types.CodeType]) -> list[types.CodeType]:
+  """Drops the functions that only carry a call to a kernel."""
   return [function for function in stack
           if not frames.is_launching_file(function.co_filename)]

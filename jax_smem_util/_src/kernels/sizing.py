@@ -89,7 +89,7 @@ def _compile(call: base.Call, device: devices.Device) -> list[Choices]:
       module = call.lower(device)
   except lowering.LoweringError as error:
     return [[_from_error(error, call, device)]]
-  lowered = custom_calls.within(module)
+  lowered = custom_calls.in_module(module)
   found = []
   for custom_call in lowered:
     if custom_call.target in backends.BACKENDS:
@@ -115,7 +115,8 @@ def _read(
   choices = [dataclasses.replace(launch, target=target)
              for launch in backends.BACKENDS[target].read(custom_call, device)]
   if custom_call.is_dropped:  # As for an empty batch, whose grid is no fault.
-    choices = [dataclasses.replace(it, grid=(1, 1, 1)) for it in choices]
+    choices = [dataclasses.replace(choice, grid=(1, 1, 1))
+               for choice in choices]
   # The key does not cover what else of a toolkit may be missing.
   reasons = [launch.unassembled or launch.complaint for launch in choices]
   if not any(map(assembler.is_about_the_toolchain, reasons)):

@@ -35,7 +35,10 @@ def line_of(outcome: outcomes.Outcome) -> dict[str, Any]:
 
 
 def append(file: pathlib.Path, line: dict[str, Any] | None = None) -> None:
-  """With no line it only makes the file, which shows that a run was made."""
+  """Appends a line to the record.
+
+  With no line it only makes the file, which shows that there was a run.
+  """
   data = json.dumps(line, default=str).encode() + b"\n" if line else b""
   try:
     # One unbuffered write in append mode stays whole beside other writers'.

@@ -105,7 +105,7 @@ class Finding:
 
   @property
   def under_a_cap(self) -> str:
-    """Words to add if JAX's cap for tests is the limit, and not the GPU."""
+    """Words to add if the limit is JAX's cap for tests, and not the GPU's."""
     is_capped = self.limit < self.device_limit
     return f" under JAX's cap of {self.limit} B" if is_capped else ""
 
@@ -115,7 +115,7 @@ class Finding:
 
   @property
   def description(self) -> str:
-    """What the user could change to make it smaller."""
+    """Its operands and settings, which the user could change to shrink it."""
     operands = f"operands {self.operands}" if self.operands else ""
     return ", ".join(filter(None, [operands, self.details]))
 
@@ -173,7 +173,7 @@ class Result:
   findings: list[Finding] = dataclasses.field(default_factory=list)
   gaps: list[Gap] = dataclasses.field(default_factory=list)
   guesses: list[str] = dataclasses.field(default_factory=list)
-  failure: Failure | None = None  # By its runner's last word.
+  failure: Failure | None = None  # After any xfail mark and rerun.
   skipped: str = ""  # Why its runner skipped it, unless it was only checked.
   fallback: Fallback | None = None
   shrink: str = ""  # Its blocks before and after, if they were shrunk.
@@ -207,28 +207,31 @@ class Suite:
   collected: list[tuple[str, str]] = dataclasses.field(default_factory=list)
 
   @functools.cached_property
-  def users(self) -> dict[Finding, list[str]]:
+  def tests_by_finding(self) -> dict[Finding, list[str]]:
     """Maps each finding, the fullest first, to the tests that have it."""
     users: dict[Finding, list[str]] = {}
     for test, result in sorted(self.tests.items()):
       for finding in dict.fromkeys(result.findings):
         users.setdefault(finding, []).append(test)
-    ranked = sorted(users, key=lambda each: (-each.fullness, each.label))
+    ranked = sorted(users, key=lambda found: (-found.fullness, found.label))
     return {finding: users[finding] for finding in ranked}
 
   def is_handled(self, finding: Finding) -> bool:
     """Whether the tests that met a refusal all got past it."""
-    return not any(self.tests[test].failure for test in self.users[finding])
+    return not any(self.tests[test].failure
+                   for test in self.tests_by_finding[finding])
 
   @property
   def unassembled(self) -> list[str]:
     """Lists why instructions went unchecked."""
-    return sorted(filter(None, {each.unassembled for each in self.users}))
+    return sorted(filter(
+        None, {finding.unassembled for finding in self.tests_by_finding}))
 
   @property
   def notes(self) -> list[str]:
     """Lists what was guessed or supposed."""
     notes: set[str] = set()
     for result in self.tests.values():
-      notes.update(result.guesses, *(each.notes for each in result.findings))
+      notes.update(
+          result.guesses, *(finding.notes for finding in result.findings))
     return sorted(notes)

@@ -91,7 +91,7 @@ class _Process:
     return f"{self._kind}: {now.ended}/{now.total or '?'}, running {now.test}"
 
   def has_much_to_compile(self) -> bool:
-    """Under xdist it never has, as its workers do the compiling."""
+    """Whether xdist would speed it up. That is never so if it has xdist."""
     now = self._progress()
     return now.compiled >= 3 and now.total - now.ended >= 10
 
@@ -118,9 +118,10 @@ def run(
   with contextlib.ExitStack() as stack:
     # A signal only leaves word, so that none can cut the cleaning up short.
     signals: list[int] = []
-    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-      before = signal.signal(each, lambda number, _: signals.append(number))
-      stack.callback(signal.signal, each, before)
+    for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+      before = signal.signal(
+          stop_signal, lambda number, _: signals.append(number))
+      stack.callback(signal.signal, stop_signal, before)
     folder = stack.enter_context(
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     stack.callback(_show_status, [])
@@ -136,7 +137,7 @@ def run(
         stack.callback(running[-1].child.stop)
       time.sleep(0.1)
       if signals:
-        raise Interrupted("; ".join(each.status() for each in running))
+        raise Interrupted("; ".join(process.status() for process in running))
       for process in list(running):
         if time.monotonic() > tip_at and process.has_much_to_compile():
           _show_status([])
@@ -154,7 +155,7 @@ def run(
 
 
 def _show_status(lines: list[str]) -> None:
-  """A terminal has one line, which is written over."""
+  """Shows each GPU's progress. On a terminal, one line is written over."""
   lines = list(map(text.plain, lines))
   if sys.stderr.isatty():
     width = os.get_terminal_size(sys.stderr.fileno()).columns or 80

@@ -1,4 +1,4 @@
-"""What the pytest that `check` starts leaves for it, in a folder of its own."""
+"""The files through which each pytest of `check` sends back its results."""
 
 import dataclasses
 import importlib.metadata
@@ -17,7 +17,7 @@ PYTESTS_ENDS = (0, 1, 5, 6)
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-  """How far it has come."""
+  """How far a pytest has come."""
 
   test: str = ""  # The one that is running.
   ended: int = 0
@@ -26,18 +26,19 @@ class Progress:
 
 
 def leave(folder: pathlib.Path, value: object) -> None:
-  """Replaces what was left before of the same class."""
+  """Stores `value`, in place of any earlier value of its class."""
   (folder / "draft").write_bytes(pickle.dumps(value))
   (folder / "draft").replace(folder / type(value).__name__)
 
 
 def collect(folder: pathlib.Path, cls: type) -> Any:
+  """Returns the value of class `cls` that was left last, or None."""
   file = folder / cls.__name__
   return pickle.loads(file.read_bytes()) if file.exists() else None
 
 
 def compilers(gpu: devices.Device) -> dict[str, str]:
-  """Returns the versions of those that this process has for `gpu`."""
+  """Returns the versions of the compilers that this process has for `gpu`."""
   versions = {}
   for package in ("jax", "jaxlib", "jax_triton", "triton",
                   "nvidia_cutlass_dsl"):

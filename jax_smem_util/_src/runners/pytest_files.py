@@ -78,7 +78,7 @@ class Files:
     try:
       return function(*args)
     except sandbox.ReadOnlyError as error:
-      self._run.usage.refused_write = None  # A report is no part of a test.
+      self._run.tracker.refused_write = None  # A report is no part of a test.
       self._run.outside.result.add(results.Result(guesses=[
           f"The hook {function.__name__} of {function.__module__} was stopped."
           f" {error.strerror}"]))

@@ -23,7 +23,7 @@ from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import rewriting
 from jax_smem_util._src.simulation import runs
 from jax_smem_util._src.simulation import sandbox
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 from jax_smem_util._src.toolchain import cache
 
 Hook = Generator[None, Any, Any]
@@ -37,7 +37,7 @@ class Runner:
 
   def __init__(self, run: runs.Run, folder: pathlib.Path | None = None):
     self._run, self._mailbox = run, folder
-    self._fixtures: dict[Any, usages.Usage] = {}  # By their definitions.
+    self._fixtures: dict[Any, trackers.Tracker] = {}  # By their definitions.
     self._ended: set[str] = set()
     self._total = 0
     self._has_lost_a_report = False  # Whether a plugin crashed at a write.
@@ -92,7 +92,7 @@ class Runner:
     if add := getattr(item, "addExpectedFailure", None):  # It drops the error.
       vars(item)["addExpectedFailure"] = functools.partial(_expected, add)
     result = results.Result(str(item.path))
-    with self._run.tracking(usages.Usage(result)):
+    with self._run.tracking(trackers.Tracker(result)):
       return (yield)
 
   @pytest.hookimpl(wrapper=True)
@@ -100,70 +100,70 @@ class Runner:
       self, fixturedef: Any, request: pytest.FixtureRequest
   ) -> Hook:
     if fixturedef.scope == "function":
-      self._give(self._run.usage, request, fixturedef.argnames)
+      self._give(self._run.tracker, request, fixturedef.argnames)
       return (yield)
     # It runs for whichever test comes first, but counts for all that use it.
-    usage = self._fixtures[fixturedef] = usages.Usage()
-    self._give(usage, request, fixturedef.argnames)
+    tracker = self._fixtures[fixturedef] = trackers.Tracker()
+    self._give(tracker, request, fixturedef.argnames)
     # Finalizers run last to first, so its teardown falls between these two.
     teardown = contextlib.ExitStack()
     request.addfinalizer(teardown.close)
 
     def end_teardown() -> None:
-      usage.values.settle()
-      failure = usage.caught_failure(self._run.settings.gpu)
-      usage.result.add(results.Result(failure=failure))
+      tracker.values.settle()
+      failure = tracker.caught_failure(self._run.settings.gpu)
+      tracker.result.add(results.Result(failure=failure))
 
     def start_teardown() -> None:
-      usage.result = self._run.outside.result  # It belongs to no test.
-      usage.refusals, usage.refused_write = {}, None  # Its tests had those.
+      tracker.result = self._run.outside.result  # It belongs to no test.
+      tracker.refusals, tracker.refused_write = {}, None  # Its tests had those.
       teardown.callback(end_teardown)
-      teardown.enter_context(self._run.tracking(usage))
+      teardown.enter_context(self._run.tracking(tracker))
 
     try:
-      with self._run.tracking(usage):
+      with self._run.tracking(tracker):
         return (yield)
     finally:
-      usage.values.settle()
+      tracker.values.settle()
       request.addfinalizer(start_teardown)
 
   def _give(
-      self, usage: usages.Usage, request: pytest.FixtureRequest | None,
+      self, tracker: trackers.Tracker, request: pytest.FixtureRequest | None,
       names: tuple[str, ...] | None = None,
   ) -> None:
-    """Has `usage` take on that of the shared fixtures which it asked for."""
+    """Passes on to `tracker` what its shared fixtures have seen and done."""
     for name, fixturedef in getattr(request, "_fixture_defs", {}).items():
       given = self._fixtures.get(fixturedef)
       if given and (names is None or name in names):
-        usage.inherit(given)
-        usage.result.add(given.result)
+        tracker.inherit(given)
+        tracker.result.add(given.result)
 
-  def _at_fault(self, error: BaseException | None) -> usages.Usage:
-    """A shared fixture answers for its own errors, whichever test runs."""
+  def _at_fault(self, error: BaseException | None) -> trackers.Tracker:
+    """Returns the tracker of the shared fixture that raised, or the test's."""
     frames = traceback.walk_tb(error.__traceback__) if error else ()
     codes = {frame.f_code for frame, _ in frames}
-    for fixturedef, usage in self._fixtures.items():
+    for fixturedef, tracker in self._fixtures.items():
       if getattr(inspect.unwrap(fixturedef.func), "__code__", None) in codes:
-        return usage
-    return self._run.usage
+        return tracker
+    return self._run.tracker
 
   @pytest.hookimpl(wrapper=True, trylast=True)
   def pytest_runtest_makereport(
       self, item: pytest.Item, call: pytest.CallInfo[None]
   ) -> Hook:
-    outcome, usage = (yield), self._run.usage
+    outcome, tracker = (yield), self._run.tracker
     error = call.excinfo.value if call.excinfo else None
     if call.when != "teardown":
-      self._give(usage, getattr(item, "_request", None))
+      self._give(tracker, getattr(item, "_request", None))
     if call.when == "call":  # Of a subtest, perhaps, which has its own lines.
-      usage.launched.clear()
+      tracker.launched.clear()
     if outcome.skipped:
       runs.note_skip(error)
     elif outcome.failed or call.when == "call":
       at_fault = self._at_fault(error)
       self._settle(item, outcome, error, at_fault)
       if call.when != "teardown":
-        usage.result.add(at_fault.result)
+        tracker.result.add(at_fault.result)
     return outcome
 
   @pytest.hookimpl(
@@ -171,36 +171,37 @@ class Runner:
   def pytest_runtest_makereport_last(self, item: pytest.Item) -> Hook:
     """Fails a test for what no mark can accept, once the marks have acted."""
     report, run = (yield), self._run
-    usage = run.usage
-    usage.has_failed |= report.failed
-    usage.values.settle()
+    tracker = run.tracker
+    tracker.has_failed |= report.failed
+    tracker.values.settle()
     is_a_subtest = any(frame.f_code.co_name == "pytest_runtest_call"
                        for frame in frames.stack())
     if not is_a_subtest and (report.when != "setup" or not report.passed):
-      if failure := usage.caught_failure(run.settings.gpu):
+      if failure := tracker.caught_failure(run.settings.gpu):
         _fail(report, failure.detail)
-        report.smem_failure, usage.has_failed = pickle.dumps(failure), True
+        report.smem_failure, tracker.has_failed = pickle.dumps(failure), True
       elif getattr(item.config.option, "xmlpath", None) and not report.failed:
         if words := run.gaps_for_xml():
           _fail(report, words)
           report.smem_is_a_gap = True
     if report.when == "teardown":
-      report.smem_result = pickle.dumps(usage.result)
+      report.smem_result = pickle.dumps(tracker.result)
       report.smem_outside = pickle.dumps(run.settle_outside())
     return report
 
   def _settle(
       self, item: pytest.Item, outcome: Any, error: BaseException | None,
-      usage: usages.Usage,
+      tracker: trackers.Tracker,
   ) -> None:
+    """Turns a test that met a placeholder into a skip, or notes its failure."""
     # Under `expectedFailure`, this is how a test that reached its end is told.
     has_ended = str(error) == "Unexpected success"
     xfail = item.stash.get(skipping.xfailed_key, None)
-    if xfail and xfail.strict and outcome.passed and not usage.has_used_zeros:
+    if xfail and xfail.strict and outcome.passed and not tracker.has_used_zeros:
       return  # It would pass on the GPU too, and pytest fails it for that.
     if error and (xfail or isinstance(error, pytest.xfail.Exception)):
       runs.note_expected_failure(error)
-    reason = usage.reason_to_skip(None if has_ended else error)
+    reason = tracker.reason_to_skip(None if has_ended else error)
     if reason and outcome.when == "teardown":  # The test has had its word.
       outcome.outcome, outcome.longrepr = "passed", None
     elif reason:
@@ -208,16 +209,16 @@ class Runner:
       outcome.outcome, outcome.smem_is_checked = "skipped", True
       outcome.longrepr = (str(item.path), line, reason)
     elif outcome.failed:
-      usage.note_end(error, self._run.settings.gpu)
-      outcome.smem_failure = pickle.dumps(usage.note_failure(error))
-      notes = usage.notes_for(error)
+      tracker.note_end(error, self._run.settings.gpu)
+      outcome.smem_failure = pickle.dumps(tracker.note_failure(error))
+      notes = tracker.notes_for(error)
       if self._run.outside.values.whole.reads:
         notes.append("Placeholders were read on import. They are all zeros.")
       if notes:
         outcome.sections.append(("jax_smem_util", "\n".join(notes)))
 
   def pytest_runtest_logreport(self, report: Any) -> None:
-    """Here a report has pytest's final word: after xfail, reruns and so on."""
+    """Records a report, which by now xfail marks and reruns have settled."""
     add = functools.partial(self._run.add_result, report.nodeid)
     if report.when not in ("setup", "call", "teardown"):  # xdist's word.
       add(results.Result(no_verdict="its process crashed"))

@@ -31,7 +31,7 @@ def run(file: str, arguments: list[str]) -> int:
     runs.note_skip(stop)
     print(f"{file} was stopped: {stop}", file=sys.stderr)
   except (Exception, loose.EndlessLoop) as error:
-    if runs.current().usage.reason_to_skip(error):  # The summary has any gap.
+    if runs.current().tracker.reason_to_skip(error):  # The summary has any gap.
       print(f"{file} was stopped: {error}", file=sys.stderr)
       return 0
     unittest_runner.note_failure(error)

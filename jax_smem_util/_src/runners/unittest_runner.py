@@ -11,29 +11,31 @@ from jax_smem_util._src.common import patching
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 ExcInfo = tuple[type[BaseException], BaseException, types.TracebackType]
 
 # Of each class's and module's set-up, which their tests are given.
-_shared: dict[type | str, usages.Usage] = collections.defaultdict(usages.Usage)
+_shared: dict[type | str, trackers.Tracker] = collections.defaultdict(
+    trackers.Tracker)
 
 
 def note_failure(error: BaseException) -> None:
-  """For a runner whose first word on a failure is its last."""
+  """Records that the running test has failed, and adds our notes to `error`."""
   run = runs.current()
-  run.usage.note_end(error, run.settings.gpu)
-  run.usage.result.add(results.Result(failure=run.usage.note_failure(error)))
-  run.usage.has_failed = True
-  for note in run.usage.notes_for(error):
+  run.tracker.note_end(error, run.settings.gpu)
+  run.tracker.result.add(
+      results.Result(failure=run.tracker.note_failure(error)))
+  run.tracker.has_failed = True
+  for note in run.tracker.notes_for(error):
     error.add_note(note)
 
 
 class _Result:
   """Passes a test's outcome on, unless the test was only checked."""
 
-  def __init__(self, result: unittest.TestResult, usage: usages.Usage):
-    vars(self).update(_result=result, _usage=usage, _endings=[])
+  def __init__(self, result: unittest.TestResult, tracker: trackers.Tracker):
+    vars(self).update(_result=result, _tracker=tracker, _endings=[])
 
   def __getattr__(self, name: str) -> Any:
     real = getattr(self._result, name)
@@ -51,7 +53,7 @@ class _Result:
 
   def _end(self, real: Any, test: unittest.TestCase, *info: ExcInfo) -> None:
     error = info[0][1] if info else None
-    if reason := self._usage.reason_to_skip(error):
+    if reason := self._tracker.reason_to_skip(error):
       self._result.addSkip(test, reason)
       return
     if error:
@@ -73,12 +75,12 @@ class _Result:
         functools.partial(self._result.addExpectedFailure, test, info))
 
   def stopTest(self, test: unittest.TestCase) -> None:
-    """Gives a test its good ending, unless it has earned a failure instead."""
+    """Reports the test's success, unless a caught error or a gap fails it."""
     run = runs.current()
-    self._usage.values.settle()
+    self._tracker.values.settle()
     words = ""
-    if failure := self._usage.caught_failure(run.settings.gpu):
-      self._usage.result.failure, words = failure, failure.detail
+    if failure := self._tracker.caught_failure(run.settings.gpu):
+      self._tracker.result.failure, words = failure, failure.detail
     elif hasattr(self._result, "xml_stream"):  # absltest's, as under Bazel.
       words = run.gaps_for_xml()
     if words:
@@ -92,7 +94,7 @@ class _Result:
   def addSkip(self, test: unittest.TestCase, reason: str) -> None:
     runs.note_skip(sys.exception())
     if not hasattr(test, "test_case"):  # That is a subtest's.
-      self._usage.result.skipped = reason or "no reason given"
+      self._tracker.result.skipped = reason or "no reason given"
     self._result.addSkip(test, reason)
 
 
@@ -104,11 +106,11 @@ def _run(
   if run.is_in_test:  # Under pytest, or a test that runs another.
     return real(case, result)
   result = case.defaultTestResult() if result is None else result
-  with run.tracking(usages.Usage()) as usage:
-    usage.inherit(_shared[type(case).__module__])
-    usage.inherit(_shared[type(case)])
-    real(case, _Result(result, usage))
-  run.add_result(record.name_of(case), usage.result)
+  with run.tracking(trackers.Tracker()) as tracker:
+    tracker.inherit(_shared[type(case).__module__])
+    tracker.inherit(_shared[type(case)])
+    real(case, _Result(result, tracker))
+  run.add_result(record.name_of(case), tracker.result)
   return result
 
 
@@ -121,21 +123,21 @@ def _run_shared(
   if run.is_in_test or owner is None:
     step(result)
     return
-  usage = _shared[owner]
+  tracker = _shared[owner]
   if is_teardown:  # Its tests have answered for what its set-up caught.
-    usage.refusals, usage.refused_write = {}, None
-  with run.tracking(usage):
+    tracker.refusals, tracker.refused_write = {}, None
+  with run.tracking(tracker):
     if isinstance(owner, type):
-      usage.inherit(_shared[owner.__module__])
-    step(_Result(result, usage))
-    usage.values.settle()
-    if is_teardown and (failure := usage.caught_failure(run.settings.gpu)):
-      usage.result.failure = failure
-  if usage.result.gaps:
+      tracker.inherit(_shared[owner.__module__])
+    step(_Result(result, tracker))
+    tracker.values.settle()
+    if is_teardown and (failure := tracker.caught_failure(run.settings.gpu)):
+      tracker.result.failure = failure
+  if tracker.result.gaps:
     name = getattr(owner, "__qualname__", owner)
-    run.add_result(f"{name} (set-up or teardown)", usage.result)
+    run.add_result(f"{name} (set-up or teardown)", tracker.result)
   else:
-    run.outside.result.add(usage.result)
+    run.outside.result.add(tracker.result)
   _shared[owner].result = results.Result()
 
 

@@ -22,7 +22,7 @@ from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.results import caveats
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 Failures = dict[BaseException, results.Finding]  # By what the GPU would raise.
 _COMPILER_TROUBLES = (refusals.NoVerdictError, errors.MissingCompilerError)
@@ -65,45 +65,46 @@ def findings_of(
 def check(calls: Sequence[base.Call], gpu: poses.Pose) -> list[base.Call]:
   """Raises what the GPU would raise. Returns the calls that it would launch."""
   __tracebackhide__ = True
-  usage, launched = runs.current().usage, []
+  tracker, launched = runs.current().tracker, []
   failures: Failures = {}
   for call in calls:
     if call.asks_to_be_interpreted and not on_cpu():
       continue  # With a GPU at hand it is meant: any GPU would interpret.
     try:
-      has_kernels, its_failures = _check_call(call, gpu.device, usage)
+      has_kernels, its_failures = _check_call(call, gpu.device, tracker)
     except Exception as error:  # Whoever catches it, this run must know.
       if isinstance(error, _COMPILER_TROUBLES):
-        usage.result.no_verdict = str(error)
+        tracker.result.no_verdict = str(error)
       else:
-        usage.note_gap(
+        tracker.note_gap(
             results.GapKind.FOREIGN_CODE, str(error), kernel=_label(call))
       raise
     failures |= its_failures
     if has_kernels:
       launched.append(call)
   if launched or failures:
-    usage.values.note_launch()
+    tracker.values.note_launch()
   if launched and gpu.has_read_a_guess:
     guess = caveats.guessed_cores(gpu.device.kind, gpu.core_count)
-    usage.result.add(results.Result(guesses=[guess]))
+    tracker.result.add(results.Result(guesses=[guess]))
     _warn_if_no_summary(guess)
   if failures:  # Only now, so that every kernel has been listed.
     # An overflow comes last, so that skipping one never hides another fault.
     first = min(failures, key=lambda error: failures[error].is_overflow)
-    usage.refusals[first] = failures[first]
+    tracker.refusals[first] = failures[first]
     raise first
   return launched
 
 
 def _check_call(
-    call: base.Call, device: devices.Device, usage: usages.Usage
+    call: base.Call, device: devices.Device, tracker: trackers.Tracker
 ) -> tuple[bool, Failures]:
   """Notes a call's kernels. Returns whether it has any, and their failures."""
   failures: Failures
   try:
     found = _as_triton_if_need_be(call, device)
-    failures = {_gpus_error(each): each for each in found if each.cause}
+    failures = {_gpus_error(finding): finding for finding in found
+                if finding.cause}
   except refusals.NoVerdictError:
     raise
   except refusals.KernelError as error:  # Its cause is JAX's own complaint.
@@ -111,22 +112,22 @@ def _check_call(
         findings.of_call(call, device), cause="compiler", why=error.why)]
     failures = {error.__cause__ or error: found[0]}
 
-  for each in found:
-    if each.unsized:
-      usage.note_gap(
-          results.GapKind.FOREIGN_CODE, each.unsized, kernel=each.label)
-      _warn_if_no_summary(each.unsized)
+  for finding in found:
+    if finding.unsized:
+      tracker.note_gap(
+          results.GapKind.FOREIGN_CODE, finding.unsized, kernel=finding.label)
+      _warn_if_no_summary(finding.unsized)
       continue
-    if call.asks_to_be_interpreted and each.is_refused:
+    if call.asks_to_be_interpreted and finding.is_refused:
       # The real GPU would interpret it too, and so the test would pass.
-      usage.note_gap(
-          results.GapKind.INTERPRETED, each.reason, kernel=each.label)
+      tracker.note_gap(
+          results.GapKind.INTERPRETED, finding.reason, kernel=finding.label)
       return False, {}
-    usage.note_finding(each)
-    for note in each.notes:
+    tracker.note_finding(finding)
+    for note in finding.notes:
       _warn_if_no_summary(note)
-    if each.unassembled:
-      _warn_if_no_summary(caveats.unassembled(each.unassembled))
+    if finding.unassembled:
+      _warn_if_no_summary(caveats.unassembled(finding.unassembled))
   return bool(found), failures
 
 

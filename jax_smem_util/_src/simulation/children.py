@@ -19,7 +19,7 @@ _MAY_RUN_PYTHON = re.compile(r"(i?python|pytest)[\d.]*|.*\.(py|sh)")
 
 def _note(what: str) -> None:
   if not frames.is_starting_a_harmless_child(skipping=__name__):
-    runs.current().usage.note_gap(results.GapKind.CHILD_PROCESS, what)
+    runs.current().tracker.note_gap(results.GapKind.CHILD_PROCESS, what)
 
 
 def _is_python_script(program: str) -> bool:

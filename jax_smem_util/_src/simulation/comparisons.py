@@ -68,18 +68,18 @@ def _is_made_up(value: object) -> bool:
 
   from jax_smem_util._src.jax_bridge import arrays
 
-  usage = runs.current().usage
+  tracker = runs.current().tracker
   if isinstance(value, list | tuple) and not _is_shape(value):
     return any(map(_is_made_up, value))
   if arrays.is_placeholder(value):
-    usage.met_placeholder = True
+    tracker.met_placeholder = True
     return True
   if isinstance(value, jax.core.Tracer):
     return False
   is_an_array = hasattr(value, "__array__") and hasattr(value, "shape")
   if (comparison := _running()) and comparison.has_read:
     return is_an_array or isinstance(value, numbers.Number)
-  return is_an_array and usage.values.are_loose
+  return is_an_array and tracker.values.are_loose
 
 
 def _is_shape(value: object) -> bool:
@@ -107,7 +107,7 @@ def _assert_arrays(real: Function, *args: Any, **kwargs: Any) -> Any:
   pair = [given[name] for name in _operand_names(real) if name in given]
   if not (any(map(_is_made_up, pair)) and _is_called_by_test_code()):
     return real(*args, **kwargs)
-  usage, is_strict = runs.current().usage, kwargs.get("strict")
+  tracker, is_strict = runs.current().tracker, kwargs.get("strict")
   shapes = set(map(_shape, pair))
   dtypes = {str(value.dtype) for value in pair if hasattr(value, "dtype")}
   if len(shapes if is_strict else shapes - {()}) > 1:
@@ -115,8 +115,8 @@ def _assert_arrays(real: Function, *args: Any, **kwargs: Any) -> Any:
   elif is_strict and len(dtypes) > 1:
     error = AssertionError(f"Dtypes mismatch: {sorted(dtypes)}")
   else:
-    return usage.note_passed_over()
-  usage.sure_failures.append(error)
+    return tracker.note_passed_over()
+  tracker.sure_failures.append(error)
   raise error
 
 
@@ -131,7 +131,7 @@ def _compare(real: Function, *args: Any, **kwargs: Any) -> Any:
       return real(*args, **kwargs)
     except AssertionError as error:
       if comparison.has_read:  # It passed over the values, so they are not why.
-        runs.current().usage.sure_failures.append(error)
+        runs.current().tracker.sure_failures.append(error)
       raise
 
 

@@ -164,7 +164,7 @@ def _lower_for(
   if is_plain or not (calls or runs.current().gives_placeholders):
     return lowered
   if calls and gpu.is_check_only:  # What it compiles to has no kernels.
-    runs.current().usage.met_placeholder = True
+    runs.current().tracker.met_placeholder = True
 
   @functools.cache
   def for_the_gpu() -> jax.stages.Lowered:
@@ -240,8 +240,8 @@ def _build_mosaic_kernel(
           f"{code.co_filename}:{code.co_firstlineno}" if code else "",
           overflow.requested, gpu.device.known_limit(), overflow.available,
           results.SHARED_MEMORY, str(error))
-      runs.current().usage.note_finding(finding)
-      runs.current().usage.refusals[error] = finding
+      runs.current().tracker.note_finding(finding)
+      runs.current().tracker.refusals[error] = finding
     raise
 
 

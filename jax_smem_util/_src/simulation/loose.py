@@ -179,7 +179,7 @@ class Values:
   def _check_loops(
       self, frame: types.FrameType, where: str, only_generators: bool = False
   ) -> None:
-    """Loose values may end a loop before the turn with its largest kernel."""
+    """Notes a gap if loose values could end a loop that launches kernels."""
     for code, line in list(self._launch_lines):
       loops: Iterable[range] = ()
       if code is frame.f_code and not only_generators:
@@ -196,7 +196,8 @@ class Values:
     stack = frames.users_stack()
     running = list(filter(frames.is_test_code, stack))
     self._launchers.update(frame.f_code for frame in stack)
-    self._launch_lines.update((it.f_code, it.f_lineno) for it in running)
+    self._launch_lines.update((frame.f_code, frame.f_lineno)
+                              for frame in running)
     for scope in self._scopes(statement for statement in self.loose_statements()
                               if not statement.is_past_its_reads):
       nearest = [frame for frame in running if frame in scope.frames]

@@ -1,7 +1,7 @@
 """Decides when a run gives placeholders, in place of results.
 
 A placeholder is all zeros, and takes no memory. Whatever is computed from one
-is a placeholder too, and the test's usage hears when Python reads one's values.
+is a placeholder too, and the test's tracker hears of each read of its values.
 """
 
 from collections.abc import Sequence
@@ -40,19 +40,19 @@ def note_read() -> None:
   """Hears that Python is getting a placeholder's values."""
   __tracebackhide__ = True
   run = runs.current()
-  run.usage.met_placeholder = True
+  run.tracker.met_placeholder = True
   if not (comparisons.takes_the_read() or _is_for_a_log()):
-    run.usage.values.note_read(run.is_importing)
+    run.tracker.values.note_read(run.is_importing)
 
 
 def note_print() -> None:
   """Hears of a placeholder's text, which only test code may look at."""
   __tracebackhide__ = True
   run = runs.current()
-  run.usage.met_placeholder = True
+  run.tracker.met_placeholder = True
   nearest = frames.users_stack()[:1]
   if any(map(frames.is_test_code, nearest)) and not _is_for_a_log():
-    run.usage.values.note_read(is_on_import=False)
+    run.tracker.values.note_read(is_on_import=False)
 
 
 def _is_for_a_log() -> bool:
@@ -75,19 +75,19 @@ def stand_in_for(
   is_spared = is_check_only and (kernels or contents.has_large_array)
   if not (is_spared or any(map(arrays.is_placeholder, inputs))):
     return False
-  usage = runs.current().usage
-  usage.met_placeholder = True
+  tracker = runs.current().tracker
+  tracker.met_placeholder = True
   if not all(map(arrays.can_make, jaxpr.out_avals)):
     note_read()  # JAX runs it, and its zeros cannot be followed.
     return False
   if jaxprs.shows_values(jaxpr) or any(kernel.prints for kernel in kernels):
-    usage.has_lost_output = True
+    tracker.has_lost_output = True
   if jaxprs.touches_refs(jaxpr):
     for value in inputs:
       if isinstance(value, jax.Ref):
         arrays.mark(value)
   for source in contents.callbacks:
-    usage.note_gap(results.GapKind.CALLBACK, where=source)
+    tracker.note_gap(results.GapKind.CALLBACK, where=source)
   return True
 
 

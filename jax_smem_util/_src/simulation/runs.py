@@ -16,59 +16,61 @@ from jax_smem_util._src.core import overflows
 from jax_smem_util._src.results import record
 from jax_smem_util._src.results import results
 from jax_smem_util._src.simulation import loose
-from jax_smem_util._src.simulation import usages
+from jax_smem_util._src.simulation import trackers
 
 
 class _Thread(threading.local):
-  usage: usages.Usage | None = None
+  tracker: trackers.Tracker | None = None
 
 
 @dataclasses.dataclass(eq=False)
 class Run:
-  """Made by an entrance."""
+  """The settings and results of one run, such as a session of pytest."""
 
   settings: settings_lib.Settings = settings_lib.Settings()
-  # Only pytest's plugin and `run` can keep a test that had one from passing.
+  # Only under pytest's plugin and `run`, which keep such a test from passing.
   gives_placeholders: bool = False
   is_script: bool = False  # Whether the code outside tests may be a program.
   tests: dict[str, results.Result] = dataclasses.field(default_factory=dict)
-  outside: usages.Usage = dataclasses.field(default_factory=usages.Usage)
+  outside: trackers.Tracker = dataclasses.field(
+      default_factory=trackers.Tracker)
   is_replaced: bool = False  # Whether a run inside it gives the verdict.
   has_failed_a_gap: bool = False  # Whether the runner shows one as a failure.
-  _open: list[usages.Usage] = dataclasses.field(default_factory=list)
+  _open: list[trackers.Tracker] = dataclasses.field(default_factory=list)
   _thread: _Thread = dataclasses.field(default_factory=_Thread)
 
   @property
-  def usage(self) -> usages.Usage:
-    """The running test's. A thread that runs none works for the latest."""
-    if self._thread.usage:
-      return self._thread.usage
+  def tracker(self) -> trackers.Tracker:
+    """The running test's tracker. Other threads get the latest test's."""
+    if self._thread.tracker:
+      return self._thread.tracker
     return self._open[-1] if self._open else self.outside
 
   @property
   def is_in_test(self) -> bool:
-    return self._thread.usage is not None
+    return self._thread.tracker is not None
 
   @property
   def is_importing(self) -> bool:
     """Whether the running code is outside any test, and is no script."""
-    return self.usage is self.outside and not self.is_script
+    return self.tracker is self.outside and not self.is_script
 
   @property
   def is_idle(self) -> bool:
+    """Whether it has met no test, no kernel and no gap."""
     result = self.outside.result
     return not (
         self.tests or result.findings or result.gaps or result.no_verdict)
 
   @contextlib.contextmanager
-  def tracking(self, usage: usages.Usage) -> Iterator[usages.Usage]:
-    """Has `usage` hear of all that the code inside does."""
-    self._open.append(usage)
+  def tracking(self, tracker: trackers.Tracker) -> Iterator[trackers.Tracker]:
+    """Has `tracker` hear of all that the code inside does."""
+    self._open.append(tracker)
     try:
-      with patching.setting(self._thread, "usage", usage):
-        yield usage
+      with patching.setting(self._thread, "tracker", tracker):
+        yield tracker
     finally:
-      self._open = [other for other in self._open if other is not usage]
+      self._open = [other for other in self._open if other is not tracker]
 
   def add_result(self, test: str, result: results.Result) -> None:
     self.tests.setdefault(test, results.Result()).add(result)
@@ -103,9 +105,9 @@ class Run:
     """
     if self.settings.allow_gaps and not self.settings.strict:
       return ""
-    gaps = [*self.settle_outside().gaps, *self.usage.result.gaps]
-    gaps = [gap for gap in gaps if gap not in self.usage.gaps_in_xml]
-    self.usage.gaps_in_xml += gaps
+    gaps = [*self.settle_outside().gaps, *self.tracker.result.gaps]
+    gaps = [gap for gap in gaps if gap not in self.tracker.gaps_in_xml]
+    self.tracker.gaps_in_xml += gaps
     self.has_failed_a_gap |= bool(gaps)
     return "\n".join(f"A kernel could hide in a gap: {gap}" for gap in gaps)
 
@@ -114,7 +116,7 @@ _runs = [Run()]
 
 
 def current() -> Run:
-  """For JAX's hooks and the core's listeners, which can be passed nothing."""
+  """Returns the innermost run, for hooks that cannot be handed it."""
   return _runs[-1]
 
 
@@ -130,38 +132,38 @@ def entered(run: Run) -> Iterator[None]:
 
 def note_outcome(outcome: outcomes.Outcome) -> None:
   """Hears of a skip or a shrink."""
-  settings, usage = current().settings, current().usage
+  settings, tracker = current().settings, current().tracker
   if settings.device or settings.report:
-    usage.result.recorded.append(record.line_of(outcome))
+    tracker.result.recorded.append(record.line_of(outcome))
   if settings.report:
-    record.append(settings.report, usage.result.recorded[-1])
+    record.append(settings.report, tracker.result.recorded[-1])
   if outcome.need is None and not outcome.after:
     return
   # A skip excuses every overflow so far, and a shrink only those that it met.
-  usage.refusals = {
-      error: finding for error, finding in usage.refusals.items()
+  tracker.refusals = {
+      error: finding for error, finding in tracker.refusals.items()
       if not outcomes.is_dealt_with(error)
       and (outcome.after or not finding.is_overflow)}
   if outcome.after or outcome.one_example:
-    usage.result.fallback = usage.result.fallback or results.Fallback.SHRUNK
+    tracker.result.fallback = tracker.result.fallback or results.Fallback.SHRUNK
     if outcome.before and outcome.after:
-      usage.result.shrink = (f"{blocks.format_blocks(outcome.before)} to"
+      tracker.result.shrink = (f"{blocks.format_blocks(outcome.before)} to"
                              f" {blocks.format_blocks(outcome.after)}")
   else:
-    usage.result.fallback = results.Fallback.SKIPPED
+    tracker.result.fallback = results.Fallback.SKIPPED
 
 
 def note_skip(skip: BaseException | None) -> None:
   """Hears of a skip. One that follows an overflow is for shared memory."""
-  usage = current().usage
-  usage.note_end(skip, current().settings.gpu)
+  tracker = current().tracker
+  tracker.note_end(skip, current().settings.gpu)
   if skip is not None:
-    usage.values.note_early_end(skip)
-  usage.values.settle()
+    tracker.values.note_early_end(skip)
+  tracker.values.settle()
   chain = chains.walk(skip, chains.CONTEXT)
   if any(isinstance(link, outcomes.Skipped) for link in chain):
     chain = []  # A decorator has announced it.
-  for error in [*chain, *usage.refusals]:
+  for error in [*chain, *tracker.refusals]:
     if overflows.parse_smem_error(error):
       device = devices.get_device()
       need = outcomes.Need.of(error, device)
@@ -176,20 +178,20 @@ def note_expected_failure(error: BaseException) -> None:
   The mark accepts the test's own failure. It does not accept that later kernels
   went unchecked.
   """
-  usage = current().usage
-  usage.note_end(error, current().settings.gpu)
-  if not usage.reason_to_skip(error):
-    usage.values.note_early_end(error)
+  tracker = current().tracker
+  tracker.note_end(error, current().settings.gpu)
+  if not tracker.reason_to_skip(error):
+    tracker.values.note_early_end(error)
 
 
 def note_refused_write(error: OSError) -> None:
-  usage = current().usage
-  usage.refused_write = usage.refused_write or error
+  tracker = current().tracker
+  tracker.refused_write = tracker.refused_write or error
 
 
 def cannot_run(reason: str) -> NoReturn:
   """Skips the running test, which only a real GPU can run."""
   __tracebackhide__ = True
-  current().usage.note_gap(results.GapKind.NEEDS_A_GPU, reason)
+  current().tracker.note_gap(results.GapKind.NEEDS_A_GPU, reason)
   outcomes.skip(
       outcomes.Outcome(devices.get_device(), reason), every_example=True)

@@ -108,7 +108,7 @@ def _kernel_rule(
 def _exported_rule(
     equation: hooks.Equation, gpu: poses.Pose
 ) -> lowering.Rule | None:
-  """For a function that was exported for the simulated GPU alone."""
+  """Returns a rule for a function that was exported for that GPU alone."""
   function, platforms = equation.params["exported"], equation.platforms
   jaxs = equation.default
   if function.platforms != (gpu.device.platform,) or jaxs is None:
@@ -127,7 +127,10 @@ def _exported_rule(
 def _can_run(
     call: base.Call, real: devices.Device, simulated: devices.Device
 ) -> bool:
-  """What fits a small GPU can overflow a large one, which buffers more."""
+  """Whether the real GPU can run a kernel that the simulated one can.
+
+  What fits a small GPU may overflow a large one, whose compiler buffers more.
+  """
   if real.arch == simulated.arch:
     return True
   try:
@@ -194,7 +197,7 @@ def _zeros(ctx: mlir.LoweringRuleContext, /, *args: Any, **params: Any) -> Any:
 def _dot(
     lhs: jax.Array, rhs: jax.Array, *, precision: object, **params: Any
 ) -> jax.Array:
-  """XLA's CPU back end refuses most of the GPU's dot algorithms."""
+  """Computes a dot without its algorithm, which XLA would refuse on a CPU."""
   out_type = params["preferred_element_type"] or jnp.result_type(lhs, rhs)
   wide = jnp.float64 if jnp.float64 in (lhs.dtype, rhs.dtype) else jnp.float32
   name = getattr(precision, "name", "")

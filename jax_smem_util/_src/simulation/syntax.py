@@ -45,7 +45,7 @@ def holds(node: Any, point: Point) -> bool:
 
 @functools.cache
 def _index(file: str) -> dict[Any, Any]:
-  """Has statements by their sites, and lists of functions by first lines."""
+  """Maps a file's sites to statements, and its first lines to functions."""
   tree = ast.parse(frames.source_of_test_code(file) or "")
   index: dict[Any, Any] = {"<module>": tree}
   for node in ast.walk(tree):
@@ -76,7 +76,7 @@ def later_statements(frame: types.FrameType) -> list[ast.stmt]:
 
 
 def _from_line(body: list[Any], line: int) -> Any:
-  """Yields such statements of one block. Returns whether more can follow."""
+  """Yields a block's statements from `line` on. Returns if more can follow."""
   for statement in body:
     if statement.end_lineno < line:
       continue
@@ -251,7 +251,10 @@ def _plain_methods() -> set[str]:
 
 
 def _is_harmless(function: Any) -> bool:
-  """A function that a library has made, as `jax.jit` does, is the user's."""
+  """Whether a function is a library's, which launches no kernel.
+
+  One that a library has made from the user's code, as `jax.jit` does, is not.
+  """
   name = getattr(function, "__qualname__", getattr(function, "__name__", "<"))
   owner = getattr(function, "__objclass__", type(function))
   module = getattr(function, "__module__", None) or owner.__module__

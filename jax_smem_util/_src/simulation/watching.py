@@ -11,18 +11,18 @@ mark = scopes.mark
 
 
 def enter_function() -> None:
-  runs.current().usage.values.note_entry(sys._getframe(1))
+  runs.current().tracker.values.note_entry(sys._getframe(1))
 
 
 class Statement:
   """The context of one statement, which passes over a failure due to zeros."""
 
   def __init__(self, site: str):
-    self._usage = runs.current().usage
+    self._tracker = runs.current().tracker
     self._statement = loose.Statement(site, sys._getframe(1))
 
   def __enter__(self) -> None:
-    self._usage.values.enter(self._statement)
+    self._tracker.values.enter(self._statement)
 
   def __exit__(self, _: Any, error: BaseException | None, trace: Any) -> bool:
-    return self._usage.end_statement(self._statement, error)
+    return self._tracker.end_statement(self._statement, error)

@@ -35,7 +35,7 @@ class Assembler:
 
   @property
   def identity(self) -> str:
-    """Tells it from any other build."""
+    """A string that differs from one build of the assembler to another."""
     return f"{self.version} {self.path.stat().st_size} {linker_version()}"
 
   @functools.cached_property
@@ -89,7 +89,7 @@ class Assembler:
 
 
 def assemble_for_amd(request: str, timeout: float) -> tuple[str, str]:
-  """The same by Triton's own assembler. `triton_amd.py` reads the request."""
+  """Returns what Triton's assembler has against a kernel, and the assembly."""
   result = _run([sys.executable, "-P", triton_amd.__file__], request, timeout)
   # LLVM prints some errors, and then goes on as if all were well.
   errors = re.findall(r"error: (.*(?:\n[ \t].*)?)", result.stderr)

@@ -74,7 +74,7 @@ def store(key: str, data: bytes) -> None:
 
 
 def _trim(folder: pathlib.Path) -> None:
-  """Each of the 256 folders keeps as much of its newest as is its share."""
+  """Deletes the oldest entries of one of the 256 folders, down to its share."""
   files = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
   size = 0
   for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):

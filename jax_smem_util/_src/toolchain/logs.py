@@ -34,7 +34,7 @@ def without_records(log: str) -> str:
 
 
 def errors(log: str) -> str:
-  """Returns the lines of that which tell of an error."""
+  """Returns the lines in which a compiler itself has told of an error."""
   lines = without_records(log).splitlines()
   return "\n".join(filter(_ERROR.search, lines))
 

@@ -86,7 +86,7 @@ our_ptxas = mosaic.answering_ptx_version(_ptx_version)
 
 
 def _launch(op: ir.Operation, name: str) -> launches.Launch:
-  """The operands are the grid, the block, any cluster, and then the bytes."""
+  """Reads a `gpu.launch`: its grid, its block, any cluster, and its bytes."""
   sizes = []
   for value in op.operands:
     if str(value.type) in ("index", "i32"):
@@ -121,4 +121,4 @@ def _assembled(
 
 
 def _telling(used: set[str]) -> tuple[str, ...]:
-  return launches.telling_instructions("\n".join(sorted(used)))
+  return launches.instructions_of_some_gpus("\n".join(sorted(used)))

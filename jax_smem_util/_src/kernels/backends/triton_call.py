@@ -113,7 +113,10 @@ def _with_ptx(
 def _with_amds_code(
     launch: launches.Launch, code: str, device: devices.Device
 ) -> launches.Launch:
-  """For jax-triton, its kind has left a request for the assembler in `code`."""
+  """Assembles a kernel for AMD, if `code` is a request that we left there.
+
+  `kinds/jax_triton.py` puts such a request where the machine code would be.
+  """
   spec = launches.spec_of(device)
   if spec.warp_size != _JAXLIBS_WARP["rocm"]:
     note = (

@@ -61,7 +61,10 @@ def _request(op: ir.Operation) -> int | None:
 
 
 class _Thread:
-  """Answers None for whatever depends on more than its place in the block."""
+  """Works out the values that one thread computes from its place in the block.
+
+  A value that depends on anything else is None.
+  """
 
   def __init__(self, block: tuple[int, int, int], number: int):
     x, y, _ = block
@@ -70,7 +73,7 @@ class _Thread:
     self._values: dict[ir.Value, int | None] = {}
 
   def reaches(self, op: ir.Operation) -> bool | None:
-    """A loop is taken to run."""
+    """Whether the thread comes to `op`, or None. Loops are taken to run."""
     answer: bool | None = True
     while parent := op.parent:
       if parent.name.endswith(("scf.if", "scf.index_switch")):

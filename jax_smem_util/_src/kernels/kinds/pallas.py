@@ -33,7 +33,7 @@ class PallasCall(base.Call):
     given = self.params.get("name") or self._jaxpr.debug_info.func_name
     if not self._is_mosaic_gpu:
       return given
-    return bodies.telling_name(given, self._body, self.tracebacks)
+    return bodies.specific_name(given, self._body, self.tracebacks)
 
   @property
   def source(self) -> str:
@@ -67,7 +67,8 @@ class PallasCall(base.Call):
   @property
   def is_for_tpu(self) -> bool:
     options = [self.params["interpret"], *self._back_end_options]
-    return any("pallas.mosaic." in type(each).__module__ for each in options)
+    return any("pallas.mosaic." in type(option).__module__
+               for option in options)
 
   @property
   def asks_to_be_interpreted(self) -> bool:

@@ -31,7 +31,10 @@ Shares = dict[core.ClosedJaxpr, list[Share]]
 
 
 class PartitionedCall(base.Call):
-  """Discovery puts the calls in its shares in its place, if it learns them."""
+  """A call that XLA splits among GPUs.
+
+  Once each GPU's share is known, the calls in that share take its place.
+  """
 
   is_kernel = False
 
@@ -58,7 +61,7 @@ class PartitionedCall(base.Call):
 
 
 def find_shares(traced: jax.stages.Traced, device: devices.Device) -> Shares:
-  """Leaves out any call that XLA did not come to."""
+  """Returns each GPU's share of every partitioned call that XLA comes to."""
   shares: Shares = collections.defaultdict(list)
   rules: dict[core.Primitive, lowering.Rule] = {}
   for eqn in jaxprs.equations({"jaxpr": jaxprs.of_traced(traced)}):
@@ -95,6 +98,6 @@ def _lower(
         lambda out: jnp.zeros(out.shape, out.dtype), traced.out_info)
 
   results = jaxs_rule(ctx, *args, **params | {"partition": partition})
-  if not any("SPMDPartitioning" in str(each.owner) for each in results):
+  if not any("SPMDPartitioning" in str(result.owner) for result in results):
     shares[whole].append((whole, lowering.NO_MESH))  # It is on one device.
   return results

@@ -39,8 +39,8 @@ def _is_failed_assertion(error: BaseException) -> bool:
 
 
 @dataclasses.dataclass(eq=False)
-class Usage:
-  """Belongs to a test, to a shared fixture, or to the code outside them.
+class Tracker:
+  """Tracks a test, a shared fixture, or the code outside them.
 
   Attributes:
     result: What will be reported of it.
@@ -72,7 +72,7 @@ class Usage:
   def __post_init__(self) -> None:
     self.values = loose.Values(self._add_gap)
 
-  def inherit(self, given: "Usage") -> None:
+  def inherit(self, given: "Tracker") -> None:
     """Takes on what a shared fixture may have handed it."""
     self.met_placeholder |= given.met_placeholder
     self.has_lost_output |= given.has_lost_output
