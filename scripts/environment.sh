@@ -11,6 +11,7 @@ fi
 [[ -x $VENV/bin/pip ]] || "$PYTHON" -m venv "$VENV"
 source "$VENV/bin/activate"
 echo "Installing $JAX and .[$EXTRAS] into $VENV" >&2
-pip install --quiet --disable-pip-version-check --editable ".[$EXTRAS]" "$JAX"
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+${INSTALLER:-pip} install --quiet --editable ".[$EXTRAS]" "$JAX"
 export EXTRAS  # The tests fail if a compiler that it names is missing.
 unset PYTHONDONTWRITEBYTECODE  # The tests start hundreds of processes.

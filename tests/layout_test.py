@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "simulation": "common core results jax_bridge toolchain kernels",
     "runners": "common core results toolchain simulation",
     "gate": "common results",
-    "fitting": "common core results jax_bridge toolchain kernels",
+    "fitting": "common core results toolchain kernels",
     "display": "common core results gate fitting",
     "cli": "common core results simulation runners gate fitting display"}
 

@@ -203,7 +203,8 @@ class WalkTest(parameterized.TestCase):
       ("rocm", [["tpu"], ["cuda"], ["cpu"]], []), ("cuda", None, [0, 1, 2]))
   def test_branch_of_a_platform(self, platform, platforms, taken):
     eqn = mock.Mock(params={"branches_platforms": platforms})
-    with mock.patch.object(discovery.jaxprs, "in_params", return_value=[0, 1, 2]):
+    with mock.patch.object(
+        discovery.jaxprs, "in_params", return_value=[0, 1, 2]):
       self.assertEqual(discovery._taken_on(platform, eqn), taken)
 
   def test_call_has_the_mesh_around_it(self):
