@@ -38,6 +38,17 @@ class RunTest(support.TestCase):
     self.assertRegex(self.cli("run", file, *arguments, status=status)[1],
                      said or ".")
 
+  def test_cache_that_cannot_be_written_fails_nothing(self):
+    self.write("a.py", """
+        import programs
+        fn, args = programs.mosaic_scratch(2)
+        fn(*args)
+        """)
+    result = self.python(
+        "-m", "jax_smem_util", "run", "--device=H100", "--check-only", "a.py",
+        JAX_SMEM_CACHE_DIR="/sys/no_such_folder")
+    self.assertIn("FITS NVIDIA H100", result.stderr)
+
 
 if __name__ == "__main__":
   absltest.main()

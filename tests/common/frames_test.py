@@ -30,15 +30,15 @@ class FramesTest(parameterized.TestCase):
     frames.add_test_code("chex.mine.py", b"")
 
   @parameterized.parameters(
-      # Whether it is a library, launches nothing, is plumbing and is a user's.
+      # Whether it is a library, launches nothing, is standard and is a user's.
       ("json", "yyy-"), ("threading", "y-y-"), ("numpy.linalg", "yy--"),
       ("absl.testing", "yy--"), ("jax._src.stages", "y---"),
-      ("jax_smem_util.x", "y-y-"), ("jax.experimental.pallas", "---y"),
+      ("jax_smem_util.x", "y---"), ("jax.experimental.pallas", "---y"),
       ("numpyro", "---y"), ("suite", "---y"), ("chex.mine", "yy-y"))
   def test_owner(self, module, expected):
     frame = frame_of(module)
     answers = (frames.is_library(module), frames.launches_nothing(module),
-               frames.is_plumbing(frame), frames.is_users(frame))
+               frames.is_standard_library(frame), frames.is_users(frame))
     self.assertEqual("".join("-y"[answer] for answer in answers), expected)
 
   def test_source(self):

@@ -69,6 +69,12 @@ class SummaryTest(parameterized.TestCase):
     self.assertEqual(lines_of(crashed, crashed)[-3:],
                      ["No verdict:", "  a and 1 more: it crashed", "  badly"])
 
+  def test_failure_outside_any_test_is_shown(self):
+    failed = shows(failure=results.Failure("OSError", "no"))
+    lines = summary.of_run(verdict.Verdict(
+        suite({results.OUTSIDE: failed, "t": shows(1)}), settings()))
+    self.assertEqual(lines[-2:], ["Failing outside any test:", "  OSError: no"])
+
   def test_counts_add_up(self):
     ran, twin = suite(shows(1)), suite(shows(1))
     twin.device = "H100"

@@ -102,10 +102,8 @@ def launches_nothing(module: str) -> bool:
   return is_library(module) and not _DEFERRING_LIBRARIES.match(module)
 
 
-def is_plumbing(frame: types.FrameType) -> bool:
-  """Whether it runs the standard library or this one."""
-  package = module_of(frame).partition(".")[0]
-  return package in sys.stdlib_module_names or package == _OURS
+def is_standard_library(frame: types.FrameType) -> bool:
+  return module_of(frame).partition(".")[0] in sys.stdlib_module_names
 
 
 def is_test_code(frame: types.FrameType) -> bool:

@@ -100,6 +100,10 @@ def of_run(verdict: verdict_lib.Verdict) -> list[str]:
       [line for result in suite.tests.values() for line in result.recorded])
   if verdict.settings.gpu:
     lines += _kernels(suite, verdict.settings.check_only)
+    # No runner shows these, as they belong to no test.
+    outside = verdict.failures.get(results.OUTSIDE)
+    if outside:
+      lines += _section("Failing outside any test", [sections.failure(outside)])
     for listing in sections.unchecked(verdict):
       most = len(listing.items) if listing.is_cause else _SHOWN
       lines += _section(listing.title, list(map(str, listing.items)), most)

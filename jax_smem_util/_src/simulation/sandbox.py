@@ -181,9 +181,12 @@ def _fails_anyway(event: str, path: pathlib.Path) -> bool:
 
 
 def _is_the_users_own_write() -> bool:
-  """An installed package that can do without its cache may catch a refusal."""
-  for frame in frames.stack():
-    if not frames.is_plumbing(frame):
+  """Whether the user's code is writing, and not a package or this library.
+
+  Those may try to write a cache, catch the refusal, and do without.
+  """
+  for frame in frames.callers(skipping=__name__):
+    if not frames.is_standard_library(frame):
       is_installed = paths.is_installed(frame.f_code.co_filename)
       return frames.is_users(frame) and not is_installed
   return False
