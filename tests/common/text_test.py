@@ -18,7 +18,6 @@ class TextTest(parameterized.TestCase):
       (text.shortened, ("abcdef", 4), "ab ... ef"),
       (text.plain, ("a\x1b\n",), r"a\x1b\n"),
       (text.plain, (" ::error::x",), r" \::error::x"),
-      (text.without_gpu, ("On L4, L4 cannot run", "L4"), "cannot run"),
       (text.without_machine, ("'/a b/c' 0x7f0000aa b.py:1 1/2",),
        "'<path>' <address> <path> 1/2"),
       (text.without_ids, ("id='4300000000' 140230123456789 1000000000000",),

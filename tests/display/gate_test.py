@@ -45,7 +45,7 @@ class GateTest(parameterized.TestCase):
        "new: fails: KeyError | 'x'"),
       ([SMALL], [Entry("k", refused="grid", finding=shown.launch(
           None, cause="grid", why="too wide"))],
-       "k: 4 B -> no figure, REFUSED: grid | NVIDIA L4 cannot run the kernel k"
+       "k: 4 B -> no figure, REFUSED: grid | cannot run the kernel k"
        " (lib.py:7): too wide"),
       ([SMALL], [Entry("k", bytes=5, spills=True, lost=2)],
        "k: 4 B -> 5 B (+1 B), 50% free, now spills, loses 2 configurations"),

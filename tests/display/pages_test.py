@@ -74,8 +74,8 @@ class PagesTest(parameterized.TestCase):
   def test_each_thing_is_said_once(self):
     whole = Section("Where", ["1", "1"], is_whole=True)
     self.assertEqual(pages.merged({
-        "A": [Section("Failing", ["x", "A cannot run"], True), whole],
-        "B": [Section("Failing", ["B cannot run"], True), whole, EMPTY]}, 9), [
+        "A": [Section("Failing", ["x", "cannot run"], True), whole],
+        "B": [Section("Failing", ["cannot run"], True), whole, EMPTY]}, 9), [
             Section("Failing on A", ["x"], True),
             Section("Failing on A, B", ["cannot run"], True),
             Section("Where on A, B", ["1", "1"], is_whole=True)])

@@ -87,7 +87,7 @@ class SummaryTest(parameterized.TestCase):
   @parameterized.parameters(
       (None, "KeyError: x"), (small(8), "k needs 8 of 4 B; operands f16[8]"),
       (small(1, cause="grid", why="wide"),
-       "NVIDIA L4 cannot run the kernel k: wide"))
+       "cannot run the kernel k: wide"))
   def test_failure(self, finding, words):
     self.assertEqual(
         sections.failure(results.Failure("KeyError", "x", finding)), words)

@@ -63,7 +63,7 @@ class FindingsTest(parameterized.TestCase):
   def test_pallas_on_a_radeon_is_not_exact(self, gpu, target, is_exact):
     it = findings.of_kernel(
         CALL, [launch(1, target=target)], jsu.get_device(gpu))
-    self.assertEqual((it.is_exact, not it.notes), (is_exact, is_exact))
+    self.assertEqual((it.is_exact, not it.doubts), (is_exact, is_exact))
 
   @parameterized.parameters(
       ("", "Function properties for k\n  0 bytes, 8 bytes spill stores", 8, ""),

@@ -63,12 +63,6 @@ def without_colors(text: str) -> str:
   return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
-def without_gpu(text: str, gpu: str) -> str:
-  """Drops a GPU's name from a sentence that is shown under that name."""
-  text = text.replace(f"{gpu} cannot run", "cannot run")
-  return text.removeprefix(f"On {gpu}, ")
-
-
 def plain(text: str) -> str:
   """Defuses what could steer a terminal, or be a command to GitHub's runner."""
   if not text.isprintable():

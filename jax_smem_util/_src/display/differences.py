@@ -78,7 +78,7 @@ def _badness(change: changes.Change) -> tuple[int, int]:
 
 def _message(change: changes.Change) -> str:
   if change.after and change.after.finding and change.after.finding.is_refused:
-    return change.after.finding.reason
+    return change.after.finding.refusal
   return change.after.message if change.after else ""
 
 

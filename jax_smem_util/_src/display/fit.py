@@ -29,31 +29,34 @@ def describe(
 
 
 def _paragraphs(rows: list[searches.Row]) -> list[str]:
-  """Says each thing once, for all the GPUs that it holds for."""
-  errors_of: dict[str, tuple[str, list[str]]] = {}
-  said: dict[str, list[str]] = {}
+  """Returns each row's error, and then its advice and its notes."""
+  errors, others = [], []
   for row in rows:
-    things = []
     if row.has_erred:
-      # The table has each GPU's own words.
-      error = str(row.error).removeprefix(row.device)
-      error = f": {error}" if error == row.error else error
-      alike = error.replace(str(row.arch), "")
-      errors_of.setdefault(alike, (error, []))[1].append(row.device)
-    if row.need is not None and row.need > row.limit:
-      things += _advice(row)
+      error = str(row.error)
+      is_named = row.device in error
+      errors.append((row, error if is_named else f"{row.device}: {error}"))
+    things = list(map(text.plain, row.notes))
     if row.passed_over:
-      things.append(_passed_over(row))
-    for thing in [*things, *map(text.plain, row.notes)]:
-      if thing.startswith(f"On {row.device}, "):
-        rest = text.without_gpu(thing, row.device)
-        said.setdefault(rest, []).append(row.device)
-      else:
-        said[thing] = []
-  paragraphs = [text.listed(kinds) + error
-                for error, kinds in errors_of.values()]
-  return paragraphs + [f"On {text.listed(kinds)}, {thing}" if kinds else thing
-                       for thing, kinds in said.items()]
+      things.insert(0, _passed_over(row))
+    if row.need is not None and row.need > row.limit:
+      things = _advice(row) + things
+    others += [(row, thing) for thing in things]
+  return _each_once(errors + others)
+
+
+def _each_once(said: list[tuple[searches.Row, str]]) -> list[str]:
+  """Joins the paragraphs that differ only in their GPU and its architecture."""
+  alike: dict[str, list[tuple[searches.Row, str]]] = {}
+  for row, paragraph in said:
+    key = paragraph.replace(row.device, "", 1).replace(str(row.arch), "")
+    alike.setdefault(key, []).append((row, paragraph))
+  joined = []
+  for group in alike.values():
+    first, paragraph = group[0]
+    gpus = text.listed([row.device for row, _ in group])
+    joined.append(paragraph.replace(first.device, gpus, 1))
+  return joined
 
 
 def _advice(row: searches.Row) -> list[str]:

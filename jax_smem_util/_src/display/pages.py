@@ -19,7 +19,7 @@ def merged(by_gpu: dict[str, list[Section]], most: int) -> list[Section]:
   holders: dict[tuple[str, bool, bool, tuple[str, ...]], list[str]] = {}
   for gpu, sections in by_gpu.items():
     for section in sections:
-      things = [_lines(item, gpu) for item in section.items]
+      things = [_lines(item) for item in section.items]
       if section.is_whole:
         things = [list(itertools.chain(*things))]
       for thing in dict.fromkeys(map(tuple, filter(None, things))):
@@ -38,10 +38,9 @@ def merged(by_gpu: dict[str, list[Section]], most: int) -> list[Section]:
   return found
 
 
-def _lines(item: str | tuple[str, ...], gpu: str) -> list[str]:
+def _lines(item: str | tuple[str, ...]) -> list[str]:
   first, *under = [item] if isinstance(item, str) else item
-  return [text.without_gpu(first, gpu),
-          *(f"  {text.without_gpu(line, gpu)}" for line in under)]
+  return [first, *(f"  {line}" for line in under)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,6 +225,6 @@ def _remarks(findings: list[results.Finding]) -> list[str]:
             if finding.spills_heavily]
   if spills:
     remarks.append(f"spills {max(spills)} B")
-  if any(finding.notes for finding in findings):
+  if any(finding.remarks for finding in findings):
     remarks.append("not sure")
   return remarks

@@ -59,7 +59,7 @@ def failure(failed: results.Failure) -> str:
     return (f"{finding.label} needs {finding.bytes} of {finding.limit} B"
             f"{finding.under_a_cap}{caught};"
             f" {text.shortened(finding.description)}")
-  return text.shortened(finding.reason)
+  return text.shortened(finding.refusal)
 
 
 def coverage(suites: Iterable[results.Suite]) -> list[str]:

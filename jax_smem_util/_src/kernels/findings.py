@@ -48,13 +48,12 @@ def of_kernel(
   if (launch.bytes or 0) > limit:
     spec = dataclasses.replace(spec, smem=limit)
   name = known.kernel
-  doubts = [f"On {device.kind}, {name} {doubt}."
-            for doubt in launches.doubts(launch, spec)]
+  doubts = [f"{name} {doubt}." for doubt in launches.doubts(launch, spec)]
   backend = backends.BACKENDS.get(launch.target)
   is_exact = not backend or backend.is_exact_on(device)
   if not is_exact:
-    doubts.append(f"On {device.kind}, the need of {name} is not exact. Real"
-                  " GPUs of this kind have overflowed where it seemed to fit.")
+    doubts.append(f"the need of {name} is not exact. Real GPUs"
+                  " of this kind have overflowed where it seemed to fit.")
   settings = [f"{option}={value}" for option, value in launch.options.items()]
   tuned = [choice for choice in choices if choice.configuration]
   finding = dataclasses.replace(
@@ -66,7 +65,8 @@ def of_kernel(
       lost=tuple(choice.configuration for choice in tuned
                  if launches.overflows(choice, spec)),
       spilled_bytes=launch.spilled_bytes,
-      notes=(*launch.notes, *doubts),
+      notes=launch.notes,
+      doubts=tuple(doubts),
       is_exact=is_exact,
       buffers=call.buffers,
       target=launch.target)

@@ -176,7 +176,7 @@ def measure(
       kernels.append(Kernel(
           found.kernel, found.bytes, found.source, found.configurations,
           found.lost, found.spilled_bytes, found.buffers))
-      notes += found.notes
+      notes += found.remarks
       is_exact &= found.is_exact
       if found.unassembled:
         notes.append(caveats.unassembled(found.unassembled))

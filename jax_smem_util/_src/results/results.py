@@ -68,7 +68,8 @@ class Finding:
   configurations: int = 0  # How many its autotuner has, if it has one.
   lost: tuple[str, ...] = ()  # The configurations that the autotuner drops.
   spilled_bytes: int | None = None  # By each thread, if that is known.
-  notes: tuple[str, ...] = ()  # What keeps it from being sure to launch.
+  notes: tuple[str, ...] = ()  # What its compiler's figures rest on.
+  doubts: tuple[str, ...] = ()  # The limits that we only suppose it is within.
   is_exact: bool = True
   unassembled: str = ""  # If it fits, why no assembler has judged it.
   unsized: str = ""  # A sentence that names it, if nothing is known of it.
@@ -91,7 +92,18 @@ class Finding:
   @property
   def reason(self) -> str:
     """A sentence that names the GPU, the kernel and why it is refused."""
-    return f"{self.device} cannot run the kernel {self.label}: {self.why}"
+    return f"{self.device} {self.refusal}"
+
+  @property
+  def refusal(self) -> str:
+    """The reason without the GPU's name, for a list under that name."""
+    return f"cannot run the kernel {self.label}: {self.why}"
+
+  @property
+  def remarks(self) -> list[str]:
+    """Its notes and its doubts, as sentences that stand alone."""
+    doubts = [f"On {self.device}, {doubt}" for doubt in self.doubts]
+    return [*self.notes, *doubts]
 
   def as_error(self) -> refusals.KernelError:
     """Returns what `measure` raises for this refusal."""
@@ -232,6 +244,7 @@ class Suite:
     """Lists what was guessed or supposed."""
     notes: set[str] = set()
     for result in self.tests.values():
-      notes.update(
-          result.guesses, *(finding.notes for finding in result.findings))
+      notes.update(result.guesses)
+      for finding in result.findings:
+        notes.update(finding.notes, finding.doubts)
     return sorted(notes)

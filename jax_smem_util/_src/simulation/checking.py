@@ -121,10 +121,10 @@ def _check_call(
     if call.asks_to_be_interpreted and finding.is_refused:
       # The real GPU would interpret it too, and so the test would pass.
       tracker.note_gap(
-          results.GapKind.INTERPRETED, finding.reason, kernel=finding.label)
+          results.GapKind.INTERPRETED, finding.refusal, kernel=finding.label)
       return False, {}
     tracker.note_finding(finding)
-    for note in finding.notes:
+    for note in finding.remarks:
       _warn_if_no_summary(note)
     if finding.unassembled:
       _warn_if_no_summary(caveats.unassembled(finding.unassembled))
