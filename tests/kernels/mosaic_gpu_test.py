@@ -113,7 +113,7 @@ class NamesTest(parameterized.TestCase):
         line, pathlib.Path(path).read_text().split("\n")[int(number) - 1])
 
   def test_block_with_transforms(self):
-    if jax.__version_info__ >= (0, 11, 1):
+    if not (0, 10) <= jax.__version_info__ < (0, 11, 1):
       self.skipTest("this JAX itself cannot lower such a call")
 
     def add_one(x_ref, out_ref):

@@ -35,11 +35,12 @@ def find(jaxpr: core.Jaxpr, tracebacks: Sequence[jaxprs.Traceback]) -> Body:
   shared = _shared_start(_stacks(jaxpr.eqns, source))
   if not shared:
     return Body(source, [name])
-  outermost, inside = shared[0], shared
+  outermost, inside, callers = shared[0], shared, _callers(tracebacks)
   if outermost.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
     stacks = _stacks(jaxprs.equations({"jaxpr": jaxpr}), source, is_inner=True)
+    # JAX 0.8 gives some equations the traceback of the kernel's own call.
+    stacks = [stack for stack in stacks if stack and stack[0] not in callers]
     inside = list(dict.fromkeys(itertools.chain(*stacks)))
-  callers = _callers(tracebacks)
   askers = [code for code in inside if _is_an_askers(code, outermost, callers)]
   # Under vmap, a launcher may call itself with one more wrapper of its own.
   while askers[1:] and _is_a_wrapper_beside(askers[0], outermost):
