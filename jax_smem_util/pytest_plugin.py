@@ -35,10 +35,13 @@ def pytest_addoption(parser: Any) -> None:
   add("--smem-mailbox", type=pathlib.Path, help=argparse.SUPPRESS)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: Any) -> None:
-  # Before any conftest.py can ask JAX for its device.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: Any
+) -> Generator[None, None, None]:
+  """Starts before a conftest.py can ask JAX, or pytest-cov can name a file."""
   _start(early_config, early_config.known_args_namespace)
+  yield
 
 
 def pytest_configure(config: Any) -> None:

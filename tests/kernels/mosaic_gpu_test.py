@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import pathlib
 from unittest import mock
+import warnings
 
 from absl.testing import absltest
 from absl.testing import parameterized
@@ -126,7 +127,8 @@ class NamesTest(parameterized.TestCase):
         add_one, x, grid=(4,), in_specs=[spec], out_specs=spec,
         compiler_params=plgpu.CompilerParams(
             lowering_semantics=plgpu.LoweringSemantics.Lane))
-    self.assertEqual(only_kernel(fn, x).bytes, 65544)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+      self.assertEqual(only_kernel(fn, x).bytes, 65544)
 
   @parameterized.parameters(
       (bodies, "find"), (pallas.buffers, "of_kernel"),

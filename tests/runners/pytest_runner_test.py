@@ -5,6 +5,7 @@ import types
 
 from absl.testing import absltest
 from absl.testing import parameterized
+import support
 
 from jax_smem_util._src.results import results
 from jax_smem_util._src.runners import pytest_runner
@@ -60,6 +61,20 @@ class PytestRunnerTest(parameterized.TestCase):
         config=types.SimpleNamespace(inipath=None))
     suite = pytest_runner.Runner(runs.Run()).suite(session)
     self.assertEqual(bool(suite.trouble), has_trouble)
+
+
+class EarlyPluginTest(support.TestCase):
+
+  def test_plugin_that_starts_first_finds_its_file_moved(self):
+    self.write("early.py", """
+        import os, pytest
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_load_initial_conftests():
+          open(os.environ.get("COVERAGE_FILE", ".coverage"), "w").close()
+        """)
+    self.write("a_test.py", "def test(): pass")
+    self.pytest("-p", "early", "--smem-device=L4")
+    self.assertFalse((self.folder / ".coverage").exists())
 
 
 if __name__ == "__main__":
