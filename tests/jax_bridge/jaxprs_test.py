@@ -33,6 +33,11 @@ class JaxprsTest(parameterized.TestCase):
       self.assertEqual(
           (jaxprs.touches_refs(jaxpr), jaxprs.shows_values(jaxpr)), expected)
 
+  def test_live_part(self):
+    closed = jax.make_jaxpr(lambda x: (jax.lax.sin(x), jax.lax.cos(x))[1])(1.0)
+    self.assertEqual(
+        [eqn.primitive.name for eqn in jaxprs.live_part(closed).eqns], ["cos"])
+
   def test_line_is_the_users(self):
     self.assertIn("jaxprs_test.py:", jaxprs.users_line([]))
     self.assertEqual(jaxprs.functions_in(None), [])

@@ -49,7 +49,7 @@ class SizingTest(support.TestCase):
   def test_only_a_verdict_on_the_kernel_is_kept(self, fields, compiles):
     found = [launches.Launch("a", 1, "known"),
              launches.Launch("b", 2, "known", **fields)]
-    backend = mock.Mock(**{"read.return_value": found})
+    backend = mock.Mock(**{"read.return_value": found}, identity=lambda _: "")
     with mock.patch.dict(sizing.backends.BACKENDS, known=backend):
       for _ in range(2):
         self.assertEqual(sizing._read(LOWERED, jsu.get_device("L4")), found)
@@ -86,6 +86,8 @@ class SizingTest(support.TestCase):
     def key(plugin="a", ptxas="a", gpu="L4"):
       found = mock.Mock(return_value=mock.Mock(identity=ptxas))
       with (mock.patch.object(assembler, "find", found),
+            mock.patch.dict(sizing.backends.BACKENDS, known=mock.Mock(
+                identity=lambda _: "")),
             mock.patch.object(plugins, "get", lambda _: mock.Mock(
                 identity=plugin))):
         return sizing._key(LOWERED, jsu.get_device(gpu))

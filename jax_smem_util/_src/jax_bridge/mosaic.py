@@ -1,6 +1,7 @@
 """The parts of Mosaic GPU that have no public name."""
 
 from collections.abc import Callable, Iterator
+import io
 import sys
 import types
 from typing import Any
@@ -12,6 +13,8 @@ from jax_smem_util._src.common import errors
 from jax_smem_util._src.common import patching
 from jax_smem_util._src.jax_bridge import internals
 from jax_smem_util._src.jax_bridge import poses
+
+_DUMP_NAME = "mosaic_gpu.dump_basename"
 
 
 def cap() -> int | None:
@@ -33,6 +36,16 @@ def parse(data: bytes, context: ir.Context) -> ir.Module:
     return ir.Module.parse(data, context)
   except ir.MLIRError:  # JAX 0.11.2 exports in a spelling that it cannot read.
     return ir.Module.parse(data.replace(b"#gpu<dim ", b"#gpu.dim<"), context)
+
+
+def without_dump_name(data: bytes, context: ir.Context) -> bytes:
+  """Returns a serialized module, without the name that its dumps would get."""
+  if _DUMP_NAME.encode() not in data:
+    return data
+  module, written = parse(data, context), io.BytesIO()
+  module.operation.attributes[_DUMP_NAME] = ir.UnitAttr.get(context)
+  module.operation.write_bytecode(written)
+  return written.getvalue()
 
 
 def uses_multicast(module: ir.Module) -> bool:

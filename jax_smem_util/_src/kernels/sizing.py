@@ -74,8 +74,9 @@ def _key(custom_call: custom_calls.CustomCall, device: devices.Device) -> str:
   toolchain = (jax.__version__, jaxlib.version.__version__, plugin,
                ptxas.identity if ptxas else None, xla.variables(),
                triton if "triton_kernel" in custom_call.target else None)
+  code = backends.BACKENDS[custom_call.target].identity(custom_call)
   return repr((toolchain, launches.spec_of(device), custom_call.is_dropped,
-               custom_call.has_arrays)) + custom_call.alone()
+               custom_call.has_arrays)) + code
 
 
 def _compile(call: base.Call, device: devices.Device) -> list[Choices]:

@@ -21,6 +21,10 @@ class Backend(abc.ABC):
     """Returns the launch, or those that an autotuner chooses among."""
     raise errors.UnsizableError(f"It is launched through {call.target}.")
 
+  def identity(self, call: custom_calls.CustomCall) -> str:
+    """Returns all of a call that `read` depends on, for the cache's key."""
+    return call.alone()
+
   @abc.abstractmethod
   def overflow_error(self, finding: results.Finding) -> Exception:
     """Returns what a real GPU raises for this overflow."""

@@ -52,6 +52,12 @@ class MosaicGpu(base.Backend):
              for op in ops if op.name.endswith("inline_asm")}
     return [dataclasses.replace(launch, instructions=_telling(used))]
 
+  def identity(self, call: custom_calls.CustomCall) -> str:
+    """Leaves out a name for dumps, which JAX numbers anew at each lowering."""
+    data = ir.StringAttr(call.settings["module"]).value_bytes
+    code = mosaic.without_dump_name(data, call.op.context)
+    return call.alone({"module": "", "kernel_hash": ""}) + code.hex()
+
   def read_error(
       self, error: BaseException, used: set[str]
   ) -> launches.Launch | None:
