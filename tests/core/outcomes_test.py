@@ -14,7 +14,7 @@ class OutcomesTest(parameterized.TestCase):
   @parameterized.parameters(
       (100, 100, True), (101, 100, False), (None, 100, False), (1, None, False))
   def test_only_a_known_need_fits(self, requested, available, fits):
-    self.assertEqual(outcomes.Need(requested, available, True).fits, fits)
+    self.assertEqual(outcomes.Need(GPU, requested, available, True).fits, fits)
 
   @parameterized.parameters(
       ((101, 100, True), "101 B of shared memory; Small GPU has 100 B"),
@@ -24,11 +24,11 @@ class OutcomesTest(parameterized.TestCase):
       ((60, 50, True), "60 B of shared memory; a limit of 50 B applied, though"
        " Small GPU has 100 B"))
   def test_words(self, fields, words):
-    self.assertEqual(outcomes.Need(*fields).explain(GPU), f"needs {words}")
+    self.assertEqual(outcomes.Need(GPU, *fields).explain(), f"needs {words}")
 
   def test_unknown_limit_is_not_made_up(self):
     gpu = jsu.Device("New GPU", "cuda", None, None)
-    self.assertEndsWith(outcomes.Need(1, None, True).explain(gpu),
+    self.assertEndsWith(outcomes.Need(gpu, 1, None, True).explain(),
                         "New GPU has too little")
 
   @parameterized.parameters((None, False), (256, False), (257, True))

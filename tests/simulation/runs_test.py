@@ -16,7 +16,7 @@ from jax_smem_util._src.simulation import trackers
 
 L4 = jsu.get_device("L4")
 Fallback = results.Fallback
-NEED = outcomes.Need(2, 1, True)
+NEED = outcomes.Need(L4, 2, 1, True)
 
 
 class RunsTest(parameterized.TestCase):

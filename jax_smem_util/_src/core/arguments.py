@@ -131,7 +131,7 @@ class Estimator:
           spills.append(part.spilled_bytes)
     requested, exact = max(needs)
     return outcomes.Need(
-        requested, device.smem_limit, exact,
+        device, requested, device.smem_limit, exact,
         spilled_bytes=max(spills, default=None), not_checked=tuple(not_checked))
 
 

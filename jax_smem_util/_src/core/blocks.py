@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import contextlib
-import dataclasses
 import functools
 import heapq
 import inspect
@@ -139,19 +138,6 @@ class _Rules:
           break
 
 
-@dataclasses.dataclass(frozen=True)
-class _Overflow:
-  """A candidate that did not fit."""
-
-  need: outcomes.Need
-  blocks: Blocks
-  gpu: devices.Device
-
-  @property
-  def size(self) -> float:
-    return self.need.requested or math.inf
-
-
 class _Search:
   """One walk through the candidates, which remembers those that failed."""
 
@@ -175,21 +161,20 @@ class _Search:
     self.refusal: BaseException | None = None  # The GPU's first refusal.
     self._spills: list[int | None] = []  # Of the latest candidate, by GPU.
     self._refused = ""  # Which blocks were refused first, and why.
-    self._least: _Overflow | None = None
+    self._least: outcomes.Need | None = None  # The smallest overflow so far.
+    self._least_blocks: Blocks = {}
     self._runs_without_gain = 0
     self._is_hopeless = False
 
-  def fail(
-      self, need: outcomes.Need, blocks: Blocks, gpu: devices.Device
-  ) -> None:
-    """Notes that `blocks` overflow on `gpu`."""
+  def fail(self, need: outcomes.Need, blocks: Blocks) -> None:
+    """Notes that `blocks` overflow."""
     self.first_need = self.first_need or need
-    overflow = _Overflow(need, blocks, gpu)
-    least = self._least.size if self._least else math.inf
-    if overflow.size < least:
+    size = need.requested or math.inf
+    least = (self._least and self._least.requested) or math.inf
+    if size < least:
       self._runs_without_gain = 0
-    if overflow.size <= least:
-      self._least = overflow
+    if size <= least:
+      self._least, self._least_blocks = need, blocks
 
   def pass_over(self, refusal: BaseException, blocks: Blocks) -> None:
     """Notes that `blocks` were refused, for a cause other than their size."""
@@ -199,8 +184,8 @@ class _Search:
       self.refusal, self._refused = refusal, words
     self._is_hopeless = refusals.is_for_a_missing_feature(refusal)
 
-  def why_shrunk(self, gpu: devices.Device) -> str:
-    causes = [self.first_need.explain(gpu)] if self.first_need else []
+  def why_shrunk(self) -> str:
+    causes = [self.first_need.explain()] if self.first_need else []
     return "; ".join(filter(None, [*causes, self._refused]))
 
   def _may_fit(self, blocks: Blocks, gpu: devices.Device) -> bool:
@@ -226,7 +211,7 @@ class _Search:
       return True
     need = rules.estimator(values)
     if not need.fits:
-      self.fail(need, blocks, gpu)
+      self.fail(need, blocks)
     elif need.not_checked and not self._is_run:
       raise NoFitError(
           f"Nothing is known to fit {gpu.kind}: {' '.join(need.not_checked)}")
@@ -274,12 +259,11 @@ class _Search:
         yield blocks
     if self._rejection:
       raise self._rejection
-    least = self._least
-    if least is None:
+    if self._least is None:
       raise NoFitError(f"every candidate tried was refused; {self._refused}")
-    detail = f" (smallest need, with {format_blocks(least.blocks)}{stop})"
-    causes = [least.need.explain(least.gpu, detail), self._refused]
-    raise NoFitError("; ".join(filter(None, causes)), least.need)
+    detail = f" (smallest need, with {format_blocks(self._least_blocks)}{stop})"
+    causes = [self._least.explain(detail), self._refused]
+    raise NoFitError("; ".join(filter(None, causes)), self._least)
 
 
 def usual_floors(blocks: Mapping[str, Any]) -> dict[str, int]:
@@ -486,7 +470,7 @@ def _attempts(
 
   def announce_shrink(blocks: Blocks) -> str:
     reason = (f"shrunk {format_blocks(search.start)} to"
-              f" {format_blocks(blocks)}: {search.why_shrunk(device)}")
+              f" {format_blocks(blocks)}: {search.why_shrunk()}")
     outcomes.announce(outcomes.Outcome(
         device, reason, search.first_need, test, search.start, blocks,
         values | arguments.replace(values, blocks)))
@@ -500,7 +484,7 @@ def _attempts(
     except BaseException as error:
       if need := outcomes.Need.of(error, device):
         outcomes.note_dealt_with(error)
-        return search.fail(need, blocks, device)
+        return search.fail(need, blocks)
       if is_shrunk and refusals.is_refusal(error):
         outcomes.note_dealt_with(error)
         return search.pass_over(error, blocks)

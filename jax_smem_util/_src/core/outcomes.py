@@ -29,6 +29,7 @@ class Need:
   """How much shared memory a test's kernel needs, and how much there is.
 
   Attributes:
+    device: The GPU that it is needed on.
     requested: The bytes needed, if they are known.
     available: The limit that applied, if it is known.
     exact: Whether a compiler gave `requested`, and not an estimate.
@@ -37,6 +38,7 @@ class Need:
     not_checked: Sentences that name the code which `requested` leaves out.
   """
 
+  device: devices.Device
   requested: int | None
   available: int | None
   exact: bool
@@ -49,16 +51,17 @@ class Need:
     """Reads the need from `error`, if that is an overflow."""
     if not (found := overflows.parse_smem_error(error)):
       return None
-    return cls(found.requested, found.available or device.smem_limit, True,
-               overflows.handled_error(error))
+    return cls(device, found.requested, found.available or device.smem_limit,
+               exact=True, note=overflows.handled_error(error))
 
   @property
   def fits(self) -> bool:
     return (self.requested is not None and self.available is not None
             and self.requested <= self.available)
 
-  def explain(self, device: devices.Device, detail: str = "") -> str:
+  def explain(self, detail: str = "") -> str:
     """Returns the need and the limit in words, as the reason for a skip."""
+    device = self.device
     amount = "more" if self.requested is None else f"{self.requested} B of"
     limit = "too little" if self.available is None else f"{self.available} B"
     owner = f"{device.kind} has {limit}"

@@ -313,7 +313,7 @@ class SkipOnError:
       need = self._estimator(self._values | {"device": device})
       if not need.fits:
         outcomes.skip(
-            outcomes.Outcome(device, need.explain(device), need, self._test))
+            outcomes.Outcome(device, need.explain(), need, self._test))
 
   def _wrap(self, test: wrapping.Test) -> wrapping.Test:
     parameters = arguments.Parameters(test) if self._estimator else None
@@ -335,7 +335,7 @@ class SkipOnError:
     device = devices.get_device()
     if pattern := match_device(self._patterns, device):
       need = outcomes.Need.of(error, device)
-      reason = need.explain(device) if need else ""
+      reason = need.explain() if need else ""
       if self._explain:
         reason = self._explain(found, pattern, device)
         reason += overflows.handled_error(error)

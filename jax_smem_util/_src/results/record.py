@@ -16,12 +16,12 @@ FORMAT_VERSION = 1
 
 
 def line_of(outcome: outcomes.Outcome) -> dict[str, Any]:
-  test = _running_test(outcome.test)
-  need = outcome.need or outcomes.Need(None, outcome.device.smem_limit, False)
+  test, device = _running_test(outcome.test), outcome.device
+  need = outcome.need or outcomes.Need(device, None, device.smem_limit, False)
   line: dict[str, Any] = {
       "version": FORMAT_VERSION,
       "test": test + (" (some examples)" if outcome.one_example else ""),
-      "device": outcome.device.kind,
+      "device": device.kind,
       "outcome": "shrunk" if outcome.after else "skipped",
       "requested": need.requested,
       "available": need.available,

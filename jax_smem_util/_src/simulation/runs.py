@@ -148,7 +148,7 @@ def note_outcome(outcome: outcomes.Outcome) -> None:
     tracker.result.fallback = tracker.result.fallback or results.Fallback.SHRUNK
     if outcome.before and outcome.after:
       tracker.result.shrink = (f"{blocks.format_blocks(outcome.before)} to"
-                             f" {blocks.format_blocks(outcome.after)}")
+                               f" {blocks.format_blocks(outcome.after)}")
   else:
     tracker.result.fallback = results.Fallback.SKIPPED
 
@@ -168,7 +168,7 @@ def note_skip(skip: BaseException | None) -> None:
       device = devices.get_device()
       need = outcomes.Need.of(error, device)
       assert need
-      outcomes.announce(outcomes.Outcome(device, need.explain(device), need))
+      outcomes.announce(outcomes.Outcome(device, need.explain(), need))
       return
 
 
