@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Iterable
 import math
-import re
 import textwrap
 
 from jax_smem_util._src.common import text
@@ -100,7 +99,7 @@ def _headline(change: changes.Change, limit: int) -> str:
     return text.shortened(
         f"{'new' if change.after else 'gone'}: {what}{where}", _WIDTH - 5)
   words = ", ".join([_sizes(change), *_remarks(change, limit)])
-  name = re.sub(r" \(.*", "", entry.kernel)
+  name = results.name_in(entry.kernel)
   return f"{text.ending(name, max(20, _WIDTH - len(words) - 2))}: {words}"
 
 

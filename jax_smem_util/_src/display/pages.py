@@ -109,7 +109,7 @@ class Page:
 
 def _wrapped(table: list[list[str]]) -> list[str]:
   """Lays the table out in 100 columns, with each kernel's file under it."""
-  names = [label.partition(" (")[0] for label, *_ in table]
+  names = [results.name_in(label) for label, *_ in table]
   widths = [max(map(len, column)) for column in zip(*table)]
   widths[0] = max(len(name) for name in names if len(name) <= _WIDEST_NAME)
   while sum(widths) + 2 * (len(widths) - 1) > _COLUMNS:

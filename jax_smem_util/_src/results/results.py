@@ -29,6 +29,11 @@ def label(kernel: str, source: str) -> str:
   return f"{kernel} ({paths.portable(source)})" if source else kernel
 
 
+def name_in(its_label: str) -> str:
+  """Returns the kernel's name from a label, such as one in a baseline."""
+  return its_label.partition(" (")[0]
+
+
 @dataclasses.dataclass(frozen=True)
 class Buffer:
   """An array in a kernel's shared memory.
