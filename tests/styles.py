@@ -19,14 +19,20 @@ def kernel(kib=1, **options):
 def backward(): return kernel(150)
 def probe(): return bool(kernel()[0] == 1)
 def dispatch(): return backward() if probe() else jnp.ones(128)
+def steps(): yield from map(kernel, (1, 150))
 def configure(value): settings["value"] = value
 def configured(): return backward() if settings["value"] else None
+def tolerance(size): return 1e-3 / size
+def largest(blocks): return max(blocks)
 def validate(block): assert block % 16 == 0
 def positive(x): assert (x > 0).all()
 def verified(x): np.testing.assert_allclose(x, 1)
 def logged(x):
   logging.warning("%f", x[0])
   print(f"{x}")
+
+class Optimizer:
+  def update(self): return backward()
 
 def with_fallback():
   try: return backward()
@@ -43,6 +49,7 @@ def close(got, want):
 """
 HEAD = """
 import asyncio, concurrent.futures, contextlib, copy, functools, logging, math
+import heapq, io
 import subprocess, sys, threading, unittest
 import hypothesis, hypothesis.strategies as st
 import jax, jax.numpy as jnp, numpy as np, pytest
@@ -132,6 +139,18 @@ GOING_ON = {
     "selection": "x = kernel()\nassert x[x > 0].shape == (128,)",
     "division_by_zero":
         "x = kernel()\nassert distance(x) / float(x.max()) < 1e-3",
+    "logarithm_of_zero": "assert math.log(kernel().sum()) < 5",
+    "root_of_a_negative": "assert math.sqrt(kernel()[0].item() - 1) == 0",
+    "rounding_of_nan":
+        "x = kernel()\nassert round(np.sum(x.tolist()) / np.float32(x[0])) > 0",
+    "singular_matrix": "assert np.linalg.inv(np.diag(kernel())).any()",
+    "empty_selection": "x = kernel()\nassert distance(x[x > 0], 1) < 1e-3",
+    "first_of_a_selection": "assert np.flatnonzero(kernel())[0] == 0",
+    "largest_of_none": "assert max(filter(None, kernel().tolist())) == 1",
+    "loop_over_a_generator":
+        "for out in map(kernel, (1, 3)): assert distance(out) < 1e-3",
+    "list_given_to_all": "assert all([kernel(kib).all() for kib in (1,)])",
+    "print_to_stderr": "print(float(kernel()[0]), file=sys.stderr)",
     "numpy_assertion": "np.testing.assert_allclose(kernel(), 1)",
     "copy_in_an_assertion":
         "np.testing.assert_allclose(np.asarray(kernel()), 1)",
@@ -244,6 +263,30 @@ GAPS = {
     "generator": "assert all(kernel(kib).all() for kib in (1, 150))",
     "filter": "assert [backward() for x in [kernel()] if x.all()]",
     "break": "for kib in (1, 150):\n  if not kernel(kib).any(): break",
+    "map_given_to_all": "assert all(map(lambda n: kernel(n).all(), (1, 150)))",
+    "generator_of_the_library":
+        "assert all(out.all() for out in library.steps())",
+    "break_from_a_generator":
+        "for out in library.steps():\n  if not out.any(): break",
+    "next": "steps = library.steps()\nif next(steps).any(): next(steps)",
+    "method_of_an_item": """
+        parts = {"first": [library.Optimizer()]}
+        if kernel().any(): parts["first"][0].update()""",
+    "empty_selection": "x = kernel()\nworst = x[x > 0].max()\nbackward()",
+    "arithmetic_of_the_library":
+        "assert distance(kernel()) < library.tolerance(0)",
+    "heap": """
+        heap = []
+        heapq.heappush(heap, float(kernel()[0]))
+        if heap[0]: backward()""",
+    "output_of_numpy": """
+        box = ONES.copy()
+        np.negative(kernel(), out=box)
+        if box.any(): backward()""",
+    "print_to_a_buffer": """
+        box = io.StringIO()
+        print(float(kernel()[0]), file=box)
+        if "1" in box.getvalue(): backward()""",
     "count_of_turns": "for _ in range(int(kernel()[0])): backward()",
     "while": """
         kib, error = 1, 1
@@ -317,6 +360,11 @@ FAILURES = {
         "np.testing.assert_allclose(np.asarray(kernel()), ONES[:2])",
     "assertion_of_the_library":
         "got = np.asarray(kernel())\nlibrary.validate(3)",
+    "wrong_shapes_in_a_helper": "assert distance(kernel(), ONES[:3]) < 1e-3",
+    "wrong_index_in_an_assertion": "assert np.asarray(kernel())[128] == 1",
+    "empty_maximum_of_no_placeholder": "kernel()\nassert max([]) < 1",
+    "empty_maximum_of_the_library":
+        "assert distance(kernel()) < library.largest([])",
     "another_error": "float(kernel()[0]) + ''",
 }
 # Each counts as a skip for shared memory.

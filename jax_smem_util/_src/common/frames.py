@@ -161,6 +161,12 @@ def passed_by(error: BaseException) -> list[tuple[types.FrameType, int]]:
   return list(traceback.walk_tb(error.__traceback__))[::-1]
 
 
+def arose_in_test_code(error: BaseException) -> bool:
+  """Whether the user's frame that is nearest to `error` runs test code."""
+  users = [frame for frame, _ in passed_by(error) if is_users(frame)]
+  return any(map(is_test_code, users[:1]))
+
+
 def is_assertion_of_test_code(error: BaseException) -> bool:
   """Whether test code raised `error`, itself or by an assertion library."""
   passed = [frame for frame, _ in passed_by(error)]

@@ -60,6 +60,16 @@ class Statement:
     return start >= self.read_until and not syntax.is_an_example(self.node)
 
 
+@dataclasses.dataclass(frozen=True)
+class _LaunchSite:
+  """Where a function of the test code was while a kernel was launched."""
+
+  code: types.CodeType
+  instruction: int
+  line: int
+  is_a_fetch: bool  # Whether a `for` loop was getting its next item.
+
+
 class Values:
   """The reads of one test.
 
@@ -74,7 +84,7 @@ class Values:
     self.statements: list[Statement] = []
     self.has_read = False
     self._note_gap = note_gap
-    self._launch_lines: set[tuple[types.CodeType, int]] = set()
+    self._launch_sites: set[_LaunchSite] = set()
     self._launchers: set[types.CodeType] = set()
     self._reading_frames: set[types.FrameType] = set()
 
@@ -145,7 +155,7 @@ class Values:
     elif statement:
       running = running[:running.index(statement.frame)]
       scope.await_later_calls(statement.frame, statement.node)
-      self._check_loops(statement.frame, where, only_generators=True)
+      self._check_loops(statement.frame, where, is_confined=True)
       _, end = syntax.span_of(statement.frame)
       statement.read_until = max(statement.read_until, end)
     for frame in () if is_under_test else running:
@@ -177,27 +187,33 @@ class Values:
     return None
 
   def _check_loops(
-      self, frame: types.FrameType, where: str, only_generators: bool = False
+      self, frame: types.FrameType, where: str, is_confined: bool = False
   ) -> None:
-    """Notes a gap if loose values could end a loop that launches kernels."""
-    for code, line in list(self._launch_lines):
-      loops: Iterable[range] = ()
-      if code is frame.f_code and not only_generators:
-        loops = syntax.loops_around(frame)
-      elif code.co_name == "<genexpr>" and code in frame.f_code.co_consts:
-        loops = syntax.generators_around(frame)
-      if any(line in lines for lines in loops):
+    """Notes a gap if loose values could end a loop that launches kernels.
+
+    Values that are confined to the running statement can end only a loop inside
+    it, which is a call of `all` or `any`.
+    """
+    for site in list(self._launch_sites):
+      if site.code is not frame.f_code:
+        continue
+      may_end = (site.instruction == frame.f_lasti
+                 and syntax.is_in_all_or_any(frame))
+      if not is_confined:
+        may_end |= syntax.is_in_a_loop_with(frame, site.line, site.is_a_fetch)
+      if may_end:
         self._choice(where, (
-            f"the loop that launches at {places.of_frame(frame, line)} may then"
-            " have ended early"))
+            f"the loop that launches at {places.of_frame(frame, site.line)} may"
+            " then have ended early"))
 
   def note_launch(self) -> None:
     """Hears that a kernel is being launched."""
     stack = frames.users_stack()
     running = list(filter(frames.is_test_code, stack))
     self._launchers.update(frame.f_code for frame in stack)
-    self._launch_lines.update((frame.f_code, frame.f_lineno)
-                              for frame in running)
+    self._launch_sites.update(
+        _LaunchSite(frame.f_code, frame.f_lasti, frame.f_lineno,
+                    syntax.is_fetching_an_item(frame)) for frame in running)
     for scope in self._scopes(statement for statement in self.loose_statements()
                               if not statement.is_past_its_reads):
       nearest = [frame for frame in running if frame in scope.frames]

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 import contextlib
+import dis
 import functools
 import inspect
 import itertools
@@ -18,10 +19,14 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _OFF_THE_PATH = (ast.ClassDef, ast.ExceptHandler, ast.Raise)
 _EXITS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 # A call such as `errors.append(x)` keeps its argument, as an assignment does.
-_KEEPING = re.compile(r"append\w*|extend|insert|add|update|put\w*|set(attr|item"
-                      r"|env|default|_\w+)?|save\w*|dump|write\w*|copyto|fill")
+_KEEPING = re.compile(
+    r"append\w*|extend|insert|add|update|put\w*|\w*push|sort|remove|discard"
+    r"|set(attr|item|env|default|_\w+)?|save\w*|dump|write\w*|copyto|fill")
+# So does one that is told where its result goes, unless that is the terminal.
+_DESTINATION = re.compile(r"(out|file)=(?!sys\.)")
 _SHAPE = re.compile(r"([\w.]+|\w+\.(as)?array\([^[]*\))\.shape|.*\.dtype")
 _NUMBER_OF_A_SHAPE = re.compile(r"\d+|[\w.]+\.shape\[-?\d+\]|.*\.ndim")
+_LAZY = (types.GeneratorType, map, filter)  # They run code as they are read.
 _UNKNOWN = object()
 
 
@@ -118,25 +123,40 @@ def parts(node: Any, statement: Any = None) -> Iterator[tuple[Any, Any]]:
     yield from parts(child, statement)
 
 
-def loops_around(frame: types.FrameType) -> Iterator[range]:
-  """Yields the repeated lines of each loop that `frame` could now end early."""
+def is_fetching_an_item(frame: types.FrameType) -> bool:
+  """Whether a `for` loop of `frame` is asking for its next item."""
+  # The zeros that follow an instruction are its caches.
+  opcodes = frame.f_code.co_code[:frame.f_lasti + 1:2].rstrip(b"\0")
+  return opcodes[-1] == dis.opmap["FOR_ITER"]
+
+
+def is_in_a_loop_with(
+    frame: types.FrameType, line: int, is_a_fetch: bool
+) -> bool:
+  """Whether `frame` could now end a loop early that repeats `line`.
+
+  Of the first line of a `for` loop, only the fetch of an item is repeated.
+  """
   for statement in later_statements(frame)[:1]:
     for node, _ in parts(statement):
       if isinstance(node, _LOOPS):
-        first = node if isinstance(node, ast.While) else node.body[0]
+        has_head = is_a_fetch or isinstance(node, ast.While)
+        first = node if has_head else node.body[0]
         lines = range(first.lineno, (node.body[-1].end_lineno or 0) + 1)
-        if frame.f_lineno in lines:
-          yield lines
+        if frame.f_lineno in lines and line in lines:
+          return True
+  return False
 
 
-def generators_around(frame: types.FrameType) -> Iterator[range]:
-  """Yields the lines of each generator that `all` or `any` is going through."""
+def is_in_all_or_any(frame: types.FrameType) -> bool:
+  """Whether `frame` is running one of those, which stop at their answer."""
   for statement in later_statements(frame)[:1]:
     for node, _ in parts(statement):
       match node:
-        case ast.Call(ast.Name("all" | "any"), [ast.GeneratorExp()]):
-          if holds(node, span_of(frame)[0]):
-            yield range(node.lineno, (node.end_lineno or 0) + 1)
+        case ast.Call(ast.Name("all" | "any")):
+          if (node.lineno, node.col_offset) == span_of(frame)[0]:
+            return True
+  return False
 
 
 def _dropped_call(statement: ast.stmt) -> ast.Call | None:
@@ -151,7 +171,8 @@ def _dropped_call(statement: ast.stmt) -> ast.Call | None:
 
 def _keeps_its_argument(call: ast.Call) -> bool:
   name = getattr(call.func, "attr", getattr(call.func, "id", ""))
-  return _KEEPING.fullmatch(name) is not None
+  return _KEEPING.fullmatch(name) is not None or any(
+      _DESTINATION.match(ast.unparse(word)) for word in call.keywords)
 
 
 def confines_values(statement: ast.stmt, frame: types.FrameType) -> bool:
@@ -233,8 +254,9 @@ def may_launch(call: ast.Call, frame: types.FrameType) -> bool:
   """Whether a call that never ran could have launched a kernel."""
   for argument in (*call.args, *(word.value for word in call.keywords)):
     given = _value_of(argument, frame)
-    if isinstance(argument, ast.Lambda) or (
-        callable(given) and not _is_harmless(given)):
+    if isinstance(argument, ast.Lambda) or isinstance(given, _LAZY):
+      return True
+    if callable(given) and not _is_harmless(given):
       return True
   function = _value_of(call.func, frame)
   if function is _UNKNOWN:  # As for the `max` of `np.abs(x).max()`.
@@ -262,7 +284,9 @@ def _is_harmless(function: Any) -> bool:
 
 
 def _value_of(node: ast.expr, frame: types.FrameType) -> Any:
-  """Looks a dotted name up, without running any of the user's properties."""
+  """Looks a name, an attribute or an item up, and runs no user's code."""
+  if isinstance(node, ast.Constant):
+    return node.value
   if isinstance(node, ast.Name):
     for names in (frame.f_locals, frame.f_globals, frame.f_builtins):
       if node.id in names:
@@ -274,4 +298,9 @@ def _value_of(node: ast.expr, frame: types.FrameType) -> Any:
         return getattr(owner, node.attr)
       value = inspect.getattr_static(owner, node.attr)
       return _UNKNOWN if inspect.isdatadescriptor(value) else value
+  elif isinstance(node, ast.Subscript):
+    owner, key = _value_of(node.value, frame), _value_of(node.slice, frame)
+    if type(owner) in (list, tuple, dict) and type(key) in (int, str):
+      with contextlib.suppress(LookupError, TypeError):
+        return owner[key]
   return _UNKNOWN

@@ -26,7 +26,20 @@ from jax_smem_util._src.simulation import syntax
 
 _EXPECTED_AN_ASSERTION = re.compile(
     "DID NOT RAISE.*AssertionError|AssertionError not raised")
-_ARITHMETIC = ArithmeticError | RuntimeWarning
+# How Python, NumPy and JAX report arithmetic that zeros make impossible, or a
+# selection that zeros leave empty, when they raise no ArithmeticError.
+_NO_ANSWER_FOR_ZEROS = re.compile(
+    "math domain error|expected a (positive|nonnegative) input|cannot convert"
+    " float NaN|Singular matrix|not positive definite|zero-size array|with size"
+    " 0$|empty sequence|iterable argument is empty")
+
+
+def _is_arithmetic(error: BaseException) -> bool:
+  """Whether computing with zeros, in place of results, could raise `error`."""
+  if isinstance(error, ValueError | IndexError):
+    return (frames.arose_in_test_code(error)
+            and _NO_ANSWER_FOR_ZEROS.search(str(error)) is not None)
+  return isinstance(error, ArithmeticError | RuntimeWarning)
 
 
 def _is_failed_assertion(error: BaseException) -> bool:
@@ -119,10 +132,11 @@ class Tracker:
   ) -> bool:
     if statement.has_passed_over and _EXPECTED_AN_ASSERTION.match(str(error)):
       return True  # The test wanted that assertion to fail.
-    if isinstance(error, _ARITHMETIC):  # As for an error relative to zeros.
+    if _is_arithmetic(error):  # As for an error relative to zeros.
       is_an_assertion = isinstance(statement.node, ast.Assert) or (
           "assert" in ast.unparse(statement.node).partition("(")[0])
-      return is_an_assertion and statement.scope.reads > 0
+      return (is_an_assertion and statement.scope.reads > 0
+              and frames.arose_in_test_code(error))
     return (self._is_assertion_on_zeros(error)
             and not syntax.compares_shapes(statement.node))
 
@@ -134,9 +148,10 @@ class Tracker:
     if self.values.loose_statements():
       return True
     # It may be how the test reports a refusal, or an error, that it caught.
-    has_caught = self.refusals or not isinstance(
-        error.__context__, AssertionError | _ARITHMETIC | None)
-    return self._has_zeros and not has_caught
+    caught = error.__context__
+    reports_an_error = caught is not None and not (
+        isinstance(caught, AssertionError) or _is_arithmetic(caught))
+    return self._has_zeros and not (self.refusals or reports_an_error)
 
   @property
   def _has_zeros(self) -> bool:
@@ -181,8 +196,8 @@ class Tracker:
     if isinstance(error, AssertionError):  # The code under test's own.
       return any(self.values.was_read_by(frame)
                  for frame, _ in frames.passed_by(error))
-    return self.values.are_loose and isinstance(
-        error, _ARITHMETIC | loose.EndlessLoop)
+    return self.values.are_loose and (
+        _is_arithmetic(error) or isinstance(error, loose.EndlessLoop))
 
   def caught_failure(
       self, gpu: devices.Device | None
