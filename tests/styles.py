@@ -50,7 +50,7 @@ def close(got, want):
 HEAD = """
 import asyncio, concurrent.futures, contextlib, copy, functools, logging, math
 import heapq, io
-import subprocess, sys, threading, unittest
+import subprocess, sys, threading, unittest.mock
 import hypothesis, hypothesis.strategies as st
 import jax, jax.numpy as jnp, numpy as np, pytest
 from jax._src import test_util as jtu
@@ -181,6 +181,10 @@ GOING_ON = {
     "print": "print(float(kernel()[0]), '%f' % kernel()[0], kernel())",
     "log": "logging.warning('%f', kernel()[0])",
     "log_of_the_library": "library.logged(kernel())",
+    "mock_of_open": """
+        with unittest.mock.patch("builtins.open", unittest.mock.mock_open()):
+          subprocess.run(["true"])
+          assert kernel().all()""",
     "warm_up": "np.asarray(kernel())",
     "thread": "def work(): compare(kernel())\nin_a_thread(work)",
     "coroutine": """
@@ -264,6 +268,8 @@ GAPS = {
     "filter": "assert [backward() for x in [kernel()] if x.all()]",
     "break": "for kib in (1, 150):\n  if not kernel(kib).any(): break",
     "map_given_to_all": "assert all(map(lambda n: kernel(n).all(), (1, 150)))",
+    "second_statement_of_a_line":
+        "sizes = 1, 150; assert all(kernel(kib).all() for kib in sizes)",
     "generator_of_the_library":
         "assert all(out.all() for out in library.steps())",
     "break_from_a_generator":

@@ -71,6 +71,25 @@ class RewritingTest(support.TestCase):
     self.assertEqual(checked, failures())
     self.assertEqual(checked, failures("--smem-device=L4"))
 
+  def test_import_hook_that_calls_the_loader_by_keywords(self):
+    self.write("library.py", "SIZE = 1")
+    self.write("a_test.py", """
+from importlib import machinery
+
+class Loader(machinery.SourceFileLoader):  # Such as beartype's.
+  def get_code(self, fullname):
+    return super().get_code(fullname=fullname)
+
+  def source_to_code(self, data, path, **options):
+    return super().source_to_code(data=data + b"0", path=path, **options)
+
+def test_size():
+  names = {}
+  exec(Loader("library", "library.py").get_code("library"), names)
+  assert names["SIZE"] == 10
+""")
+    self.assertIn("1 passed", self.pytest("--smem-device=L4").stdout)
+
 
 if __name__ == "__main__":
   absltest.main()

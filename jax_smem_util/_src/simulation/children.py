@@ -4,6 +4,7 @@ from collections.abc import Iterator
 import contextlib
 import multiprocessing.process
 import os
+import pathlib
 import re
 import shutil
 import subprocess
@@ -24,7 +25,7 @@ def _note(what: str) -> None:
 
 def _is_python_script(program: str) -> bool:
   with contextlib.suppress(OSError):
-    with open(shutil.which(program) or program, "rb") as file:
+    with pathlib.Path(shutil.which(program) or program).open("rb") as file:
       return re.match(rb"#!.*python", file.readline(200)) is not None
   return False
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 import importlib.machinery
 import importlib.util
 import marshal
+import pathlib
 import re
 import sys
 import types
@@ -60,8 +61,7 @@ def compile_test_code(
       if its messages are to stay as they are.
     variant: All that `rewrite_asserts` depends on, for the cache's key.
   """
-  with open(file, "rb") as stream:
-    source = stream.read()
+  source = pathlib.Path(file).read_bytes()
   frames.add_test_code(file, source)
 
   def rewrite() -> types.CodeType:
@@ -162,21 +162,24 @@ def _import_watching(tree: ast.Module) -> None:
   tree.body.insert(start, ast.fix_missing_locations(statement))
 
 
-def _get_code(real: Any, loader: Any, name: str) -> types.CodeType:
+def _get_code(real: Any, loader: Any, fullname: str) -> types.CodeType:
   __tracebackhide__ = True
-  if is_test_file(loader.path, name or loader.name):
+  if is_test_file(loader.path, fullname or loader.name):
     return compile_test_code(loader.path)
-  return real(loader, name)
+  return real(loader, fullname)
 
 
 def _compile(
-    real: Any, loader: Any, source: Any, file: str, *args: Any, **kwargs: Any
+    real: Any, loader: Any, data: Any, path: str, *args: Any, **kwargs: Any
 ) -> types.CodeType:
-  """Caches any other module that has no bytecode, as a check may write none."""
-  if not isinstance(source, bytes):
-    return real(loader, source, file, *args, **kwargs)
-  return _cached((file, source, args, kwargs),
-                 lambda: real(loader, source, file, *args, **kwargs))
+  """Caches any other module that has no bytecode, as a check may write none.
+
+  The parameters have importlib's names, since import hooks pass them by name.
+  """
+  if not isinstance(data, bytes):
+    return real(loader, data, path, *args, **kwargs)
+  return _cached((path, data, args, kwargs),
+                 lambda: real(loader, data, path, *args, **kwargs))
 
 
 def _cached(key: object, make: Callable[[], types.CodeType]) -> types.CodeType:

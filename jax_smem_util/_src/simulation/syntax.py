@@ -150,7 +150,7 @@ def is_in_a_loop_with(
 
 def is_in_all_or_any(frame: types.FrameType) -> bool:
   """Whether `frame` is running one of those, which stop at their answer."""
-  for statement in later_statements(frame)[:1]:
+  for statement in later_statements(frame):
     for node, _ in parts(statement):
       match node:
         case ast.Call(ast.Name("all" | "any")):
