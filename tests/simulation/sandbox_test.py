@@ -162,6 +162,16 @@ class SandboxTest(support.TestCase):
     self.assertIn("1 failed, 1 deselected", out)
     self.assertIn("test_last", (self.folder / "new/a.xml").read_text())
 
+  @parameterized.parameters("--cache-clear", "--last-failed")
+  def test_plugin_uses_pytests_cache_from_the_start(self, flag):
+    self.write("a_test.py", LAUNCH)
+    self.write(".pytest_cache/v/seed", "1")
+    self.write("conftest.py",  # As pytest-randomly does.
+               "def pytest_configure(config): config.cache.set('seed', 2)")
+    before = self.files()
+    self.python("-Bm", "pytest", "-Werror", "--smem-device=L4", flag)
+    self.assertEqual(self.files(), before)
+
   @parameterized.parameters(([], 2, "mine"), (["--writable=kept.txt"], 0, ""))
   def test_script(self, flags, status, text):
     self.write("a.py", f"{LAUNCH}runs.current().tracker.note_finding("

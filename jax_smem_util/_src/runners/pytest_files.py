@@ -30,7 +30,7 @@ class Files:
       self, config: pytest.Config, options: argparse.Namespace,
       run: runs.Run,
   ):
-    self._config, self._run = config, run
+    self._run = run
     writable = list(run.settings.writable)
     if options.basetemp:
       os.makedirs(options.basetemp, exist_ok=True)
@@ -54,17 +54,8 @@ class Files:
       log = options.log_file or config.getini("log_file")
       if log and not sandbox.allows(log):
         options.log_file = os.devnull
-
-  @pytest.hookimpl(tryfirst=True)
-  def pytest_sessionstart(self) -> None:
-    """Gives pytest a copy of its cache, so that `--last-failed` still works."""
-    cache: Any = getattr(self._config, "cache", None)
-    if cache and not sandbox.allows(cache._cachedir):
-      copy = tempfile.TemporaryDirectory()
-      self._config.add_cleanup(copy.cleanup)
-      if cache._cachedir.is_dir():
-        shutil.copytree(cache._cachedir, copy.name, dirs_exist_ok=True)
-      cache._cachedir = pathlib.Path(copy.name)
+    if config.pluginmanager.has_plugin("cacheprovider"):
+      _use_a_copy_of_the_cache(config)
 
   def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
     for caller in manager.get_hookcallers(plugin) or ():
@@ -83,3 +74,18 @@ class Files:
           f"The hook {function.__name__} of {function.__module__} was stopped."
           f" {error.strerror}"]))
       return None
+
+
+def _use_a_copy_of_the_cache(config: Any) -> None:
+  """Lets plugins write to pytest's cache, and `--last-failed` still read it."""
+  name = os.path.expandvars(os.path.expanduser(config.getini("cache_dir")))
+  folder = config.rootpath / name
+  if sandbox.allows(folder):
+    return
+  copy = tempfile.TemporaryDirectory()
+  config.add_cleanup(copy.cleanup)
+  if folder.is_dir():
+    shutil.copytree(folder, copy.name, dirs_exist_ok=True)
+  config._inicache["cache_dir"] = copy.name
+  if hasattr(config, "cache"):  # A conftest.py has loaded our plugin late.
+    config.cache._cachedir = pathlib.Path(copy.name)
