@@ -164,6 +164,14 @@ def test(name): launch()
     self.assertCountEqual(
         suite.tests, [results.OUTSIDE, "a_test.py::test[a@b]"])
 
+  def test_rerun_excuses_no_caught_overflow(self):
+    self.require_module("pytest_rerunfailures", "test")
+    _, suite = self.run_pytest(HEAD + """
+def test():
+  with pytest.raises(ValueError): overflow()
+""", "--reruns=1", status=1)
+    self.assertTrue(suite.tests["a_test.py::test"].failure.is_caught)
+
   def test_hypothesis_draws_the_same_examples(self):
     self.require_module("hypothesis", "test")
     first, second, other = (

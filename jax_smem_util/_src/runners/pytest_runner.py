@@ -172,6 +172,8 @@ class Runner:
     """Fails a test for what no mark can accept, once the marks have acted."""
     report, run = (yield), self._run
     tracker = run.tracker
+    if report.when == "setup":  # A plugin may be running the test again.
+      tracker.has_failed = False
     tracker.has_failed |= report.failed
     tracker.values.settle()
     is_a_subtest = any(frame.f_code.co_name == "pytest_runtest_call"
