@@ -154,6 +154,13 @@ class SandboxTest(support.TestCase):
     self.assertIn("The hook pytest_configure of conftest was stopped", out)
     self.assertEqual(self.files(), before)
 
+  def test_report_after_the_last_test_leaves_the_summary_whole(self):
+    self.write("a_test.py", LAUNCH)
+    self.write("conftest.py", REPORTS)
+    out = self.pytest("--smem-device=L4").stdout
+    self.assertNotIn("INTERNALERROR", out)
+    self.assertIn("The hook pytest_runtestloop of a plugin was stopped", out)
+
   def test_flags_keep_pytests_files(self):
     self.write("a_test.py", LAUNCH + "def test_last(): assert 0")
     self.pytest(status=1)

@@ -38,7 +38,7 @@ def apply() -> None:
 def _finish(run: runs.Run, pid: int) -> None:
   if pid != os.getpid() or run.is_idle or run.is_replaced:
     return
-  suite = run.suite(hasattr(sys, "last_value"), sys.argv[0])
+  suite = run.suite(int(hasattr(sys, "last_value")), sys.argv[0])
   its_verdict = verdict.Verdict(suite, run.settings)
   summary.print_run(its_verdict)
   if its_verdict.status:

@@ -1,7 +1,7 @@
 """Keeps the files of pytest and its plugins from upsetting a read-only run."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 import functools
 import os
 import pathlib
@@ -64,16 +64,30 @@ class Files:
           if hook.plugin is plugin and not (hook.wrapper or hook.hookwrapper):
             hook.function = functools.partial(self._tolerate, hook.function)
 
+  @pytest.hookimpl(wrapper=True, tryfirst=True)
+  def pytest_runtestloop(self) -> Generator[None, Any, Any]:
+    """Lets the session end as usual if a report, such as coverage's, cannot.
+
+    If that has cut the tests short, the runner sees that some never ended.
+    """
+    try:
+      return (yield)
+    except sandbox.ReadOnlyError as error:
+      self._note_stopped("pytest_runtestloop of a plugin", error)
+      return True
+
   def _tolerate(self, function: Callable[..., Any], *args: Any) -> Any:
     __tracebackhide__ = True
     try:
       return function(*args)
     except sandbox.ReadOnlyError as error:
-      self._run.tracker.refused_write = None  # A report is no part of a test.
-      self._run.outside.result.add(results.Result(guesses=[
-          f"The hook {function.__name__} of {function.__module__} was stopped."
-          f" {error.strerror}"]))
+      self._note_stopped(f"{function.__name__} of {function.__module__}", error)
       return None
+
+  def _note_stopped(self, hook: str, error: sandbox.ReadOnlyError) -> None:
+    self._run.tracker.refused_write = None  # A report is no part of a test.
+    self._run.outside.result.add(results.Result(
+        guesses=[f"The hook {hook} was stopped. {error.strerror}"]))
 
 
 def _use_a_copy_of_the_cache(config: Any) -> None:

@@ -22,7 +22,6 @@ from jax_smem_util._src.runners import mailbox
 from jax_smem_util._src.simulation import activation
 from jax_smem_util._src.simulation import rewriting
 from jax_smem_util._src.simulation import runs
-from jax_smem_util._src.simulation import sandbox
 from jax_smem_util._src.simulation import trackers
 from jax_smem_util._src.toolchain import cache
 
@@ -40,7 +39,6 @@ class Runner:
     self._fixtures: dict[Any, trackers.Tracker] = {}  # By their definitions.
     self._ended: set[str] = set()
     self._total = 0
-    self._has_lost_a_report = False  # Whether a plugin crashed at a write.
     self._running: dict[str, None] = {}  # The oldest first.
     self._files: list[str] = []
     self._collected: dict[str, str] = {}  # Each test's file.
@@ -260,10 +258,6 @@ class Runner:
           next(iter(self._running)), len(self._ended), self._total,
           cache.kernels_compiled()))
 
-  def pytest_internalerror(self, excinfo: Any) -> None:
-    self._has_lost_a_report = isinstance(excinfo.value, sandbox.ReadOnlyError)
-    self._run.outside.refused_write = None
-
   def pytest_sessionfinish(self, session: pytest.Session) -> None:
     if hasattr(session.config, "workeroutput"):  # Only xdist's workers collect.
       session.config.workeroutput["smem"] = self._files, self._collected
@@ -276,9 +270,7 @@ class Runner:
   def suite(self, session: pytest.Session) -> results.Suite:
     """Returns the results of a session that is over."""
     status = int(session.exitstatus)
-    if self._has_lost_a_report:  # What the tests showed stands.
-      status = session.exitstatus = int(session.testsfailed > 0)
-    suite = self._run.suite(status == pytest.ExitCode.TESTS_FAILED)
+    suite = self._run.suite(int(status == pytest.ExitCode.TESTS_FAILED))
     suite.files = sorted(set(self._files))
     suite.collected = list(self._collected.items())
     if session.config.inipath:
