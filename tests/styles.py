@@ -31,6 +31,10 @@ def logged(x):
   logging.warning("%f", x[0])
   print(f"{x}")
 
+class Loss:
+  def __init__(self): self.value, self.unit = kernel()[0], "nat"
+  def __repr__(self): return f"{float(self.value):.2f}"
+
 class Optimizer:
   def update(self): return backward()
 
@@ -185,6 +189,8 @@ GOING_ON = {
         with unittest.mock.patch("builtins.open", unittest.mock.mock_open()):
           subprocess.run(["true"])
           assert kernel().all()""",
+    "object_in_pytests_message": "loss = library.Loss()\nassert loss.value",
+    "object_in_a_log": "logging.warning('%s', library.Loss())",
     "warm_up": "np.asarray(kernel())",
     "thread": "def work(): compare(kernel())\nin_a_thread(work)",
     "coroutine": """
@@ -359,6 +365,10 @@ FAILURES = {
         "x = kernel()\nassert len(x) == 64, f'{x} and {float(x[0])}'",
     "bug_with_values_in_unittests_message":
         "x = kernel()\ncase.assertEqual(len(x), 64, f'{x}')",
+    "bug_with_an_object_in_pytests_message":
+        "loss = library.Loss()\nassert loss.unit == 'bit'",
+    "bug_with_an_object_in_unittests_message":
+        "case.assertIsNone(library.Loss())",
     "shape_of_a_copy": "got = np.asarray(kernel())\nassert got.shape == (64,)",
     "size_of_a_copy": "got = np.asarray(kernel())\nassert got.shape[0] == 64",
     "type_of_a_copy": "case.assertEqual(np.asarray(kernel()).dtype, 'int8')",

@@ -32,6 +32,9 @@ _OTHER_LIBRARIES = re.compile(
 _DEFERRING_LIBRARIES = re.compile(
     r"(threading|concurrent|asyncio|subprocess|multiprocessing|jax_smem_util"
     r"|jax\._src\.(stages|export|pallas))\b")
+# These turn objects into text, for a log or for a failed assertion's message.
+_MESSAGE_MAKERS = re.compile(
+    r"(logging|unittest\.util)$|_pytest\.(_io|assertion\.(?!rewrite))")
 # The functions from which a runner calls a test, a set-up or a teardown.
 _RUNNER_FUNCTIONS = re.compile(
     r"pytest_(runtest_\w+|fixture_setup|make_collect_report)"
@@ -143,6 +146,11 @@ def is_starting_a_harmless_child(skipping: str) -> bool:
   packages = (module_of(frame).partition(".")[0] for frame in callers(skipping))
   parent = next((name for name in packages if name != "subprocess"), "")
   return parent in _HARMLESS_PARENTS
+
+
+def is_making_a_message() -> bool:
+  """Whether the running code only supplies words, as a `__repr__` may."""
+  return any(_MESSAGE_MAKERS.match(module_of(frame)) for frame in stack())
 
 
 def users_stack() -> list[types.FrameType]:

@@ -41,7 +41,7 @@ def note_read() -> None:
   __tracebackhide__ = True
   run = runs.current()
   run.tracker.met_placeholder = True
-  if not (comparisons.takes_the_read() or _is_for_a_log()):
+  if not (comparisons.takes_the_read() or frames.is_making_a_message()):
     run.tracker.values.note_read(run.is_importing)
 
 
@@ -50,18 +50,9 @@ def note_print() -> None:
   __tracebackhide__ = True
   run = runs.current()
   run.tracker.met_placeholder = True
-  nearest = frames.users_stack()[:1]
-  if any(map(frames.is_test_code, nearest)) and not _is_for_a_log():
+  is_test_code = any(map(frames.is_test_code, frames.users_stack()[:1]))
+  if is_test_code and not frames.is_making_a_message():
     run.tracker.values.note_read(is_on_import=False)
-
-
-def _is_for_a_log() -> bool:
-  for frame in frames.stack():
-    if frames.module_of(frame) == "logging":
-      return True
-    if frames.is_users(frame):
-      break
-  return False
 
 
 def stand_in_for(
