@@ -8,6 +8,7 @@ from absl.testing import absltest
 from absl.testing import parameterized
 import jax
 from jax.extend import core
+from jax.interpreters import mlir
 import jax.numpy as jnp
 import numpy as np
 
@@ -63,6 +64,26 @@ class SubstitutesTest(parameterized.TestCase):
     with jsu.simulate_device("H100"), self.assertRaises(Exception) as caught:
       jax.jit(primitive.bind)(1.0)
     self.assertIsInstance(caught.exception, NotImplementedError)
+
+  @parameterized.parameters((["cuda"], 2), ([], None))
+  def test_primitive_whose_rule_for_the_cpu_refuses(self, platforms, expected):
+    if not checking.on_cpu():
+      self.skipTest("a GPU uses its own rule")
+
+    def refuse(ctx, x):
+      raise KeyError("this back end is not for a CPU")
+
+    primitive = core.Primitive("doubled")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, refuse, platform="cpu")
+    for platform in platforms:
+      mlir.register_lowering(
+          primitive, mlir.lower_fun(lambda x: 2 * x, False), platform=platform)
+    with jsu.simulate_device("H100"):
+      if expected:
+        self.assertEqual(jax.jit(primitive.bind)(1.0), expected)
+      else:
+        self.assertRaises(KeyError, jax.jit(primitive.bind), 1.0)
 
   @parameterized.parameters(
       ("F16_F16_F32", 1.0), ("BF16_BF16_F32_X3", 1 + 2**-12),

@@ -49,6 +49,12 @@ def has_rule(primitive: core.Primitive, platform: str) -> bool:
           or primitive in mlir._platform_specific_lowerings[platform])
 
 
+def rule_only_for(primitive: core.Primitive, platform: str) -> Rule | None:
+  """Returns the rule that was registered for that very platform, if any."""
+  entry = mlir._platform_specific_lowerings[platform].get(primitive)
+  return entry.rule if entry else None
+
+
 def default_rule(primitive: core.Primitive) -> Rule:
   return mlir._lowerings[primitive].rule
 

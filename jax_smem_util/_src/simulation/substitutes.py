@@ -25,6 +25,7 @@ from jax_smem_util._src.jax_bridge import poses
 from jax_smem_util._src.kernels import discovery
 from jax_smem_util._src.kernels.kinds import base
 from jax_smem_util._src.kernels.kinds import exported
+from jax_smem_util._src.kernels.kinds import foreign
 from jax_smem_util._src.simulation import checking
 from jax_smem_util._src.simulation import placeholders
 from jax_smem_util._src.simulation import runs
@@ -76,14 +77,30 @@ def rule_for(equation: hooks.Equation) -> lowering.Rule | None:
   if primitive is jax.lax.dot_general_p and isinstance(
       params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
     return mlir.lower_fun(_dot, multiple_results=False)
-  if equation.jaxs_rule("cpu") or not lowering.has_rule(
-      primitive, gpu.device.platform):
+  cpus_rule = equation.jaxs_rule("cpu")
+  gpus_rule = lowering.rule_only_for(primitive, gpu.device.platform)
+  if kind is foreign.ForeignCall and cpus_rule and gpus_rule:
+    return functools.partial(_by_either_rule, cpus_rule, gpus_rule)
+  if cpus_rule or not lowering.has_rule(primitive, gpu.device.platform):
     return None
   if is_only_for_shardings():
     return lowering.zeros
   name = primitive.name
   hint = " (cuDNN)" if "attention" in name or "cudnn" in name else ""
   runs.cannot_run(f"{name}{hint} needs a real GPU")
+
+
+def _by_either_rule(
+    cpus_rule: lowering.Rule, gpus_rule: lowering.Rule, /, *args: Any,
+    **params: Any,
+) -> Any:
+  """Lowers a library's primitive, whose rule for the CPU may refuse the call.
+
+  A real GPU would never have used that rule, so its error is no verdict.
+  """
+  with contextlib.suppress(Exception):
+    return cpus_rule(*args, **params)
+  return gpus_rule(*args, **params)
 
 
 def _kernel_rule(
