@@ -164,6 +164,8 @@ GOING_ON = {
     "tree_with_a_lambda": "jax.tree.map(lambda x: compare(x), [kernel()])",
     "comprehension": "[compare(x) for x in (kernel(), kernel())]",
     "jaxs_comparison": "jtu.check_close(kernel(), ONES)",
+    "jaxs_check_of_jit":
+        "jtu.JaxTestCase()._CompileAndCheck(lambda x: kernel(), lambda: [1])",
     "gradients": """
         f = jax.custom_jvp(lambda x: kernel() * x)
         f.defjvp(lambda xs, ts: (f(*xs), kernel() * ts[0]))
@@ -212,6 +214,12 @@ ENDING = {
         error = jnp.abs(kernel() - 1).max().item()
         print("error", error)
         assert error < 1e-3""",
+    "named_error_after_a_shrink": """
+        @jsu.adjust_blocks_for_smem("kib")
+        def check(kib=128):
+          error = distance(kernel(kib))
+          assert error < 1e-3
+        return check()""",
     "named_copy":
         "got = np.asarray(kernel())\nnp.testing.assert_allclose(got, 1)",
     "right_shape": "got = np.asarray(kernel())\nassert got.shape == (128,)",

@@ -58,7 +58,7 @@ COMPARISONS = {
     "jax._src.public_test_util": ("check_close", "check_jvp", "check_vjp"),
     "jax._src.test_util": (
         "JaxTestCase.assertAllClose", "JaxTestCase.assertArraysAllClose",
-        "JaxTestCase.assertArraysEqual"),
+        "JaxTestCase.assertArraysEqual", "JaxTestCase._CompileAndCheck"),
 }
 # Needed only once the user has imported their module.
 IF_IMPORTED = {MOSAIC_CORE: ("_kernel_to_module",),

@@ -16,6 +16,7 @@ from jax_smem_util._src.common import frames
 from jax_smem_util._src.common import text
 from jax_smem_util._src.core import chains
 from jax_smem_util._src.core import devices
+from jax_smem_util._src.core import outcomes
 from jax_smem_util._src.core import refusals
 from jax_smem_util._src.kernels import rejections
 from jax_smem_util._src.results import results
@@ -151,7 +152,9 @@ class Tracker:
     caught = error.__context__
     reports_an_error = caught is not None and not (
         isinstance(caught, AssertionError) or _is_arithmetic(caught))
-    return self._has_zeros and not (self.refusals or reports_an_error)
+    # While a decorator tries smaller blocks, its overflows are still listed.
+    has_a_refusal = not all(map(outcomes.is_dealt_with, self.refusals))
+    return self._has_zeros and not (has_a_refusal or reports_an_error)
 
   @property
   def _has_zeros(self) -> bool:
