@@ -53,7 +53,7 @@ def close(got, want):
 """
 HEAD = """
 import asyncio, concurrent.futures, contextlib, copy, functools, logging, math
-import heapq, io
+import dataclasses, heapq, io
 import subprocess, sys, threading, unittest.mock
 import hypothesis, hypothesis.strategies as st
 import jax, jax.numpy as jnp, numpy as np, pytest
@@ -97,6 +97,8 @@ def demand(out):
   if not out.any(): raise ValueError("empty")
 def skip_if_empty(out):
   if not out.any(): pytest.skip("empty")
+@dataclasses.dataclass
+class Unhashable(Exception): size: int
 def in_a_thread(function):
   thread = threading.Thread(target=function)
   thread.start()
@@ -178,6 +180,8 @@ GOING_ON = {
           np.testing.assert_allclose(kernel(), 7)""",
     "expected_failure_of_a_helper":
         "case.assertRaises(AssertionError, compare, kernel(), 7)",
+    "expected_unhashable_error":
+        "with pytest.raises(Unhashable): raise Unhashable(1)",
     "inside_a_handler": """
         try: {}["key"]
         except KeyError: assert kernel().all()""",
@@ -204,6 +208,10 @@ GOING_ON = {
         def check(kib):
           error = distance(kernel(kib))
           assert error < 1e-3
+        check()""",
+    "shrunk_after_a_read": """
+        @jsu.adjust_blocks_for_smem("kib")
+        def check(kib=128): assert distance(kernel()) > distance(kernel(kib))
         check()""",
     "shrunk":
         "jsu.adjust_blocks_for_smem('kib')(lambda kib: kernel(kib))(kib=128)",
@@ -271,6 +279,9 @@ GAPS = {
     "text": "if '1.' in str(kernel()): backward()",
     "early_return": "if not kernel().any(): return\nbackward()",
     "skip": "if not kernel().any(): pytest.skip('zero')",
+    "skip_of_a_decorator": """
+        size = 200 - 199 * float(kernel()[0])
+        jsu.skip_if_smem_exceeded(estimate=lambda: 1024 * size)(backward)()""",
     "skip_in_a_helper": "skip_if_empty(kernel())",
     "expected_failure": "if not kernel().any(): pytest.xfail('zero')",
     "branch_in_a_helper": "assert_backward(kernel())",
@@ -389,11 +400,15 @@ FAILURES = {
     "empty_maximum_of_no_placeholder": "kernel()\nassert max([]) < 1",
     "empty_maximum_of_the_library":
         "assert distance(kernel()) < library.largest([])",
+    "unhashable_error": "kernel()\nraise Unhashable(1)",
     "another_error": "float(kernel()[0]) + ''",
 }
 # Each counts as a skip for shared memory.
 SKIPS = {
     "in_the_handler": "try: backward()\nexcept ValueError: pytest.skip('big')",
+    "after_a_read": """
+        with jsu.skip_if_smem_exceeded():
+          assert distance(kernel()) == distance(backward())""",
     "afterwards": "library.with_fallback()\npytest.skip('big')",
     "decorator": "jsu.skip_if_smem_exceeded()(backward)()",
 }

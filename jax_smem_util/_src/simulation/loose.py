@@ -105,6 +105,10 @@ class Values:
     elif statement.scope.reads:
       self._report_unrun_calls(statement.scope, set())
 
+  def abandon(self, statement: Statement) -> None:
+    """Ends a statement whose kernel cannot launch, whatever its values."""
+    self.statements.remove(statement)
+
   def loose_statements(self) -> list[Statement]:
     """Lists those with loose values that this thread could have been handed."""
     threads = (threading.get_ident(), threading.main_thread().ident)
@@ -224,8 +228,9 @@ class Values:
     """Hears that the test was skipped or stopped, which zeros may have done."""
     if self.whole.reads:
       words = str(error).strip().partition("\n")[0][:200]
+      line = places.of_error(error)  # A decorator's skip has none.
       self._choice(self.whole.read_at, (
-          f"the test then ended at {places.of_error(error)}, with"
+          f"the test then ended{f' at {line},' if line else ''} with"
           f" {type(error).__name__}: {words}"))
 
   def settle(self, has_failed: bool = False) -> None:

@@ -121,7 +121,10 @@ class Tracker:
   ) -> bool:
     """Returns whether the test goes on, though `error` ended a statement."""
     goes_on = error is not None and self._may_pass_over(statement, error)
-    self.values.leave(statement, is_raising=error is not None and not goes_on)
+    if self._refusal_for(error):
+      self.values.abandon(statement)
+    else:
+      self.values.leave(statement, is_raising=error is not None and not goes_on)
     if goes_on:
       self.note_passed_over()
     elif error is not None and _is_failed_assertion(error):
@@ -173,7 +176,7 @@ class Tracker:
       return
     for link in chains.everything(error):
       # `measure` may have been asked about another GPU.
-      if link in self.refusals or isinstance(link, refusals.KernelError):
+      if self._refusal_for(link) or isinstance(link, refusals.KernelError):
         return
       if finding := rejections.find(link, gpu):
         self.note_finding(finding)
@@ -267,7 +270,12 @@ class Tracker:
   def _refusal_behind(
       self, error: BaseException | None
   ) -> results.Finding | None:
-    for link in chains.everything(error):
-      if link in self.refusals:
-        return self.refusals[link]
-    return None
+    found = map(self._refusal_for, chains.everything(error))
+    return next(filter(None, found), None)
+
+  def _refusal_for(
+      self, error: BaseException | None
+  ) -> results.Finding | None:
+    # A user's error may have no hash, as when its class is a dataclass.
+    return next((finding for raised, finding in list(self.refusals.items())
+                 if raised is error), None)
