@@ -71,6 +71,15 @@ class RewritingTest(support.TestCase):
     self.assertEqual(checked, failures())
     self.assertEqual(checked, failures("--smem-device=L4"))
 
+  @parameterized.parameters(
+      ("numba.njit", False), ("jit(nopython=True)", False), ("cuda.jit", False),
+      ("guvectorize('n')", False), ("jitter", True), ("pytest.fixture", True))
+  def test_numba_gets_the_bytecode_as_written(self, decorator, is_rewritten):
+    file = self.write("a_test.py", f"@{decorator}\ndef f(x): return abs(x)")
+    constants = rewriting.compile_test_code(str(file)).co_consts
+    [function] = [code for code in constants if hasattr(code, "co_names")]
+    self.assertEqual(function.co_names != ("abs",), is_rewritten)
+
   def test_import_hook_that_calls_the_loader_by_keywords(self):
     self.write("library.py", "SIZE = 1")
     self.write("a_test.py", """

@@ -30,7 +30,9 @@ from jax_smem_util._src.toolchain import cache
 
 _WATCHING = "@jax_smem_util"  # No name of the user's can be spelled like this.
 _EXPECTS_AN_ERROR = re.compile(r"(?i)raises|warns|assert")
-_COMPILES_BYTECODE = re.compile(r"numba|nb\.|njit")  # It would reject ours.
+# Numba's decorators, which compile a function's bytecode and would reject ours.
+_COMPILES_BYTECODE = re.compile(
+    r"(numba|nb|cuda)\.|(n?jit|(gu)?vectorize|cfunc|register_jitable)\b")
 
 _collected: set[str] = set()
 
