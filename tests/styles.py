@@ -172,6 +172,8 @@ GOING_ON = {
         f = jax.custom_jvp(lambda x: kernel() * x)
         f.defjvp(lambda xs, ts: (f(*xs), kernel() * ts[0]))
         jtu.check_grads(f, (ONES,), 1)""",
+    "values_in_a_keyword":
+        "case.assertEqual(first=float(kernel()[0]), second=1)",
     "assert_true": "case.assertTrue((kernel() == 1).all())",
     "assert_less": "case.assertLess(distance(kernel()), 1e-3)",
     "assert_almost_equal": "case.assertAlmostEqual(float(kernel()[0]), 1)",
@@ -388,6 +390,9 @@ FAILURES = {
         "loss = library.Loss()\nassert loss.unit == 'bit'",
     "bug_with_an_object_in_unittests_message":
         "case.assertIsNone(library.Loss())",
+    "bug_with_values_in_a_keyword":
+        "x = kernel()\ncase.assertEqual(len(x), 64, msg=float(x[0]))",
+    "bug_in_jaxs_comparison": "kernel()\njtu.check_close(ONES, 2 * ONES)",
     "shape_of_a_copy": "got = np.asarray(kernel())\nassert got.shape == (64,)",
     "size_of_a_copy": "got = np.asarray(kernel())\nassert got.shape[0] == 64",
     "type_of_a_copy": "case.assertEqual(np.asarray(kernel()).dtype, 'int8')",

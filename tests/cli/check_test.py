@@ -209,6 +209,11 @@ class VerdictTest(support.TestCase):
     self.assertEqual(
         check(WELL, idle, "--baseline b", 1), "FAILED on AMD Instinct MI250.")
 
+  def test_gap_on_one_gpu_is_enough_for_the_advice(self):
+    out = self.check({"NVIDIA L4": GAPS, "NVIDIA H100": WELL},
+                     "--device L4 --device H100", 1)
+    self.assertIn("--allow-gaps", out)
+
   def test_other_gpus_and_the_count_are_kept(self):
     self.check(WELL, "--device L4 --device-count 2 --baseline b --update", 0)
     out = self.check(WELL, "--device H100 --baseline b --update", 0)

@@ -208,6 +208,20 @@ class EstimateTest(parameterized.TestCase):
                  block_q_dq=32, block_kv_dq=16, dtype="float32", causal=False,
                  segment_ids=False, device="sm_100"), need, 1.01 * need)
 
+  # What the compiler of JAX 0.11.2 needs. The model allows for the scratch of
+  # reductions, which it does not always use.
+  @parameterized.parameters(
+      (64, 32, 16, "bfloat16", 1, 3080), (64, 16, 16, "bfloat16", 3, 5152),
+      (64, 32, 32, "float16", 1, 6152), (64, 16, 64, "bfloat16", 1, 10248),
+      (128, 64, 64, "float32", 1, 16392), (64, 32, 32, "float32", 2, 16416),
+      (128, 16, 64, "float32", 2, 20496))
+  def test_attention_on_blackwell_is_close_and_never_low(
+      self, q, k, head_dim, dtype, stages, need):
+    self.assertBetween(
+        estimate("attention_forward", block_q=q, block_k=k, head_dim=head_dim,
+                 dtype=dtype, num_stages=stages, device="sm_100"),
+        need + 1000, need + 1056)
+
   @parameterized.parameters((*key, table) for key, table in NEEDS.items())
   def test_equals_the_compiler(self, kernel, columns, table):
     for row in table.strip().splitlines():

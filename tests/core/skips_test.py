@@ -135,6 +135,13 @@ class SkipTest(OnAnL4):
       self.assertEqual(self.outcome(skip, TRITON), triton)
       self.assertEqual(self.outcome(skip, MOSAIC), mosaic)
 
+  def test_cute_dsls_overflow_is_not_tritons(self):
+    error = RuntimeError("Allocated smem size in bytes 200000 exceeds the"
+                         " accessible capacity 101376")
+    self.assertIs(
+        self.outcome(jsu.skip_if_triton_exceeds_shared_memory(), error), error)
+    self.assertIn("200000 B", self.outcome(jsu.skip_if_smem_exceeded(), error))
+
   def test_assertions_and_own_skips_are_untouched(self):
     skip = jsu.skip_if_errors(error_patterns="boom", reason="ours")
     failure = AssertionError("boom")

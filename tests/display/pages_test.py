@@ -125,6 +125,11 @@ class PagesTest(parameterized.TestCase):
     self.assertCountEqual("".join("".join(lines).split()),
                           "".join("".join(table[0] + table[1]).split()))
 
+  @parameterized.parameters((92, 2), (93, 3))
+  def test_cell_wraps_only_past_100_columns(self, letters, count):
+    cell = "x" * (letters - 2) + " y"
+    self.assertLen(self.lines(["kernel", "L4"], ["k", cell]), count)
+
   def test_many_gpus_keep_readable_cells(self):
     cell = "131072 B, OVER by 29696"
     lines = self.lines(["kernel", *"ABCDEF"], ["k", *[cell] * 6])

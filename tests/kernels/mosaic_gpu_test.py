@@ -22,6 +22,7 @@ from jax_smem_util._src.kernels import bodies
 from jax_smem_util._src.kernels.kinds import pallas
 from jax_smem_util._src.results import results
 from jax_smem_util._src.toolchain import assembler
+from jax_smem_util._src.toolchain import xla
 
 ROW = programs.Array((128,), jnp.float32)
 ROWS = programs.Array((2, 128), jnp.float32)
@@ -157,6 +158,21 @@ class NamesTest(parameterized.TestCase):
   def test_amd_is_told_apart_before_anything_is_lowered(self):
     with self.assertRaisesRegex(jsu.KernelError, "only for NVIDIA"):
       jsu.measure(launch(negate_kernel), ROW, device="MI300X")
+
+
+class LaunchTest(parameterized.TestCase):
+
+  def test_refusal_names_the_option_and_nothing_is_assembled(self):
+    fn, args = programs.staged(1, num_threads=9, thread_name="t")
+    with (mock.patch.object(xla.Compiler, "compile", side_effect=LookupError),
+          self.assertRaisesRegex(jsu.KernelError, "num_threads=9 makes 1152")):
+      only_kernel(fn, *args)
+
+  def test_function_sees_the_gpu_in_the_abstract_mesh(self):
+    seen = []
+    jsu.measure(lambda: seen.append(jax.sharding.get_abstract_mesh()),
+                device="L4")
+    self.assertEqual(seen[0].abstract_device.device_kind, "NVIDIA L4")
 
 
 class MulticastTest(parameterized.TestCase):

@@ -54,6 +54,13 @@ class RejectionsTest(support.TestCase):
       jsu.measure(
           programs.pipelined, programs.Array((64, 128), "f4"), device=device)
 
+  def test_measure_words_what_jax_raises_as_it_traces(self):
+    def traced():
+      raise raised_through(ValueError("no AMD"), [CALLER, IN_JAX])
+
+    with self.assertRaisesRegex(jsu.KernelError, "kernel attend .*: no AMD"):
+      jsu.measure(traced, device="MI300X")
+
   def test_check_has_one_row_and_can_accept_it(self):
     self.write("a_test.py", """
         import programs

@@ -86,8 +86,9 @@ class FleetTest(support.TestCase):
     self.assertEqual(stream.getvalue(), expected)
 
   @parameterized.parameters(
-      (1, 1, 1, []), (3, 2, 2, []), (2, 3, 2, []), (2, 7, 2, ["-n 3"]))
-  def test_share_of_the_cores(self, count, at_once, most, tips):
+      (1, 1, 1, []), (3, 2, 2, []), (2, 3, 2, []), (2, 7, 2, ["-n 3"]),
+      (2, 7, 2, [], 3600))
+  def test_share_of_the_cores(self, count, at_once, most, tips, long_run=0):
     started, ended, running = [], set(), []
 
     def start(settings, *args):
@@ -101,7 +102,7 @@ class FleetTest(support.TestCase):
 
     jobs = [shown.settings(device_count=i) for i in range(count)]
     with (mock.patch.object(fleet, "_Process", start),
-          mock.patch.object(fleet, "_LONG_RUN_SECONDS", 0),
+          mock.patch.object(fleet, "_LONG_RUN_SECONDS", long_run),
           contextlib.redirect_stderr(io.StringIO()) as said):
       self.assertEqual(fleet.run(jobs, [], at_once), list(range(count)))
     self.assertEqual(max(running), most)

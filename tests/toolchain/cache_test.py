@@ -32,6 +32,12 @@ class StoreTest(support.TestCase):
     with mock.patch.object(cache, "_library_version", return_value="other"):
       self.assertIsNone(cache.load("a"))
 
+  def test_default_folder_is_among_the_users_caches(self):
+    with mock.patch.dict(os.environ, JAX_SMEM_CACHE_DIR="",
+                         XDG_CACHE_HOME=str(self.folder / "caches")):
+      cache.store("a", b"1")
+    self.assertLen(list(self.folder.glob("caches/jax_smem_util/*/??/*")), 1)
+
   def test_size_has_a_bound_and_the_oldest_go(self):
     self.enter_context(mock.patch.object(cache, "MOST_BYTES", 256 * 400))
     for key in range(1500):

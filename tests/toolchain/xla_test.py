@@ -108,5 +108,15 @@ os.kill(os.getpid(), signal.SIGTERM)
     self.assert_process_ends(result.stdout.split()[-1])
 
 
+class SettingsTest(parameterized.TestCase):
+
+  @parameterized.parameters(("cuda", True), ("rocm", False))
+  def test_only_nvidias_worker_is_told_of_ptxas(self, platform, is_told):
+    ptxas = mock.Mock(variables=lambda: {"PATH": "its folder"})
+    with mock.patch.object(xla.assembler, "find", return_value=ptxas):
+      settings = xla._settings(mock.Mock(platform=platform))
+    self.assertEqual("PATH" in settings, is_told)
+
+
 if __name__ == "__main__":
   absltest.main()
