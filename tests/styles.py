@@ -337,6 +337,12 @@ GAPS = {
     "partial": "f = functools.partial(kernel, 150)\nif kernel().any(): f()",
     "jit": "if kernel().any(): jax.jit(backward)()",
     "thread": "in_a_thread(lambda: backward() if kernel().any() else None)",
+    "branch_in_an_example": """
+        @hypothesis.settings(max_examples=1, deadline=None, database=None)
+        @hypothesis.given(st.just(1))
+        def check(kib):
+          if kernel(kib).any(): backward()
+        check()""",
     "fixture": "(copied)\nif copied.any(): backward()",
     "shared_fixture": "(shared)\nif shared.any(): backward()",
     "probe": "library.dispatch()",

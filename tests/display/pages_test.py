@@ -56,6 +56,11 @@ class PagesTest(parameterized.TestCase):
     self.assertEqual([row[0] for row in rows], list("dcba"))
     self.assertEqual(rows[1][2:], ["not launched", "no verdict"])
 
+  def test_only_kernel_that_needs_nothing_keeps_its_name(self):
+    table = pages.kernels_by_gpus(
+        [job(*(launch(size, kernel=f"k{size}") for size in range(6)))])
+    self.assertEqual(table[-1][0], "k0")
+
   @parameterized.parameters((2, 5), (3, 4))
   def test_many_kernels_that_need_nothing_are_one_row(self, others, rows):
     idle = [launch(0, kernel=name) for name in "abc"]

@@ -79,6 +79,7 @@ def test_skipped_1_0_first(shared): assert shared
 def test_skipped_1_0_second(own): assert own
 def test_failed_0_0_unrelated(unrelated): assert unrelated
 def test_skipped_1_1_behind(broken): pass
+def test_failed_1_0_after_zeros(): raise KeyError([x := zero()])
 def test_passed_1_0_teardown(checks_last): pass
 @pytest.mark.xfail(strict=True)
 def test_failed_1_0_strict(): launch()
@@ -149,6 +150,7 @@ class SuitesTest(support.TestCase):
         f"{words.count(word)} {word}"
         for word in ("failed", "passed", "skipped", "xfailed")), out)
     self.assertIn("overflows on NVIDIA L4", out)
+    self.assertIn("Any later kernels of this test were not checked", out)
     self.assertEqual(suite.files, [str(self.folder / "a_test.py")])
     self.assertLen(suite.collected, len(names))
     progress = mailbox.collect(self.folder, mailbox.Progress)
