@@ -9,7 +9,7 @@ import support
 
 # Each test's name starts with how it must end.
 SUITE = """
-import ctypes, os, pathlib, shutil, sqlite3, subprocess, tempfile, unittest
+import ctypes, os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
 import numpy as np, pytest
 
 KEPT = pathlib.Path("kept.txt")
@@ -27,6 +27,7 @@ def test_refused_map(): np.memmap(KEPT, mode="r+")
 def test_refused_remove(): KEPT.unlink()
 def test_refused_truncate(): os.truncate(KEPT, 0)
 def test_refused_mode(): KEPT.chmod(0o600)
+def test_refused_attribute(): sys.audit("os.setxattr", KEPT, "user.a", b"", 0)
 def test_refused_move(tmp_path): shutil.move(KEPT, tmp_path)
 def test_refused_hard_link(tmp_path): os.link(KEPT, tmp_path / "a")
 def test_refused_replace(tmp_path):

@@ -36,7 +36,7 @@ _EVENTS: dict[str, dict[int, int | None]] = {
     "os.chmod": {0: 2}, "os.chown": {0: 3}, "os.utime": {0: 3},
     "shutil.rmtree": {0: None}, "os.remove": {0: 1}, "os.rmdir": {0: 1},
     "os.mkdir": {0: 2}, "os.rename": {0: 2, 1: 3}, "os.link": {0: 2, 1: 3},
-    "os.symlink": {1: 2}}
+    "os.symlink": {1: 2}, "os.setxattr": {0: None}, "os.removexattr": {0: None}}
 _FOLLOWING_LINKS = ("open", "os.truncate", "sqlite3.connect", "os.chmod")
 _HARMLESS_DATABASE = re.compile(
     r"$|(file:)?:memory:|file:.*[?&](mode=(ro|memory)|immutable=1)")
