@@ -40,5 +40,7 @@ def _keep_site(real: Any, rewriter: Any, call: ast.Call) -> Any:
   """pytest replaces a call in an `assert` with an assignment of a new call."""
   answer = real(rewriter, call)
   if "site" in vars(call):
-    rewriter.statements[-1].value.site = vars(call)["site"]
+    new_call = rewriter.statements[-1].value
+    for name in ("site", "position"):
+      setattr(new_call, name, getattr(call, name))
   return answer

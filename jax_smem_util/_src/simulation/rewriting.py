@@ -12,6 +12,7 @@ to `__pycache__`, where a plain run would find it. This file imports no JAX.
 
 import ast
 from collections.abc import Callable, Iterator
+import contextlib
 import importlib.machinery
 import importlib.util
 import marshal
@@ -70,12 +71,28 @@ def compile_test_code(
     tree = ast.parse(source, file)
     _Wrapper(file).visit(tree)
     if rewrite_asserts:
-      rewrite_asserts(tree, source)
+      with _keeping_positions(tree):
+        rewrite_asserts(tree, source)
     _Marker().visit(tree)
     _import_watching(tree)
     return compile(tree, file, "exec", dont_inherit=True)
 
   return _cached((file, source, variant), rewrite)
+
+
+@contextlib.contextmanager
+def _keeping_positions(tree: ast.Module) -> Iterator[None]:
+  """Undoes how pytest before 8.3.4 moves an `assert`'s parts to its start.
+
+  Their positions tell which part is running when a placeholder is read.
+  """
+  for node in ast.walk(tree):
+    if isinstance(node, ast.expr):
+      vars(node)["position"] = ast.copy_location(ast.Pass(), node)
+  yield
+  for node in ast.walk(tree):
+    if "position" in vars(node):
+      ast.copy_location(node, vars(node)["position"])
 
 
 def _call_watching(name: str, like: ast.AST, *args: str) -> ast.Call:
