@@ -48,6 +48,10 @@ import numpy as np
 def relative(got, want):
   return float(np.abs(np.asarray(got) - want).max() / np.abs(want).max())
 
+def __getattr__(name):
+  if name == "removed": raise DeprecationWarning(name)
+  raise AttributeError(name)
+
 def close(got, want):
   assert relative(got, want) < 1e-3
 """
@@ -99,6 +103,29 @@ def skip_if_empty(out):
   if not out.any(): pytest.skip("empty")
 @dataclasses.dataclass
 class Unhashable(Exception): size: int
+def relative(got):
+  scale = float(jnp.abs(got).max())
+  if scale == 0: return 0.0
+  return distance(got) / scale
+def describe(tree):
+  if isinstance(tree, dict): return [describe(leaf) for leaf in tree.values()]
+  return distance(tree)
+def indirectly(): maybe(True)
+def call(function): function()
+def step(optimizer): optimizer.update()
+def step_each(optimizers): [each.update() for each in optimizers]
+def by_default(function=backward): jax.vjp(function)
+def by_inner_function():
+  def loss(): return backward()
+  jax.vjp(loss)
+def shadowed(print): print()
+@functools.wraps(distance)
+def disguised(x): backward()
+class Checks:
+  optimizer = library.Optimizer()
+  def dump(self, x): print(self.worst(x))
+  def worst(self, x): return distance(x)
+  def step(self): self.optimizer.update()
 def in_a_thread(function):
   thread = threading.Thread(target=function)
   thread.start()
@@ -127,6 +154,7 @@ GOING_ON = {
     "helper_in_another_file": "testing_utils.close(kernel(), ONES)",
     "helper_with_a_list": "worst(kernel(), kernel())",
     "helper_with_an_early_return": "assert on_host(kernel()).all()",
+    "helper_that_guards_against_zeros": "assert relative(kernel()) < 1e-3",
     "recursive_helper": "compare_trees(np.asarray(kernel()), ONES)",
     "loop": "for kib in (1, 3): assert jnp.all(kernel(kib) > 0)",
     "allclose": "assert jnp.allclose(kernel(), 1)",
@@ -240,6 +268,11 @@ ENDING = {
         if np.isnan(got).any():
           bad = np.argwhere(np.isnan(got))
           case.fail(", ".join(map(str, bad.tolist())))""",
+    "helper_that_never_runs": "if np.isnan(kernel()).any(): describe(ONES)",
+    "method_that_never_runs":
+        "checks = Checks()\nif np.isnan(kernel()).any(): checks.dump(ONES)",
+    "deprecated_name_that_is_never_used": """
+        if np.isnan(kernel()).any(): print(testing_utils.removed)""",
     "list_of_errors": """
         errors = []
         for out in (kernel(), kernel(3)):
@@ -331,6 +364,31 @@ GAPS = {
     "append": "box = []\nbox.append(float(kernel()[0]))\nif box[0]: backward()",
     "helper_that_keeps": "box = []\nkeep(box, kernel())\nif box[0]: backward()",
     "global": "remember(kernel())\nif seen: backward()",
+    "helper_of_a_helper": "if kernel().any(): indirectly()",
+    "helper_given_a_function": "if kernel().any(): call([backward][-1])",
+    "helper_given_an_object":
+        "it = library.Optimizer()\nif kernel().any(): step(it)",
+    "helper_with_a_builtins_name": "if kernel().any(): shadowed(None)",
+    "helper_given_a_list":
+        "all = [library.Optimizer()]\nif kernel().any(): step_each(all)",
+    "helper_with_a_default": "if kernel().any(): by_default()",
+    "helper_with_an_inner_function": "if kernel().any(): by_inner_function()",
+    "helper_with_a_closure": """
+        function = backward
+        def inner(): jax.vjp(function)
+        if kernel().any(): inner()""",
+    "function_defined_later": """
+        if not kernel().any(): return
+        def loss(): return backward()
+        jax.vjp(loss)""",
+    "lambda_defined_later": """
+        if not kernel().any(): return
+        loss = lambda: backward()
+        jax.vjp(loss)""",
+    "function_named_later":
+        "if not kernel().any(): return\nloss = backward\njax.vjp(loss)",
+    "helper_in_disguise": "if kernel().any(): disguised(ONES)",
+    "method": "checks = Checks()\nif kernel().any(): checks.step()",
     "later_helper": "maybe(float(kernel()[0]))",
     "exception": "try: demand(kernel())\nexcept ValueError: return\nbackward()",
     "given_to_a_builtin": "if kernel().any(): list(map(kernel, [150]))",

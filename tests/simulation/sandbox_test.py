@@ -54,6 +54,10 @@ def test_passed_reading():
   os.makedirs(".", exist_ok=True)
   pathlib.Path("absent").unlink(missing_ok=True)
   import late_module
+def test_passed_cache_of_a_package():
+  names = {"__name__": "package"}
+  exec(compile("try: open('cache', 'w')\\nexcept OSError: pass",
+               "/lib/site-packages/package.py", "exec"), names)
 def test_passed_databases():
   sqlite3.connect(":memory:").execute("create table t (x)").connection.close()
   with sqlite3.connect("file:kept.db?mode=ro", uri=True) as database:

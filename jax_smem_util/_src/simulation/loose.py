@@ -14,6 +14,7 @@ import types
 
 from jax_smem_util._src.common import frames
 from jax_smem_util._src.results import results
+from jax_smem_util._src.simulation import callees
 from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import scopes
 from jax_smem_util._src.simulation import syntax
@@ -49,6 +50,14 @@ class Statement:
   @functools.cached_property
   def node(self) -> ast.stmt:
     return syntax.statement_at(self.frame, self.site)
+
+  @property
+  def confines_values(self) -> bool:
+    """Whether a value that is read inside it ends with it."""
+    call = syntax.dropped_call(self.node)
+    if call and callees.is_code_under_test(call, self.frame):
+      return False  # That code may keep what it is given.
+    return syntax.confines_values(self.node)
 
   @property
   def is_past_its_reads(self) -> bool:
@@ -183,9 +192,8 @@ class Values:
   ) -> Statement | None:
     for frame in running:
       for statement in self.statements[::-1]:
-        if statement.frame is frame:
-          if syntax.confines_values(statement.node, frame):
-            return statement
+        if statement.frame is frame and statement.confines_values:
+          return statement
       if syntax.stores_outside(frame):
         break
     return None

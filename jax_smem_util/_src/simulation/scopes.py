@@ -11,6 +11,7 @@ import dataclasses
 import itertools
 import types
 
+from jax_smem_util._src.simulation import callees
 from jax_smem_util._src.simulation import places
 from jax_smem_util._src.simulation import syntax
 
@@ -82,9 +83,11 @@ class Scope:
     """
     for frame, site in [key for key in self._awaited if key[0] not in running]:
       call = self._awaited.pop((frame, site))
-      has_run = _last_runs.get(site, -1) > call.since
-      if has_run or call.only_if_known and (
-          syntax.code_of(call.node, frame) not in launchers):
+      if _last_runs.get(site, -1) > call.since:
         continue
-      if syntax.may_launch(call.node, frame):
+      names = callees.names_in(frame)
+      is_known = callees.code_of(call.node, names) in launchers
+      if call.only_if_known and not is_known:
+        continue
+      if is_known or callees.may_launch(call.node, names):
         yield call.read_at, places.of_frame(frame, call.node.lineno)

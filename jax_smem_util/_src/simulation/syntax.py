@@ -2,10 +2,8 @@
 
 import ast
 from collections.abc import Iterator
-import contextlib
 import dis
 import functools
-import inspect
 import itertools
 import re
 import types
@@ -26,8 +24,6 @@ _KEEPING = re.compile(
 _DESTINATION = re.compile(r"(out|file)=(?!sys\.)")
 _SHAPE = re.compile(r"([\w.]+|\w+\.(as)?array\([^[]*\))\.shape|.*\.dtype")
 _NUMBER_OF_A_SHAPE = re.compile(r"\d+|[\w.]+\.shape\[-?\d+\]|.*\.ndim")
-_LAZY = (types.GeneratorType, map, filter)  # They run code as they are read.
-_UNKNOWN = object()
 
 
 def site_of(file: str, node: Any) -> str:
@@ -66,14 +62,24 @@ def statement_at(frame: types.FrameType, site: str) -> ast.stmt:
   return _index(frame.f_code.co_filename)[site]
 
 
+def definition_of(code: types.CodeType) -> Any:
+  """Returns the `def` or the module that `code` is, if it is test code."""
+  if not frames.source_of_test_code(code.co_filename):
+    return None
+  if code.co_name == "<module>":
+    return _index(code.co_filename)["<module>"]
+  for node in _index(code.co_filename).get(code.co_firstlineno, ()):
+    if getattr(node, "name", "") == code.co_name:
+      return node
+  return None
+
+
 def later_statements(frame: types.FrameType) -> list[ast.stmt]:
   """Lists its function's running statement, and those that can follow it."""
-  code, index = frame.f_code, _index(frame.f_code.co_filename)
-  if code.co_name == "<module>":
-    return list(_from_line(index["<module>"].body, frame.f_lineno))
-  for node in index.get(code.co_firstlineno, ()):
-    if getattr(node, "name", "") == code.co_name:
-      return list(_from_line(node.body, frame.f_lineno))
+  code = frame.f_code
+  if definition := definition_of(code):
+    return list(_from_line(definition.body, frame.f_lineno))
+  for node in _index(code.co_filename).get(code.co_firstlineno, ()):
     is_a_lambda = code.co_name == "<lambda>" and isinstance(node, ast.Lambda)
     if is_a_lambda and holds(node.body, span_of(frame)[0]):
       return [ast.copy_location(ast.Expr(node.body), node.body)]
@@ -159,7 +165,7 @@ def is_in_all_or_any(frame: types.FrameType) -> bool:
   return False
 
 
-def _dropped_call(statement: ast.stmt) -> ast.Call | None:
+def dropped_call(statement: ast.stmt) -> ast.Call | None:
   """Returns the call whose result a statement throws away, if there is one."""
   value = statement.value if isinstance(statement, ast.Expr) else None
   if isinstance(value, ast.Await):
@@ -175,34 +181,21 @@ def _keeps_its_argument(call: ast.Call) -> bool:
       _DESTINATION.match(ast.unparse(word)) for word in call.keywords)
 
 
-def confines_values(statement: ast.stmt, frame: types.FrameType) -> bool:
-  """Whether a value that is read inside a watched statement ends with it."""
+def confines_values(statement: ast.stmt) -> bool:
+  """Whether a watched statement, by its form, lets no value out."""
   if isinstance(statement, ast.With):
     return False
   if is_an_example(statement):
     return True
   if any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement)):
     return False
-  if not (call := _dropped_call(statement)):
-    return True
-  function = _value_of(call.func, frame)
-  code = code_of(call, frame)
-  is_under_test = code and not (
-      frames.source_of_test_code(code.co_filename) or _is_harmless(function))
-  return not (is_under_test or _keeps_its_argument(call))
+  call = dropped_call(statement)
+  return not (call and _keeps_its_argument(call))
 
 
 def is_an_example(statement: ast.stmt) -> bool:
   """Whether it is a whole function, which hypothesis calls for each example."""
   return isinstance(statement, _FUNCTIONS)
-
-
-def code_of(call: ast.Call, frame: types.FrameType) -> types.CodeType | None:
-  """Returns the code that a call runs, if it is a function's or a method's."""
-  function = _value_of(call.func, frame)
-  if not inspect.isroutine(function):
-    return None
-  return getattr(inspect.unwrap(function), "__code__", None)
 
 
 def stores_outside(frame: types.FrameType) -> bool:
@@ -215,7 +208,7 @@ def stores_outside(frame: types.FrameType) -> bool:
       targets: list[ast.expr] = []
       if isinstance(node, ast.Assign | ast.AugAssign):
         targets = getattr(node, "targets", None) or [vars(node)["target"]]
-      elif (call := _dropped_call(node)) and _keeps_its_argument(call):
+      elif (call := dropped_call(node)) and _keeps_its_argument(call):
         targets = [call.func]
       for target in map(ast.unparse, targets):
         name, *rest = re.split(r"[.[]", target)
@@ -227,7 +220,7 @@ def stores_outside(frame: types.FrameType) -> bool:
 def is_in_a_message(statement: ast.stmt, frame: types.FrameType) -> bool:
   """Whether `frame` is making the message of an assertion, not its answer."""
   messages: list[Any] = [getattr(statement, "msg", None)]
-  if call := _dropped_call(statement):
+  if call := dropped_call(statement):
     messages += [word.value for word in call.keywords
                  if word.arg in ("msg", "err_msg")]
     if "assert" in ast.unparse(call.func):
@@ -243,64 +236,8 @@ def compares_shapes(statement: ast.stmt) -> bool:
   if isinstance(statement, ast.Assert):
     if isinstance(statement.test, ast.Compare):
       operands = [statement.test.left, *statement.test.comparators]
-  elif call := _dropped_call(statement):
+  elif call := dropped_call(statement):
     operands = call.args[:2] if "Equal" in ast.unparse(call.func) else []
   texts = list(map(ast.unparse, operands))
   return any(map(_SHAPE.fullmatch, texts)) or (
       bool(texts) and all(map(_NUMBER_OF_A_SHAPE.fullmatch, texts)))
-
-
-def may_launch(call: ast.Call, frame: types.FrameType) -> bool:
-  """Whether a call that never ran could have launched a kernel."""
-  for argument in (*call.args, *(word.value for word in call.keywords)):
-    given = _value_of(argument, frame)
-    if isinstance(argument, ast.Lambda) or isinstance(given, _LAZY):
-      return True
-    if callable(given) and not _is_harmless(given):
-      return True
-  function = _value_of(call.func, frame)
-  if function is _UNKNOWN:  # As for the `max` of `np.abs(x).max()`.
-    return getattr(call.func, "attr", "") not in _plain_methods()
-  return not _is_harmless(function)
-
-
-@functools.cache
-def _plain_methods() -> set[str]:
-  import numpy as np  # Late, as it is slow to import.
-
-  return {"block_until_ready", *dir(np.ndarray), *dir(str), *dir(list),
-          *dir(dict)}
-
-
-def _is_harmless(function: Any) -> bool:
-  """Whether a function is a library's, which launches no kernel.
-
-  One that a library has made from the user's code, as `jax.jit` does, is not.
-  """
-  name = getattr(function, "__qualname__", getattr(function, "__name__", "<"))
-  owner = getattr(function, "__objclass__", type(function))
-  module = getattr(function, "__module__", None) or owner.__module__
-  return "<" not in str(name) and frames.launches_nothing(str(module))
-
-
-def _value_of(node: ast.expr, frame: types.FrameType) -> Any:
-  """Looks a name, an attribute or an item up, and runs no user's code."""
-  if isinstance(node, ast.Constant):
-    return node.value
-  if isinstance(node, ast.Name):
-    for names in (frame.f_locals, frame.f_globals, frame.f_builtins):
-      if node.id in names:
-        return names[node.id]
-  elif isinstance(node, ast.Attribute):
-    owner = _value_of(node.value, frame)
-    with contextlib.suppress(AttributeError):
-      if inspect.ismodule(owner):
-        return getattr(owner, node.attr)
-      value = inspect.getattr_static(owner, node.attr)
-      return _UNKNOWN if inspect.isdatadescriptor(value) else value
-  elif isinstance(node, ast.Subscript):
-    owner, key = _value_of(node.value, frame), _value_of(node.slice, frame)
-    if type(owner) in (list, tuple, dict) and type(key) in (int, str):
-      with contextlib.suppress(LookupError, TypeError):
-        return owner[key]
-  return _UNKNOWN
