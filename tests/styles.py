@@ -457,6 +457,8 @@ FAILURES = {
     "bug_with_values_in_a_keyword":
         "x = kernel()\ncase.assertEqual(len(x), 64, msg=float(x[0]))",
     "bug_in_jaxs_comparison": "kernel()\njtu.check_close(ONES, 2 * ONES)",
+    "error_that_never_comes_after_a_comparison":
+        "with case.assertRaises(KeyError): compare(kernel())",
     "shape_of_a_copy": "got = np.asarray(kernel())\nassert got.shape == (64,)",
     "size_of_a_copy": "got = np.asarray(kernel())\nassert got.shape[0] == 64",
     "type_of_a_copy": "case.assertEqual(np.asarray(kernel()).dtype, 'int8')",
