@@ -11,6 +11,7 @@ Code has one of three owners:
 
 from collections.abc import Iterator
 import inspect
+import itertools
 import pathlib
 import re
 import sys
@@ -177,11 +178,10 @@ def arose_in_test_code(error: BaseException) -> bool:
 
 def is_assertion_of_test_code(error: BaseException) -> bool:
   """Whether test code raised `error`, itself or by an assertion library."""
-  passed = [frame for frame, _ in passed_by(error)]
-  for index, frame in enumerate(passed):
-    if is_users(frame):
-      modules = map(module_of, passed[:index])
-      # An `assert` inside NumPy or JAX is a fault of theirs.
-      others = [name for name in modules if not name.startswith(_OURS)]
-      return is_test_code(frame) and all(map(is_assertion_library, others[:1]))
-  return False
+  passed = (frame for frame, _ in passed_by(error))
+  libraries = itertools.takewhile(lambda frame: not is_users(frame), passed)
+  # An `assert` inside NumPy or JAX is a fault of theirs.
+  others = [name for name in map(module_of, libraries)
+            if not name.startswith(_OURS)]
+  return arose_in_test_code(error) and all(
+      map(is_assertion_library, others[:1]))

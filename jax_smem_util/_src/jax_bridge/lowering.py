@@ -46,7 +46,7 @@ class FaultInJaxError(LoweringError):
 
 def has_rule(primitive: core.Primitive, platform: str) -> bool:
   return (primitive in mlir._lowerings
-          or primitive in mlir._platform_specific_lowerings[platform])
+          or rule_only_for(primitive, platform) is not None)
 
 
 def rule_only_for(primitive: core.Primitive, platform: str) -> Rule | None:
