@@ -113,7 +113,7 @@ def _helper_may_launch(
   if isinstance(call.func, ast.Attribute) and "self" in code.co_varnames[:1]:
     own["self"] = _value_of(call.func.value, callers_names)
   names = outer.new_child(own)
-  own |= _functions_in(code, names)
+  names = names.new_child(_functions_in(code, names))
   return any(may_launch(node, names, (*seen, code))
              for statement in definition.body
              for node, _ in syntax.parts(statement)

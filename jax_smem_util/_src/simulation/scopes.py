@@ -8,6 +8,7 @@ which read them, if it lets no value out, and otherwise the whole test.
 import ast
 from collections.abc import Iterator
 import dataclasses
+import functools
 import itertools
 import types
 
@@ -81,11 +82,12 @@ class Scope:
       running: The frames that have yet to end, whose calls are still awaited.
       launchers: The functions that have launched a kernel in this test.
     """
+    names_in = functools.cache(callees.names_in)  # It reads a whole function.
     for frame, site in [key for key in self._awaited if key[0] not in running]:
       call = self._awaited.pop((frame, site))
       if _last_runs.get(site, -1) > call.since:
         continue
-      names = callees.names_in(frame)
+      names = names_in(frame)
       is_known = callees.code_of(call.node, names) in launchers
       if call.only_if_known and not is_known:
         continue

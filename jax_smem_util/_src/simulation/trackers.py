@@ -120,14 +120,17 @@ class Tracker:
       self, statement: loose.Statement, error: BaseException | None
   ) -> bool:
     """Returns whether the test goes on, though `error` ended a statement."""
-    goes_on = error is not None and self._may_pass_over(statement, error)
+    if error is None:
+      self.values.leave(statement, is_raising=False)
+      return False
+    goes_on = self._may_pass_over(statement, error)
     if self._refusal_for(error):
       self.values.abandon(statement)
     else:
-      self.values.leave(statement, is_raising=error is not None and not goes_on)
+      self.values.leave(statement, is_raising=not goes_on)
     if goes_on:
       self.note_passed_over()
-    elif error is not None and _is_failed_assertion(error):
+    elif _is_failed_assertion(error):
       self.sure_failures.append(error)  # No later read can excuse it.
     return goes_on
 
@@ -273,9 +276,7 @@ class Tracker:
     found = map(self._refusal_for, chains.everything(error))
     return next(filter(None, found), None)
 
-  def _refusal_for(
-      self, error: BaseException | None
-  ) -> results.Finding | None:
+  def _refusal_for(self, error: BaseException) -> results.Finding | None:
     # A user's error may have no hash, as when its class is a dataclass.
     return next((finding for raised, finding in list(self.refusals.items())
                  if raised is error), None)
